@@ -1,0 +1,53 @@
+// The cases beside the suite: other options and formats, the library's own table memory, and the
+// compatibility header.
+#include "support/compare.h"
+#include "support/lookup_case.h"
+
+namespace quantjit::bench {
+namespace {
+
+void add_options(std::size_t dim) {
+  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .weighted = true}, "weighted");
+  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .index = IndexType::int64}, "int64");
+  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .varying_lengths = true}, "varying");
+#ifdef QUANTJIT_WITH_PEERS
+  add_lookup_case("FBGEMM against itself", {.pattern = kRanking, .dim = dim, .subject = Subject::fbgemm});
+#endif
+}
+
+void add_suite_subjects(std::size_t dim) {
+  for (const Pattern& pattern : kSuitePatterns) {
+    for (const auto& [out, name] : {std::pair{FloatType::float32, " fp32"}, {FloatType::float16, " fp16"}}) {
+      LookupCase setup{.pattern = pattern, .dim = dim, .out = out, .subject = Subject::compat_header};
+      add_lookup_case(std::string("compat header") + name, setup);
+      setup.subject = Subject::plan_on_own_memory;
+      if (pattern.rows == kRanking.rows) add_lookup_case(std::string("own memory") + name, setup);
+    }
+  }
+}
+
+void add_narrow_rows(std::size_t dim) {
+  for (const auto& [format, name] : {std::pair{RowFormat::int4, "int4"}, {RowFormat::int2, "int2"}}) {
+    LookupCase setup{.pattern = kRanking, .dim = dim, .format = format};
+    add_lookup_case("narrow rows", setup, name);
+    setup.subject = Subject::compat_header;
+    add_lookup_case("compat header narrow rows", setup, name);
+  }
+}
+
+}  // namespace
+
+void register_cases() {
+  for (const std::size_t dim : kSuiteDims) {
+    add_options(dim);
+    add_suite_subjects(dim);
+    add_narrow_rows(dim);
+  }
+  for (const std::size_t dim : {16U, 100U, 512U, 1024U}) {
+    Pattern pattern = kRanking;
+    if (dim >= 512) pattern.rows = 1'000'000;
+    add_lookup_case("int8 other dimensions", {pattern, dim});
+  }
+}
+
+}  // namespace quantjit::bench

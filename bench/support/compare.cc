@@ -1,0 +1,74 @@
+#include "support/compare.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <iostream>
+#include <numeric>
+#include <random>
+
+namespace quantjit::bench {
+namespace {
+
+constexpr int kRounds = 41;
+
+double time_once(const std::function<void()>& run, const std::function<void()>& prepare) {
+  if (prepare) prepare();
+  const auto start = std::chrono::steady_clock::now();
+  run();
+  benchmark::ClobberMemory();
+  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return values[values.size() / 2];
+}
+
+}  // namespace
+
+double compare(benchmark::State& state, const std::function<void()>& ours,
+               std::vector<Contender> rivals, const std::function<void()>& prepare) {
+  std::erase_if(rivals, [](const Contender& rival) { return !rival.run; });
+  rivals.push_back({"", ours});
+  std::vector<std::size_t> order(rivals.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::mt19937 shuffler(1);  // NOLINT(cert-msc*): the order need only vary
+  for (const Contender& contender : rivals) time_once(contender.run, prepare);
+
+  std::vector<std::vector<double>> times(rivals.size());
+  while (state.KeepRunning()) {
+    std::shuffle(order.begin(), order.end(), shuffler);
+    for (const std::size_t i : order) times[i].push_back(time_once(rivals[i].run, prepare));
+    state.SetIterationTime(times.back().back() * 1e-9);
+  }
+  for (std::size_t i = 0; i + 1 < rivals.size(); ++i) {
+    std::transform(times[i].begin(), times[i].end(), times.back().begin(), times[i].begin(),
+                   std::divides());
+    state.counters["x " + rivals[i].name] = median(times[i]);
+  }
+  return median(times.back());
+}
+
+void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
+                     const Contender& rival, const std::function<void()>& prepare) {
+  std::vector<double> ratios(5);
+  for (double& ratio : ratios) {
+    const double our_time = time_once(ours, prepare);
+    ratio = time_once(rival.run, prepare) / our_time;
+  }
+  state.counters["x " + rival.name] = median(ratios);
+}
+
+void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body) {
+  // NOLINTNEXTLINE(clang-analyzer-*): Google Benchmark owns what it registers
+  benchmark::RegisterBenchmark(name.c_str(), body)->Iterations(kRounds)->UseManualTime();
+}
+
+void check(bool condition, const std::string& what) {
+  if (condition) return;
+  std::cerr << "benchmark failed: " << what << '\n';
+  std::exit(1);
+}
+
+}  // namespace quantjit::bench

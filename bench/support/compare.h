@@ -1,0 +1,46 @@
+// Paired timing. Absolute times on a shared machine swing widely; ratios within a round do not.
+#pragma once
+
+#include <benchmark/benchmark.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include <quantjit/status.h>
+
+namespace quantjit::bench {
+
+struct Contender {
+  std::string name;
+  std::function<void()> run;  ///< Empty for a peer that this build lacks.
+};
+
+/// Runs one round per benchmark iteration: each contender once, in a shuffled order, after an
+/// untimed `prepare`. For each rival it sets the counter "x NAME" to the median of the rival's time
+/// over ours. Returns our median time in nanoseconds.
+double compare(benchmark::State& state, const std::function<void()>& ours,
+               std::vector<Contender> rivals, const std::function<void()>& prepare = {});
+
+/// The same ratio for a rival too slow to take part in every round.
+void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
+                     const Contender& rival, const std::function<void()>& prepare = {});
+
+/// Registers "group/case". The report has one table per group.
+void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body);
+
+/// Defined by each benchmark program.
+void register_cases();
+
+/// These end the program, since a figure from a wrong or failed run is worthless.
+void check(bool condition, const std::string& what);
+inline void must(const Status& status) {
+  if (!status.ok()) check(false, status.message());
+}
+template <class T>
+T must(Result<T> result) {
+  must(result.status());
+  return *std::move(result);
+}
+
+}  // namespace quantjit::bench

@@ -1,0 +1,28 @@
+#include "support/fbgemm_lookup.h"
+
+#ifdef QUANTJIT_WITH_PEERS
+#include <fbgemm/Utils.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "support/compare.h"
+
+namespace quantjit::bench {
+
+void check_fbgemm() {
+  static bool checked = false;
+  if (std::exchange(checked, true)) return;
+  for (const char* name : {"FBGEMM_NO_ASMJIT", "FBGEMM_FORCE_AUTOVEC", "FBGEMM_ENABLE_INSTRUCTIONS"}) {
+    check(std::getenv(name) == nullptr, std::string(name) + " would change FBGEMM's path");
+  }
+  ::fbgemm::fbgemmInstructionSet();  // Makes it examine the CPU.
+  if (must(default_isa()).isa == Isa::avx2) ::fbgemm::fbgemmForceIsa(::fbgemm::inst_set_t::avx2);
+  const ::fbgemm::inst_set_t isa = ::fbgemm::fbgemmInstructionSet();
+  check(isa != ::fbgemm::inst_set_t::anyarch, "FBGEMM found no vector instructions");
+  const std::string name = isa == ::fbgemm::inst_set_t::avx2 ? "AVX2" : "its widest vectors";
+  std::printf("FBGEMM runs on %s.\n", ::fbgemm::isZmm(isa) ? "AVX-512" : name.c_str());
+}
+
+}  // namespace quantjit::bench
+#endif

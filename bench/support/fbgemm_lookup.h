@@ -1,0 +1,55 @@
+// One table's lookups through FBGEMM's interface: the real one, or our compatibility header.
+#pragma once
+
+#include <functional>
+
+#include <quantjit/compat/fbgemm.h>
+#include <quantjit/embedding_table.h>
+
+#ifdef QUANTJIT_WITH_PEERS
+#include <fbgemm/FbgemmEmbedding.h>
+#endif
+
+namespace quantjit::bench {
+
+template <class Index, class Out>
+using FbgemmKernel =
+    typename quantjit::fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, Index, std::int32_t, Out>::Type;
+
+constexpr int kFbgemmPrefetch = 16;
+
+/// Checks that FBGEMM will take its vectorized path, and prints which. Under QUANTJIT_ISA=avx2 both
+/// sides are held to AVX2, as they would be on a CPU with nothing wider.
+void check_fbgemm();
+
+/// Empty in a build without peers.
+template <class Index, class Out>
+FbgemmKernel<Index, Out> fbgemm_kernel([[maybe_unused]] const TableSpec& spec,
+                                       [[maybe_unused]] bool weighted,
+                                       [[maybe_unused]] std::int64_t out_stride = -1) {
+#ifdef QUANTJIT_WITH_PEERS
+  check_fbgemm();
+  const auto dim = static_cast<std::int64_t>(spec.dim);
+  if (spec.format == RowFormat::int8) {
+    return ::fbgemm::GenerateEmbeddingSpMDMWithStrides<std::uint8_t, Index, std::int32_t, Out>(
+        dim, weighted, false, kFbgemmPrefetch, false, true, out_stride);
+  }
+  return ::fbgemm::GenerateEmbeddingSpMDMNBitWithStrides<Index, std::int32_t, Out>(
+      spec.format == RowFormat::int4 ? 4 : 2, dim, weighted, false, kFbgemmPrefetch, false, true,
+      out_stride);
+#else
+  return {};
+#endif
+}
+
+template <class Index, class Out>
+FbgemmKernel<Index, Out> compat_kernel(const TableSpec& spec, bool weighted) {
+  const auto dim = static_cast<std::int64_t>(spec.dim);
+  if (spec.format == RowFormat::int8) {
+    return quantjit::fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, Index, std::int32_t, Out>(dim, weighted, false);
+  }
+  return quantjit::fbgemm::GenerateEmbeddingSpMDMNBit<Index, std::int32_t, Out>(
+      spec.format == RowFormat::int4 ? 4 : 2, dim, weighted, false);
+}
+
+}  // namespace quantjit::bench

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <vector>
+
+namespace quantjit::bench {
+
+/// A xorshift generator: fast enough to fill gigabytes, and to draw indices between timed calls.
+inline std::uint64_t random_bits() {
+  static std::uint64_t state = 0x9e3779b97f4a7c15;
+  state ^= state >> 12;
+  state ^= state << 25;
+  state ^= state >> 27;
+  return state * 0x2545f4914f6cdd1d;
+}
+
+/// `limit` is below 2^32.
+inline std::size_t random_below(std::size_t limit) { return (random_bits() >> 32) * limit >> 32; }
+
+inline std::vector<float> gaussians(std::size_t count) {
+  std::mt19937 engine(static_cast<std::uint32_t>(random_bits()));
+  std::normal_distribution<float> normal;
+  std::vector<float> values(count);
+  for (float& value : values) value = normal(engine);
+  return values;
+}
+
+}  // namespace quantjit::bench

@@ -1,0 +1,97 @@
+// Embedding tables: their formats, quantizers and memory. See docs/embedding.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <quantjit/executor.h>
+#include <quantjit/export.h>
+#include <quantjit/isa.h>
+#include <quantjit/status.h>
+#include <quantjit/types.h>
+
+namespace quantjit {
+
+/// An integer row holds codes, a scale and a bias; each value is `scale * code + bias`.
+enum class RowFormat { int8, int4, int2, float16, bfloat16, float32 };
+
+/// Where an integer row keeps its scale and bias. Float rows are the same in both layouts.
+enum class RowLayout {
+  pytorch,  ///< After the codes: in fp32 at 8 bits, in fp16 at 4 and 2.
+  tbe,      ///< Before the codes, in fp16, as in FBGEMM's table-batched operator.
+};
+
+struct TableSpec {
+  std::size_t rows = 0;
+  std::size_t dim = 0;  ///< 1 to 2^20.
+  RowFormat format = RowFormat::int8;
+  RowLayout layout = RowLayout::pytorch;
+  std::size_t row_stride = 0;  ///< In bytes; 0 puts the rows back to back.
+};
+
+/// How a quantizer picks each row's scale and bias.
+enum class RangeMethod {
+  min_max,    ///< As PyTorch does, byte for byte.
+  min_error,  ///< Searches for a smaller squared error. For `int4` and `int2`; far slower.
+};
+
+struct QuantizeOptions {
+  RangeMethod range = RangeMethod::min_max;
+  Executor* executor = nullptr;
+  std::optional<Isa> isa = {};
+};
+
+struct DequantizeOptions {
+  Executor* executor = nullptr;
+  std::optional<Isa> isa = {};
+};
+
+/// The bytes that a quantizer writes for `spec`: its rows times its row stride.
+QUANTJIT_API Result<std::size_t> packed_size(const TableSpec& spec);
+
+/// Packs `spec.rows` x `spec.dim` weights into the caller's memory, zeroing any padding. A row that
+/// the format cannot represent is refused by number.
+QUANTJIT_API Status quantize_rows(ConstFloatSpan weights, const TableSpec& spec,
+                                  std::span<std::uint8_t> packed,
+                                  const QuantizeOptions& options = {});
+
+/// A handle to packed rows. Copies are cheap and share the rows, which are never written.
+class QUANTJIT_API EmbeddingTable {
+ public:
+  /// Uses `packed` in place. It must outlive the table and the plans made from it; `owner`, if
+  /// given, is held for that long.
+  static Result<EmbeddingTable> from_packed(std::span<const std::uint8_t> packed,
+                                            const TableSpec& spec,
+                                            std::shared_ptr<const void> owner = nullptr);
+
+  /// Like `quantize_rows`, into memory of the library's own that asks for huge pages.
+  static Result<EmbeddingTable> quantize(ConstFloatSpan weights, const TableSpec& spec,
+                                         const QuantizeOptions& options = {});
+
+  /// The same rows in memory of the library's own that asks for huge pages.
+  Result<EmbeddingTable> clone() const;
+
+  /// Writes all rows x dim values.
+  Status dequantize(FloatSpan out, const DequantizeOptions& options = {}) const;
+
+  /// The shape and format, with `row_stride` filled in.
+  const TableSpec& spec() const { return spec_; }
+  std::span<const std::uint8_t> packed() const { return packed_; }
+
+  /// How many of the table's bytes lie on huge pages now. It reads /proc, so call it rarely.
+  Result<std::size_t> huge_page_bytes() const;
+
+ private:
+  EmbeddingTable(std::span<const std::uint8_t> packed, const TableSpec& spec,
+                 std::shared_ptr<const void> owner)
+      : packed_(packed), spec_(spec), owner_(std::move(owner)) {}
+
+  std::span<const std::uint8_t> packed_;
+  TableSpec spec_;
+  std::shared_ptr<const void> owner_;
+};
+
+}  // namespace quantjit

@@ -1,0 +1,21 @@
+// Facts about the CPU that guide tuning. They never change a result.
+#pragma once
+
+#include <cstddef>
+
+namespace quantjit {
+
+constexpr std::size_t kCacheLine = 64;
+
+struct CpuFacts {
+  std::size_t l1_bytes = std::size_t{32} << 10;
+  std::size_t l2_bytes = std::size_t{512} << 10;
+  /// An older or in-order core, which keeps few cache misses in flight.
+  bool shallow_miss_queue = false;
+  /// False where cpuinfo is missing or blind, and the defaults above stand.
+  bool detected = false;
+};
+
+const CpuFacts& cpu_facts();
+
+}  // namespace quantjit

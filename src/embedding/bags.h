@@ -1,0 +1,91 @@
+// How a request's offsets divide its indices into bags. The offsets are not trusted.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <quantjit/embedding.h>
+
+#include "ref/embedding.h"
+#include "ref/floats.h"
+
+namespace quantjit {
+
+/// The boundary in front of a bag.
+struct Cut {
+  std::size_t bag;
+  std::uint64_t position;
+};
+
+class Bags {
+ public:
+  /// With `starts_and_end` there must be an offset. Without pooling each index is a bag.
+  Bags(const Lookups& lookups, Pooling mode, OffsetFormat format)
+      : offsets_(lookups.offsets),
+        index_count_(lookups.indices.size()),
+        pooled_(mode != Pooling::none),
+        lengths_(format == OffsetFormat::lengths),
+        count_(!pooled_ ? index_count_
+                        : offsets_.size() - (format == OffsetFormat::starts_and_end ? 1 : 0)) {}
+
+  std::size_t count() const { return count_; }
+  std::uint64_t index_count() const { return index_count_; }
+  bool pooled() const { return pooled_; }
+  bool are_lengths() const { return lengths_; }
+
+  std::int64_t offset(std::size_t i) const {
+    return ref::load_index(offsets_.data(), offsets_.type(), i);
+  }
+
+  /// Where the offsets say that the first bag starts.
+  Cut first() const {
+    const bool is_stated = pooled_ && !lengths_ && !offsets_.empty();
+    return {0, is_stated ? static_cast<std::uint64_t>(offset(0)) : 0};
+  }
+
+  /// The cut in front of `bag`, which is not before `from`. Its position may be anything.
+  Cut advance(Cut from, std::size_t bag) const {
+    if (!pooled_) return {bag, bag};
+    if (!lengths_) {
+      return {bag, bag < offsets_.size() ? static_cast<std::uint64_t>(offset(bag)) : index_count_};
+    }
+    return {bag, from.position + (offsets_.type() == IndexType::int32
+                                      ? sum_lengths<std::int32_t>(from.bag, bag)
+                                      : sum_lengths<std::int64_t>(from.bag, bag))};
+  }
+
+  bool are_in_order(Cut from, Cut to) const {
+    return from.position <= to.position && to.position <= index_count_;
+  }
+
+  /// Points `args`, whose output is set, at the one or more bags between two cuts.
+  void select(Cut from, Cut to, ref::EmbeddingArgs& args) const {
+    args.begin = from.position;
+    args.end = to.position;
+    args.last_out_row = static_cast<char*>(args.out) + (to.bag - from.bag - 1) * args.out_stride_bytes;
+    if (!pooled_) return;
+    args.bound_size = size_of(offsets_.type());
+    args.bounds =
+        static_cast<const char*>(offsets_.data()) + (from.bag + (lengths_ ? 0 : 1)) * args.bound_size;
+    args.bounds_bytes = (to.bag - from.bag - 1) * args.bound_size;
+  }
+
+ private:
+  // A sum that wraps may look right, but the kernel checks each length again.
+  template <class Length>
+  std::uint64_t sum_lengths(std::size_t begin, std::size_t end) const {
+    std::uint64_t sum = 0;
+    for (std::size_t i = begin; i < end; ++i) {
+      sum += static_cast<std::uint64_t>(ref::load<Length>(offsets_.data(), i));
+    }
+    return sum;
+  }
+
+  IndexSpan offsets_;
+  std::uint64_t index_count_;
+  bool pooled_;
+  bool lengths_;
+  std::size_t count_;
+};
+
+}  // namespace quantjit

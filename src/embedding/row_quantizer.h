@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "jit/kernel_cache.h"
+#include "ref/quantize_row.h"
+
+namespace quantjit {
+
+/// Quantizes the rows of one matrix. The constructor checks everything but the destination.
+class RowQuantizer {
+ public:
+  RowQuantizer(ConstFloatSpan weights, const TableSpec& spec, const QuantizeOptions& options);
+
+  std::size_t packed_size() const { return rows_ * geometry_.stride; }
+  const ref::RowGeometry& geometry() const { return geometry_; }
+
+  /// Packs all rows, on the options' executor, or fails for the first that must be refused.
+  void pack_all(std::uint8_t* packed) const;
+  /// Packs rows up to `end` into their places, and returns the first refused, or else `end`.
+  std::size_t pack(std::size_t begin, std::size_t end, std::uint8_t* packed) const;
+  /// Why a row was refused.
+  Status refusal(std::size_t row) const;
+  ref::SourceRow source(std::size_t row) const;
+
+ private:
+  ConstFloatSpan weights_;
+  std::size_t rows_;
+  ref::RowGeometry geometry_;
+  QuantizeOptions options_;
+  jit::KernelPtr kernel_;
+};
+
+}  // namespace quantjit

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstddef>
+
+#include "ref/row_geometry.h"
+
+namespace quantjit {
+
+constexpr std::size_t kMaxEmbeddingDim = std::size_t{1} << 20;
+
+/// Checks every field of `spec`, and that the table's size does not overflow.
+ref::RowGeometry checked_geometry(const TableSpec& spec);
+
+}  // namespace quantjit

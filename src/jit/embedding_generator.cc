@@ -1,0 +1,358 @@
+// The vector half of an embedding kernel. A bag's sums stay in registers from its first row to
+// the store; a row too wide for them is summed in panels, one pass over the bag each.
+#include "jit/embedding_generator.h"
+
+#include <algorithm>
+
+#include "checks.h"
+#include "isa_choice.h"
+#include "jit/output_stage.h"
+#include "jit/row_walker.h"
+
+namespace quantjit::jit {
+namespace {
+
+using Args = ref::EmbeddingArgs;
+using Sums = std::span<const Vec>;
+
+/// Splits the row into the fewest panels that fit the registers, of nearly equal width.
+std::size_t panel_width(const Emitter& e, const ref::EmbeddingShape& shape) {
+  const std::size_t temporaries = shape.mode == Pooling::max ? 7 : 4;
+  const std::size_t vectors = ceil_div(shape.row.dim, e.lanes());
+  const std::size_t panels = ceil_div(vectors, e.free_vecs() - temporaries);
+  return ceil_div(vectors, panels) * e.lanes();
+}
+
+class EmbeddingGenerator {
+ public:
+  EmbeddingGenerator(Emitter& e, const ref::EmbeddingShape& shape, const Lookahead& lookahead)
+      : e_(e),
+        shape_(shape),
+        decoder_(shape.row.quantized() ? e.make_decoder(shape.row.bits) : Decoder{}),
+        panel_width_(panel_width(e, shape)),
+        failed_(e.label()),
+        rows_(e, shape, lookahead, panel_width_, failed_),
+        position_(rows_.position()),
+        bag_end_(e.gp()),
+        out_(e.gp(e.arg(offsetof(Args, out)))),
+        batch_end_(e.hoist(e.arg(offsetof(Args, end)))) {}
+
+  Code generate() {
+    if (shape_.weights) {
+      weights_ = e_.gp(e_.arg(offsetof(Args, weights)));
+      e_.sub(weights_, sizeof(float));  // The position has moved on when a weight is read.
+    }
+    shape_.mode == Pooling::none ? for_each_lookup() : for_each_bag();
+    e_.ret(rows_.skipped());
+    e_.bind(failed_);
+    e_.ret(ref::kLookupFailed);
+    return e_.finish();
+  }
+
+ private:
+  void for_each_lookup() {
+    const Label top = e_.label();
+    const Label done = e_.label();
+    e_.jump_if(position_, Cond::above_equal, batch_end_, done);
+    e_.bind(top);
+    e_.address(bag_end_, at(position_) + 1);
+    pool_bag();
+    e_.jump_if(position_, Cond::below, batch_end_, top);
+    e_.bind(done);
+  }
+
+  void for_each_bag() {
+    const Gp bounds = e_.gp(e_.arg(offsetof(Args, bounds)));
+    const Mem last_bound = e_.local();
+    e_.mov(bag_end_, bounds);
+    e_.add(bag_end_, e_.arg(offsetof(Args, bounds_bytes)));
+    e_.store(last_bound, bag_end_);
+
+    const Label top = e_.label();
+    e_.bind(top);
+    read_bag_end(bounds, last_bound);
+    if (shape_.weights == WeightFormat::positional) rebase_weights();
+    pool_bag();
+    e_.jump_if(bounds, Cond::below_equal, last_bound, top);
+  }
+
+  // The width of a bound is tested at run time: one predictable branch per bag halves the number
+  // of kernels in a plan.
+  void read_bag_end(Gp bounds, Mem last_bound) {
+    const Label loaded = e_.label();
+    const Label checked = e_.label();
+    e_.jump_if(bounds, Cond::equal, last_bound, e_.out_of_line([this, bounds, checked] {
+      e_.mov(bag_end_, batch_end_);
+      e_.add(bounds, 1);
+      e_.jump(checked);
+    }));
+    e_.mov(bag_end_, e_.arg(offsetof(Args, bound_size)));
+    e_.jump_if(bag_end_, Cond::not_equal, 4, e_.out_of_line([this, bounds, loaded] {
+      e_.load(bag_end_, at(bounds), IndexType::int64);
+      e_.add(bounds, 8);
+      e_.jump(loaded);
+    }));
+    e_.load(bag_end_, at(bounds), IndexType::int32);
+    e_.add(bounds, 4);
+    e_.bind(loaded);
+    if (shape_.bounds_are_lengths) e_.add(bag_end_, position_);
+    e_.jump_if(bag_end_, Cond::below, position_, failed_);
+    e_.jump_if(bag_end_, Cond::above, batch_end_, failed_);
+    e_.bind(checked);
+  }
+
+  Gp bag_length() {
+    e_.mov(rows_.scratch(), bag_end_);
+    e_.sub(rows_.scratch(), position_);
+    return rows_.scratch();
+  }
+
+  /// Makes the bag's first position address the first weight.
+  void rebase_weights() {
+    e_.jump_if(bag_length(), Cond::above, e_.arg(offsetof(Args, weight_count)), failed_);
+    e_.address(weights_, at(position_) + 1);
+    e_.apply(IntOp::mul, weights_, -std::int64_t{sizeof(float)});
+    e_.add(weights_, e_.arg(offsetof(Args, weights)));
+  }
+
+  void pool_bag() {
+    prefetch_output();
+    const std::size_t leading = (shape_.row.dim - 1) / panel_width_;
+    const std::size_t leading_columns = leading * panel_width_;
+    if (leading != 0) pool_leading_panels(leading);
+    pool_panel({shape_.row.dim - leading_columns, shape_.row.bytes_of(leading_columns), true});
+    if (leading != 0) e_.sub(out_, leading_columns * size_of(shape_.output.type));
+    e_.add(out_, e_.arg(offsetof(Args, out_stride_bytes)));
+  }
+
+  // A store that misses holds up all later ones, and no hardware prefetcher follows output rows
+  // that lie pages apart, as those of a model's tables do.
+  void prefetch_output() {
+    static const int kk = getenv("OUTK") ? atoi(getenv("OUTK")) : 4;
+    if (kk == 0) return;
+    const std::size_t bytes = std::min(shape_.row.dim * size_of(shape_.output.type), std::size_t{2048});
+    const Gp ahead = rows_.scratch();
+    const Label done = e_.label();
+    e_.mov(ahead, e_.arg(offsetof(Args, out_stride_bytes)));
+    e_.mul_add(ahead, kk, out_);
+    e_.jump_if(ahead, Cond::above, e_.arg(offsetof(Args, last_out_row)), done);
+    for (std::size_t offset = 0; offset < bytes; offset += 64) e_.prefetch(at(ahead) + offset);
+    e_.bind(done);
+  }
+
+  void pool_leading_panels(std::size_t count) {
+    const Mem bag_begin = e_.local();
+    const Mem byte_offset = e_.local();
+    const Gp next_offset = rows_.scratch();
+    const std::size_t panel_bytes = shape_.row.bytes_of(panel_width_);
+    const Label top = e_.label();
+    e_.store(bag_begin, position_);
+    e_.mov(next_offset, 0);
+    e_.bind(top);
+    e_.store(byte_offset, next_offset);
+    pool_panel({panel_width_, byte_offset, false});
+    e_.mov(position_, bag_begin);
+    e_.add(out_, panel_width_ * size_of(shape_.output.type));
+    e_.mov(next_offset, byte_offset);
+    e_.add(next_offset, panel_bytes);
+    e_.jump_if(next_offset, Cond::below, count * panel_bytes, top);
+  }
+
+  // The first row is dequantized straight into the sums. A bag of one, the commonest in many
+  // models, therefore goes from there to the store.
+  void pool_panel(const Panel& panel) {
+    const Emitter::Scope scope(e_);
+    const std::vector<Vec> sums = e_.vecs(ceil_div(panel.columns, e_.lanes()));
+    const Label seek = e_.label();
+    const Label summed = e_.label();
+    const Label ready = e_.label();
+    if (shape_.mode == Pooling::mean) e_.store(rows_.divisor(), bag_length());
+
+    e_.bind(seek);
+    e_.jump_if(position_, Cond::equal, bag_end_, e_.out_of_line([this, sums, ready] {
+      for (const Vec sum : sums) e_.fill(sum, 0.0F);
+      e_.jump(ready);
+    }));
+    rows_.next_row(panel, seek);
+    take_first_row(panel, sums);
+    if (shape_.mode != Pooling::none) {
+      e_.jump_if(position_, Cond::equal, bag_end_, summed);
+      take_other_rows(panel, sums);
+    }
+    e_.bind(summed);
+    if (shape_.mode == Pooling::mean) divide(sums);
+    for (const Vec sum : sums) e_.restore_order(decoder_, sum);
+    e_.bind(ready);
+    store_output(e_, at(out_), sums, shape_.output, panel.columns);
+  }
+
+  void take_first_row(const Panel& panel, Sums sums) {
+    const Emitter::Scope scope(e_);
+    if (shape_.order == ref::SumOrder::fbgemm) {
+      for (const Vec sum : sums) e_.fill(sum, 0.0F);
+      return take_row(panel, sums);
+    }
+    if (shape_.row.quantized()) {
+      const RowTerms terms = load_terms();
+      const Vec bias = e_.spread(terms.bias);
+      return for_codes(panel,
+                       [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, bias); });
+    }
+    const std::optional<Vec> weight = load_weight();
+    for_floats(panel, [&](std::size_t i, Vec values) {
+      weight ? e_.mul(sums[i], values, *weight) : e_.copy(sums[i], values);
+    });
+  }
+
+  void take_other_rows(const Panel& panel, Sums sums) {
+    if (shape_.row.quantized() && shape_.mode != Pooling::max &&
+        shape_.order == ref::SumOrder::biases_apart) {
+      sum_with_biases_apart(panel, sums);
+    } else {
+      for_rows_until(bag_end_, panel, [&] { take_row(panel, sums); });
+    }
+  }
+
+  void sum_with_biases_apart(const Panel& panel, Sums sums) {
+    const Emitter::Scope scope(e_);
+    const Gp block_end = e_.gp();
+    Vec biases = e_.vec();
+    const Label block = e_.label();
+    e_.bind(block);
+    e_.address(block_end, at(position_) + ref::kBiasBlock);
+    e_.apply(IntOp::min, block_end, bag_end_);
+    e_.fill(biases, -0.0F);  // The one value whose addition changes no bit.
+    for_rows_until(block_end, panel, [&] {
+      const RowTerms terms = load_terms();
+      biases = e_.add_bias(biases, terms.bias);
+      for_codes(panel,
+                [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, sums[i]); });
+    });
+    const Vec total = e_.spread(biases);
+    for (const Vec sum : sums) e_.add(sum, sum, total);
+    e_.jump_if(position_, Cond::below, bag_end_, block);
+  }
+
+  void for_rows_until(Gp end, const Panel& panel, const std::function<void()>& take) {
+    e_.hot_loop([&](Label top) {
+      const Emitter::Scope scope(e_);
+      const Label next = e_.label();
+      rows_.next_row(panel, next);
+      take();
+      e_.bind(next);
+      e_.jump_if(position_, Cond::below, end, top);
+    });
+  }
+
+  /// Pools one row whole, where no bias is kept apart.
+  void take_row(const Panel& panel, Sums sums) {
+    if (!shape_.row.quantized()) return take_floats(panel, sums);
+    const RowTerms terms = load_terms();
+    const Vec bias = e_.spread(terms.bias);
+    for_codes(panel, [&](std::size_t i, Vec codes) {
+      if (shape_.mode == Pooling::max) {
+        e_.fma(codes, codes, terms.scale, bias);
+        e_.maximum(sums[i], codes);
+      } else {
+        e_.add(sums[i], sums[i], bias);
+        e_.fma(sums[i], codes, terms.scale, sums[i]);
+      }
+    });
+  }
+
+  void take_floats(const Panel& panel, Sums sums) {
+    const std::optional<Vec> weight = load_weight();
+    for_floats(panel, [&](std::size_t i, Vec values) {
+      if (shape_.mode == Pooling::max) return e_.maximum(sums[i], values);
+      weight ? e_.fma(sums[i], values, *weight, sums[i]) : e_.add(sums[i], sums[i], values);
+    });
+  }
+
+  void divide(Sums sums) {
+    const Emitter::Scope scope(e_);
+    const Vec factor = e_.vec();
+    e_.mov(rows_.scratch(), rows_.divisor());
+    e_.broadcast(factor, rows_.scratch());
+    e_.div(factor, e_.constant(1.0F), factor);
+    for (const Vec sum : sums) e_.mul(sum, sum, factor);
+  }
+
+  std::optional<Mem> weight_address() const {
+    if (!shape_.weights) return std::nullopt;
+    return at(weights_, position_, sizeof(float));
+  }
+
+  std::optional<Vec> load_weight() {
+    if (!shape_.weights) return std::nullopt;
+    const Vec weight = e_.vec();
+    e_.broadcast(weight, *weight_address(), FloatType::float32);
+    return weight;
+  }
+
+  RowTerms load_terms() {
+    return e_.load_row_terms(rows_.terms(), shape_.row.float_type, weight_address());
+  }
+
+  void for_codes(const Panel& panel, const Emitter::UseVector& use) {
+    const ref::RowGeometry& row = shape_.row;
+    // The last panel may read on into a scale that follows it, which saves a partial load.
+    const std::size_t readable =
+        panel.is_last
+            ? row.row_bytes - row.values_offset - static_cast<std::size_t>(panel.byte_offset.constant)
+            : row.bytes_of(panel.columns);
+    e_.decode(decoder_, rows_.values(panel), panel.columns, readable, use);
+  }
+
+  void for_floats(const Panel& panel, const Emitter::UseVector& use) {
+    const Mem first = rows_.values(panel);
+    const Vec values = e_.vec();
+    for (std::size_t column = 0; column < panel.columns; column += e_.lanes()) {
+      e_.load(values, first + shape_.row.bytes_of(column), shape_.row.float_type,
+              std::min(e_.lanes(), panel.columns - column));
+      use(column / e_.lanes(), values);
+    }
+  }
+
+  Emitter& e_;
+  const ref::EmbeddingShape& shape_;
+  Decoder decoder_;
+  std::size_t panel_width_;
+  Label failed_;
+  RowWalker rows_;
+  Gp position_;
+  Gp bag_end_;
+  Gp out_;
+  Operand batch_end_;
+  Gp weights_;
+};
+
+std::string kernel_name(const ref::EmbeddingShape& shape, const Lookahead& lookahead) {
+  constexpr std::array kModes = {"-sum", "-mean", "-max", "-none"};
+  std::string name =
+      concat("embedding-", shape.row.name(), kModes[static_cast<std::size_t>(shape.mode)]);
+  if (shape.index_type) name += concat("-i", 8 * size_of(*shape.index_type));
+  for (const auto& [is_set, tag] :
+       {std::pair{shape.weights == WeightFormat::per_lookup, "-weighted"},
+        {shape.weights == WeightFormat::positional, "-positional"},
+        {shape.bounds_are_lengths, "-lengths"},
+        {shape.has_padding, "-padding"},
+        {shape.prunes_minus_one, "-pruning"},
+        {shape.has_row_map, "-map"},
+        {shape.skips_bad_indices, "-skip"},
+        {shape.order == ref::SumOrder::fbgemm, "-fbgemm"}}) {
+    if (is_set) name += tag;
+  }
+  if (lookahead.lines != 0) {
+    name += concat("-pf", lookahead.lines, "x", lookahead.max_rows, "a", lookahead.row_alignment);
+  }
+  return concat(name, "-to-", output_name(shape.output));
+}
+
+}  // namespace
+
+KernelPtr embedding_kernel(Isa isa, const ref::EmbeddingShape& shape, const Lookahead& lookahead) {
+  return get_kernel(base_isa(isa), kernel_name(shape, lookahead),
+                    [&](Emitter& e) { return EmbeddingGenerator(e, shape, lookahead).generate(); });
+}
+
+}  // namespace quantjit::jit

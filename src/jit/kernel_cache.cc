@@ -1,0 +1,83 @@
+// Code is generated under the lock of one shard. That makes each kernel once, holds up few other
+// shapes, and leaves no half-made entry for a fork to copy: fork takes all the locks first.
+#include "jit/kernel_cache.h"
+
+#include <pthread.h>
+
+#include <array>
+#include <mutex>
+#include <unordered_map>
+
+#include "error.h"
+#include "jit/backend.h"
+#include "jit/dump.h"
+
+namespace quantjit::jit {
+namespace {
+
+constexpr std::size_t kShards = 16;
+
+class Entries {
+ public:
+  KernelPtr find(const std::string& key) const {
+    const auto found = alive_.find(key);
+    return found == alive_.end() ? nullptr : found->second.lock();
+  }
+
+  void insert(const std::string& key, const KernelPtr& kernel) {
+    if (alive_.size() >= sweep_at_) {
+      std::erase_if(alive_, [](const auto& entry) { return entry.second.expired(); });
+      sweep_at_ = 2 * alive_.size() + newest_.size();
+    }
+    alive_[key] = kernel;
+    newest_[inserted_++ % newest_.size()] = kernel;
+  }
+
+ private:
+  std::unordered_map<std::string, std::weak_ptr<const Kernel>> alive_;
+  std::array<KernelPtr, kRetainedKernels / kShards> newest_;
+  std::size_t inserted_ = 0;
+  std::size_t sweep_at_ = 0;
+};
+
+// Constant-initialized and never freed, so global constructors and destructors may make plans.
+struct Shard {
+  std::mutex mutex;
+  Entries* entries = nullptr;
+};
+constinit std::array<Shard, kShards> shards;
+
+void lock_all() {
+  for (Shard& shard : shards) shard.mutex.lock();
+}
+
+void unlock_all() {
+  for (Shard& shard : shards) shard.mutex.unlock();
+}
+
+[[gnu::constructor(101)]] void watch_forks() { pthread_atfork(lock_all, unlock_all, unlock_all); }
+
+KernelPtr build(Isa isa, const std::string& key, const Generator& generate) {
+  const Code code = generate(*make_emitter(isa));
+  auto kernel = std::make_shared<const Kernel>(code.bytes);
+  dump_if_asked(key, code, *kernel);
+  return kernel;
+}
+
+}  // namespace
+
+KernelPtr get_kernel(Isa isa, const std::string& name,
+                     const Generator& generate) {
+  const std::string key = concat(name, ".", isa_name(isa));
+  Shard& shard = shards[std::hash<std::string>{}(key) % kShards];
+  const std::lock_guard lock(shard.mutex);
+  if (shard.entries == nullptr) shard.entries = new Entries;
+  KernelPtr kernel = shard.entries->find(key);
+  if (!kernel) {
+    kernel = build(isa, key, generate);
+    shard.entries->insert(key, kernel);
+  }
+  return kernel;
+}
+
+}  // namespace quantjit::jit

@@ -1,0 +1,238 @@
+// Vector instructions with immediates are avoided (shifts aside): asmjit mis-encodes some of them.
+#include "jit/neon/neon_emitter.h"
+
+#include <bit>
+
+#include "checks.h"
+
+namespace quantjit::jit {
+namespace {
+
+/// The registers of a Decoder.
+enum Held { kCodes, kMagic, kPick, kRepeat = kPick + 4, kShifts, kMask };
+
+a64::Vec scalar_view(Vec reg, std::size_t bytes) {
+  switch (bytes) {
+    case 1: return a64::b(reg.id);
+    case 2: return a64::h(reg.id);
+    case 4: return a64::s(reg.id);
+    case 8: return a64::d(reg.id);
+    default: return a64::q(reg.id);
+  }
+}
+
+a64::Vec element_view(Vec reg, std::size_t offset, std::size_t bytes) {
+  const auto index = static_cast<std::uint32_t>(offset / bytes);
+  if (bytes == 1) return a64::v(reg.id).b(index);
+  return bytes == 2 ? a64::v(reg.id).h(index) : a64::v(reg.id).s(index);
+}
+
+}  // namespace
+
+void NeonEmitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
+  if (pattern.size() == 1 && pattern[0] == 0) {
+    as_.embedUInt32(0x6f00e400 | dst.id);  // movi dst.2d, #0
+  } else {
+    as_.ldr(a64::q(dst.id), a64::ptr(pooled(pattern)));
+  }
+}
+
+Vec NeonEmitter::byte_constants(const std::function<unsigned(unsigned)>& value) {
+  std::array<std::uint8_t, 16> bytes{};
+  for (unsigned i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::uint8_t>(value(i));
+  const Vec reg = vec();
+  fill(reg, std::bit_cast<std::array<std::uint32_t, 4>>(bytes));
+  return reg;
+}
+
+void NeonEmitter::move_bytes(bool is_load, Vec reg, Mem mem, std::size_t bytes) {
+  std::size_t offset = std::bit_floor(bytes);
+  as_.emit(is_load ? a64::Inst::kIdLdr_v : a64::Inst::kIdStr_v, scalar_view(reg, offset),
+           native(mem, offset));
+  while (offset < bytes) {
+    const std::size_t size = std::bit_floor(bytes - offset);
+    as_.emit(is_load ? a64::Inst::kIdLd1_v : a64::Inst::kIdSt1_v, element_view(reg, offset, size),
+             bare(mem + offset));
+    offset += size;
+  }
+}
+
+void NeonEmitter::load_bytes(Vec dst, Mem mem, std::size_t bytes) {
+  move_bytes(true, dst, mem, bytes);
+}
+
+void NeonEmitter::store_bytes(Mem mem, Vec value, std::size_t bytes) {
+  move_bytes(false, value, mem, bytes);
+}
+
+void NeonEmitter::widen_floats(Vec value, FloatType type) {
+  if (type == FloatType::float16) as_.fcvtl(s4(value), v(value).h4());
+  if (type == FloatType::bfloat16) as_.shll(s4(value), v(value).h4(), 16);
+}
+
+void NeonEmitter::load(Vec dst, Mem mem, FloatType type, std::size_t count) {
+  load_bytes(dst, mem, count * size_of(type));
+  widen_floats(dst, type);
+}
+
+void NeonEmitter::narrow_to_bfloat16(Vec value) {
+  const Scope scope(*this);
+  const Vec sum = vec();
+  const Vec other = vec();
+  fill(sum, std::array<std::uint32_t, 1>{0x7fff});
+  as_.add(s4(sum), s4(sum), s4(value));
+  as_.shl(s4(other), s4(value), 15);
+  as_.usra(s4(sum), s4(other), 31);  // The bit that decides a tie.
+  as_.fcmeq(s4(other), s4(value), s4(value));
+  as_.orn(b16(sum), b16(sum), b16(other));  // All ones, where NaN.
+  as_.uzp2(v(value).h8(), v(sum).h8(), v(sum).h8());
+}
+
+void NeonEmitter::store(Mem mem, Vec value, FloatType type, std::size_t count) {
+  if (type == FloatType::float16) as_.fcvtn(v(value).h4(), s4(value));
+  if (type == FloatType::bfloat16) narrow_to_bfloat16(value);
+  store_bytes(mem, value, count * size_of(type));
+}
+
+void NeonEmitter::broadcast(Vec dst, Mem mem, FloatType type) {
+  as_.ld1r(type == FloatType::float32 ? s4(dst) : v(dst).h4(), bare(mem));
+  widen_floats(dst, type);
+}
+
+void NeonEmitter::broadcast(Vec dst, Gp value) {
+  as_.scvtf(a64::s(dst.id), native(value));
+  as_.dup(s4(dst), v(dst).s(0));
+}
+
+void NeonEmitter::first_lane(Gp dst, Vec value) { as_.umov(a64::w(dst.id), v(value).s(0)); }
+
+Vec NeonEmitter::spread(Vec value) {
+  if (!value.lane) return value;
+  const Vec all = vec();
+  as_.dup(s4(all), multiplier(value));
+  return all;
+}
+
+void NeonEmitter::copy(Vec dst, Vec value) {
+  if (dst.id != value.id) as_.mov(b16(dst), b16(value));
+}
+
+void NeonEmitter::apply(FloatOp op, Vec dst, Vec a, Vec b) {
+  constexpr std::array kInstructions = {a64::Inst::kIdFadd_v, a64::Inst::kIdFsub_v,
+                                        a64::Inst::kIdFmul_v, a64::Inst::kIdFdiv_v,
+                                        a64::Inst::kIdFmin_v, a64::Inst::kIdFmax_v};
+  as_.emit(kInstructions[static_cast<std::size_t>(op)], s4(dst), s4(a), multiplier(b));
+}
+
+void NeonEmitter::fma(Vec dst, Vec a, Vec b, Vec c) {
+  const Scope scope(*this);
+  const bool overwrites_factor = dst.id != c.id && (dst.id == a.id || dst.id == b.id);
+  const Vec sum = overwrites_factor ? vec() : dst;
+  copy(sum, c);
+  as_.fmla(s4(sum), s4(a), multiplier(b));
+  copy(dst, sum);
+}
+
+void NeonEmitter::reduce(FloatOp op, Vec value) {
+  const Scope scope(*this);
+  const Vec other = vec();
+  as_.ext(b16(other), b16(value), b16(value), 8);
+  apply(op, value, value, other);
+  as_.rev64(s4(other), s4(value));
+  apply(op, value, value, other);
+}
+
+// fmax and fmin would order zeros by their sign, which x86 cannot do as cheaply.
+void NeonEmitter::replace_where_greater(Vec value, Vec bound, Vec a, Vec b) {
+  const Scope scope(*this);
+  const Vec mask = vec();
+  as_.fcmgt(s4(mask), s4(a), s4(b));
+  as_.bit(b16(value), b16(bound), b16(mask));
+}
+
+void NeonEmitter::at_least(Vec value, Vec bound) {
+  replace_where_greater(value, bound, bound, value);
+}
+
+void NeonEmitter::at_most(Vec value, Vec bound) {
+  replace_where_greater(value, bound, value, bound);
+}
+
+void NeonEmitter::maximum(Vec value, Vec other) { apply(FloatOp::max, value, value, other); }
+
+void NeonEmitter::round_to_float16(Vec value) {
+  as_.fcvtn(v(value).h4(), s4(value));
+  widen_floats(value, FloatType::float16);
+}
+
+RowTerms NeonEmitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
+  const Vec pair = vec();
+  load(pair, mem, type, 2);
+  if (weight) {
+    const Scope scope(*this);
+    const Vec factor = vec();
+    load(factor, *weight, FloatType::float32, 1);
+    mul(pair, pair, Vec{factor.id, 0});
+  }
+  return {{pair.id, 0}, {pair.id, 1}};
+}
+
+Vec NeonEmitter::add_bias(Vec sum, Vec bias) {
+  add(sum, sum, Vec{bias.id});
+  return {sum.id, bias.lane};
+}
+
+// Neoverse cores convert integers to floats at a quarter of the rate at which they add. So a table
+// look-up drops each code into the mantissa of 2^23, and a subtraction takes that away again.
+Decoder NeonEmitter::make_decoder(unsigned bits) {
+  Decoder decoder{bits, {vec(), constant(0x1p23F)}};
+  for (unsigned vector = 0; vector < 4; ++vector) {
+    decoder.held.push_back(
+        byte_constants([&](unsigned i) { return i % 4 == 0 ? 4 * vector + i / 4 : 16 + i; }));
+  }
+  if (bits == 8) return decoder;
+  const unsigned per_byte = 8 / bits;
+  decoder.held.push_back(byte_constants([&](unsigned i) { return i / per_byte; }));
+  decoder.held.push_back(byte_constants([&](unsigned i) { return 0 - i % per_byte * bits; }));
+  decoder.held.push_back(byte_constants([&](unsigned /*i*/) { return (1U << bits) - 1; }));
+  return decoder;
+}
+
+void NeonEmitter::decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
+                         const UseVector& use) {
+  const std::vector<Vec>& held = decoder.held;
+  const a64::VecV bytes = b16(held[kCodes]);
+  const std::size_t step = std::size_t{2} * decoder.bits;  // The bytes of sixteen codes.
+  for (std::size_t vector = 0; vector < ceil_div(count, lanes()); ++vector) {
+    if (vector % 4 == 0) {
+      const std::size_t offset = vector / 4 * step;
+      load_bytes(held[kCodes], codes + offset, std::min(step, readable - offset));
+      if (decoder.bits != 8) {
+        as_.tbl(bytes, bytes, b16(held[kRepeat]));
+        as_.ushl(bytes, bytes, b16(held[kShifts]));
+        as_.and_(bytes, bytes, b16(held[kMask]));
+      }
+    }
+    const Scope scope(*this);
+    const Vec values = vec();
+    as_.tbl(b16(values), bytes, b16(held[kMagic]), b16(held[kPick + vector % 4]));
+    sub(values, values, held[kMagic]);
+    use(vector, values);
+  }
+}
+
+void NeonEmitter::store_codes(Mem mem, std::span<const Vec> values, unsigned bits,
+                              std::size_t count) {
+  for (const Vec value : values) as_.fcvtns(s4(value), s4(value));
+  const auto nth = [&](std::size_t i) { return v(values[std::min(i, values.size() - 1)]); };
+  as_.uzp1(nth(0).h8(), nth(0).h8(), nth(1).h8());
+  if (values.size() > 2) as_.uzp1(nth(2).h8(), nth(2).h8(), nth(3).h8());
+  as_.uzp1(nth(0).b16(), nth(0).b16(), nth(2).b16());
+  for (unsigned width = bits; width < 8; width *= 2) {  // Merges neighbouring codes.
+    as_.usra(nth(0).h8(), nth(0).h8(), 8 - width);
+    as_.uzp1(nth(0).b16(), nth(0).b16(), nth(0).b16());
+  }
+  store_bytes(mem, values[0], ceil_div(count * bits, 8));
+}
+
+}  // namespace quantjit::jit

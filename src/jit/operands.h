@@ -1,0 +1,64 @@
+// The registers, addresses and labels that generators pass to an Emitter.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+
+namespace quantjit::jit {
+
+/// A 64-bit integer register.
+struct Gp {
+  unsigned id = 0;
+};
+
+/// A vector register of 32-bit lanes. If `lane` is set, that lane stands for all of them; such a
+/// value may go only where an operation says so.
+struct Vec {
+  unsigned id = 0;
+  std::optional<unsigned> lane = {};
+};
+
+struct Label {
+  std::uint32_t id = 0;
+};
+
+/// The address `base + index * scale + offset`, with a scale of 1, 2, 4 or 8.
+struct Mem {
+  Gp base;
+  std::int64_t offset = 0;
+  std::optional<Gp> index = {};
+  unsigned scale = 1;
+
+  Mem operator+(std::integral auto bytes) const {
+    return {base, offset + static_cast<std::int64_t>(bytes), index, scale};
+  }
+};
+
+inline Mem at(Gp base) { return {base}; }
+inline Mem at(Gp base, Gp index, std::integral auto scale) {
+  return {base, 0, index, static_cast<unsigned>(scale)};
+}
+
+/// A 64-bit integer: a register, a constant or a word of memory.
+struct Operand {
+  Operand(Gp value) : reg(value) {}
+  Operand(Mem value) : mem(value) {}
+  Operand(std::integral auto value) : constant(static_cast<std::int64_t>(value)) {}
+
+  bool is_constant() const { return !reg && !mem; }
+
+  std::optional<Gp> reg;
+  std::optional<Mem> mem;
+  std::int64_t constant = 0;
+};
+
+/// Comparisons are unsigned, so one test finds both negative and too large values.
+enum class Cond { equal, not_equal, below, below_equal, above, above_equal };
+
+enum class IntOp { add, sub, mul, bit_and, min };
+
+/// `min` and `max` are the fastest forms: their result for a NaN, and a zero's sign, vary by CPU.
+enum class FloatOp { add, sub, mul, div, min, max };
+
+}  // namespace quantjit::jit

@@ -1,0 +1,20 @@
+// The last step of a kernel: the generated form of ref::store_output.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include <quantjit/types.h>
+
+#include "jit/emitter.h"
+
+namespace quantjit::jit {
+
+/// Stores the first `count` lanes of consecutive vectors, which do not survive.
+void store_output(Emitter& e, Mem out, std::span<const Vec> values, const OutputFormat& format,
+                  std::size_t count);
+
+/// For kernel names.
+std::string output_name(const OutputFormat& format);
+
+}  // namespace quantjit::jit

@@ -1,0 +1,237 @@
+#include "jit/x86/vector_emitter.h"
+
+#include <bit>
+
+#include "checks.h"
+
+namespace quantjit::jit {
+namespace {
+
+constexpr int kNearestEven = 0;  // For vcvtps2ph, whatever MXCSR says.
+
+bool is_plain_size(std::size_t bytes) { return bytes >= 4 && std::has_single_bit(bytes); }
+
+asmjit::InstId move_of_size(std::size_t bytes) {
+  if (bytes == 4) return x86::Inst::kIdVmovd;
+  return bytes == 8 ? x86::Inst::kIdVmovq : x86::Inst::kIdVmovups;
+}
+
+}  // namespace
+
+x86::Vec X86Emitter::view(Vec reg, std::size_t bytes) {
+  if (bytes > 32) return x86::zmm(reg.id);
+  if (bytes > 16) return x86::ymm(reg.id);
+  return x86::xmm(reg.id);
+}
+
+Vec X86Emitter::lane_constants(const std::function<std::uint32_t(std::uint32_t)>& value) {
+  std::vector<std::uint32_t> words(lanes());
+  for (std::uint32_t i = 0; i < words.size(); ++i) words[i] = value(i);
+  const Vec reg = vec();
+  fill(reg, words);
+  return reg;
+}
+
+void X86Emitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
+  if (pattern.size() == 1 && pattern[0] == 0) {
+    as_.vxorps(xmm(dst), xmm(dst), xmm(dst));
+  } else {
+    as_.vmovaps(full(dst), table(pattern));
+  }
+}
+
+void X86Emitter::load_bytes(Vec dst, Mem mem, std::size_t bytes) {
+  if (!is_plain_size(bytes)) return load_odd_size(dst, mem, bytes);
+  as_.emit(move_of_size(bytes), view(dst, bytes), native(mem, bytes));
+}
+
+void X86Emitter::store_bytes(Mem mem, Vec value, std::size_t bytes) {
+  if (!is_plain_size(bytes)) return store_odd_size(mem, value, bytes);
+  as_.emit(move_of_size(bytes), native(mem, bytes), view(value, bytes));
+}
+
+void X86Emitter::widen_floats(Vec dst, const asmjit::Operand& source, FloatType type) {
+  if (type == FloatType::float16) {
+    as_.emit(x86::Inst::kIdVcvtph2ps, full(dst), source);
+  } else {
+    as_.emit(x86::Inst::kIdVpmovzxwd, full(dst), source);
+    as_.vpslld(full(dst), full(dst), 16);
+  }
+}
+
+void X86Emitter::load(Vec dst, Mem mem, FloatType type, std::size_t count) {
+  if (type != FloatType::float32 && count == lanes()) return widen_floats(dst, native(mem), type);
+  load_bytes(dst, mem, count * size_of(type));
+  if (type != FloatType::float32) widen_floats(dst, half(dst), type);
+}
+
+void X86Emitter::round_to_bfloat16_bits(Vec value) {
+  const Scope scope(*this);
+  const Vec sum = vec();
+  as_.vpslld(full(sum), full(value), 15);
+  as_.vpsrld(full(sum), full(sum), 31);  // The bit that decides a tie.
+  as_.vpaddd(full(sum), full(sum), full(value));
+  as_.vpaddd(full(sum), full(sum), table(0x7fff));
+  mark_nans(sum, value, value);
+  as_.vpsrld(full(value), full(sum), 16);
+}
+
+void X86Emitter::store(Mem mem, Vec value, FloatType type, std::size_t count) {
+  if (type == FloatType::float16) {
+    as_.vcvtps2ph(half(value), full(value), kNearestEven);
+  } else if (type == FloatType::bfloat16) {
+    round_to_bfloat16_bits(value);
+    narrow(value, 4);
+  }
+  store_bytes(mem, value, count * size_of(type));
+}
+
+void X86Emitter::broadcast(Vec dst, Mem mem, FloatType type) {
+  if (type == FloatType::float32) {
+    as_.vbroadcastss(full(dst), native(mem, 4));
+  } else {
+    as_.vpbroadcastw(half(dst), native(mem, 2));
+    widen_floats(dst, half(dst), type);
+  }
+}
+
+void X86Emitter::broadcast(Vec dst, Gp value) {
+  fill(dst, 0.0F);  // The conversion merges into its destination, so would wait for the old value.
+  as_.vcvtsi2ss(xmm(dst), xmm(dst), native(value));
+  as_.vbroadcastss(full(dst), xmm(dst));
+}
+
+void X86Emitter::first_lane(Gp dst, Vec value) { as_.vmovd(native(dst).r32(), xmm(value)); }
+
+Vec X86Emitter::spread(Vec value) {
+  if (!value.lane) return value;
+  const Vec all = vec();
+  if (*value.lane != 0) as_.vpermilps(xmm(all), xmm(value), *value.lane);
+  as_.vbroadcastss(full(all), xmm(*value.lane != 0 ? all : value));
+  return all;
+}
+
+void X86Emitter::copy(Vec dst, Vec value) {
+  if (dst.id != value.id) as_.vmovaps(full(dst), full(value));
+}
+
+void X86Emitter::apply(FloatOp op, Vec dst, Vec a, Vec b) {
+  constexpr std::array kInstructions = {x86::Inst::kIdVaddps, x86::Inst::kIdVsubps,
+                                        x86::Inst::kIdVmulps, x86::Inst::kIdVdivps,
+                                        x86::Inst::kIdVminps, x86::Inst::kIdVmaxps};
+  as_.emit(kInstructions[static_cast<std::size_t>(op)], full(dst), full(a), full(b));
+}
+
+void X86Emitter::fma(Vec dst, Vec a, Vec b, Vec c) {
+  if (dst.id != c.id && (dst.id == a.id || dst.id == b.id)) {
+    as_.vfmadd213ps(full(dst), full(dst.id == a.id ? b : a), full(c));
+  } else {
+    copy(dst, c);
+    as_.vfmadd231ps(full(dst), full(a), full(b));
+  }
+}
+
+void X86Emitter::reduce(FloatOp op, Vec value) {
+  const Scope scope(*this);
+  const Vec other = vec();
+  for (std::size_t group = lanes() / 2; group >= 1; group /= 2) {
+    if (group >= 4) {
+      swap_groups(other, value, group);
+    } else {
+      as_.vpermilps(full(other), full(value), group == 2 ? 0b01'00'11'10 : 0b10'11'00'01);
+    }
+    apply(op, value, value, other);
+  }
+}
+
+// vmaxps and vminps return their second source for a NaN or a tie.
+void X86Emitter::at_least(Vec value, Vec bound) { apply(FloatOp::max, value, bound, value); }
+void X86Emitter::at_most(Vec value, Vec bound) { apply(FloatOp::min, value, bound, value); }
+
+void X86Emitter::maximum(Vec value, Vec other) {
+  const Scope scope(*this);
+  const Vec one_way = vec();
+  apply(FloatOp::max, one_way, other, value);
+  apply(FloatOp::max, value, value, other);
+  // The two agree, unless they hold a NaN or zeros of both signs.
+  const Vec both = vec();
+  as_.vandps(full(both), full(one_way), full(value));
+  mark_nans(both, one_way, value);
+  copy(value, both);
+}
+
+void X86Emitter::round_to_float16(Vec value) {
+  as_.vcvtps2ph(half(value), full(value), kNearestEven);
+  as_.vcvtph2ps(full(value), half(value));
+}
+
+RowTerms X86Emitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
+  RowTerms terms{vec(), vec()};
+  const bool paired = type == FloatType::float16;
+  if (paired) {  // One conversion serves both: scales land in even lanes, biases in odd ones.
+    as_.vpbroadcastd(half(terms.bias), native(mem, 4));
+    widen_floats(terms.bias, half(terms.bias), type);
+  } else {
+    broadcast(terms.scale, mem, type);
+    broadcast(terms.bias, mem + size_of(type), type);
+  }
+  if (weight) {
+    const Scope scope(*this);
+    const Vec factor = vec();
+    broadcast(factor, *weight, FloatType::float32);
+    mul(terms.bias, terms.bias, factor);
+    if (!paired) mul(terms.scale, terms.scale, factor);
+  }
+  if (paired) {
+    as_.vmovsldup(full(terms.scale), full(terms.bias));
+    terms.bias.lane = 1;
+  }
+  return terms;
+}
+
+Vec X86Emitter::add_bias(Vec sum, Vec bias) {
+  as_.vaddps(xmm(sum), xmm(sum), xmm(bias));
+  return {sum.id, bias.lane.value_or(0)};
+}
+
+void X86Emitter::decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
+                        const UseVector& use) {
+  const std::size_t step = lanes() * decoder.bits / 8;
+  const std::size_t bytes = ceil_div(count * decoder.bits, 8);
+  for (std::size_t offset = 0; offset < bytes; offset += step) {
+    const Scope scope(*this);
+    const Vec values = vec();
+    if (offset + step <= readable) {
+      decode_vector(decoder, values, native(codes + offset, step));
+    } else {
+      load_bytes(values, codes + offset, bytes - offset);
+      decode_vector(decoder, values, xmm(values));
+    }
+    use(offset / step, values);
+  }
+}
+
+// Two bytes that each hold a code of `bits` become one that holds both.
+void X86Emitter::merge_neighbouring_codes(Vec bytes, unsigned bits) {
+  as_.vpmaddubsw(full(bytes), full(bytes), table(0x00010001U * (1U | 0x100U << bits)));
+  narrow(bytes, 2);
+}
+
+void X86Emitter::store_codes(Mem mem, std::span<const Vec> values, unsigned bits,
+                             std::size_t count) {
+  const Scope scope(*this);
+  for (const Vec value : values) as_.vcvtps2dq(full(value), full(value));
+  const Vec bytes = values[0];
+  const auto nth = [&](std::size_t i) { return full(values[std::min(i, values.size() - 1)]); };
+  as_.vpackssdw(nth(0), nth(0), nth(1));
+  if (values.size() > 2) as_.vpackssdw(nth(2), nth(2), nth(3));
+  as_.vpackuswb(nth(0), nth(0), nth(2));
+  // Packing works within 128 bits, so each such group now holds four codes of every vector.
+  const auto groups = static_cast<std::uint32_t>(lanes() / 4);
+  const Vec order = lane_constants([&](std::uint32_t i) { return i % groups * 4 + i / groups; });
+  as_.vpermd(full(bytes), full(order), full(bytes));
+  for (unsigned width = bits; width < 8; width *= 2) merge_neighbouring_codes(bytes, width);
+  store_bytes(mem, bytes, ceil_div(count * bits, 8));
+}
+
+}  // namespace quantjit::jit

@@ -1,0 +1,80 @@
+// The vector operations that AVX2 and AVX-512 share, written for either width.
+#pragma once
+
+#include <memory>
+
+#include "jit/x86/scalar_emitter.h"
+
+namespace quantjit::jit {
+
+class X86Emitter : public X86ScalarEmitter {
+ public:
+  using Emitter::fill;
+  using X86ScalarEmitter::apply;
+  using X86ScalarEmitter::load;
+  using X86ScalarEmitter::store;
+
+  void fill(Vec dst, std::span<const std::uint32_t> pattern) override;
+  void load(Vec dst, Mem mem, FloatType type, std::size_t count) override;
+  void store(Mem mem, Vec value, FloatType type, std::size_t count) override;
+  void broadcast(Vec dst, Mem mem, FloatType type) override;
+  void broadcast(Vec dst, Gp value) override;
+  void first_lane(Gp dst, Vec value) override;
+  Vec spread(Vec value) override;
+  void copy(Vec dst, Vec value) override;
+  void apply(FloatOp op, Vec dst, Vec a, Vec b) override;
+  void fma(Vec dst, Vec a, Vec b, Vec c) override;
+  void reduce(FloatOp op, Vec value) override;
+  void at_least(Vec value, Vec bound) override;
+  void at_most(Vec value, Vec bound) override;
+  void maximum(Vec value, Vec other) override;
+  void round_to_float16(Vec value) override;
+
+  RowTerms load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) override;
+  Vec add_bias(Vec sum, Vec bias) override;
+  void decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
+              const UseVector& use) override;
+  void store_codes(Mem mem, std::span<const Vec> values, unsigned bits, std::size_t count) override;
+
+ protected:
+  using X86ScalarEmitter::X86ScalarEmitter;
+
+  std::size_t vector_bytes() const { return 4 * lanes(); }
+  /// The narrowest view of the register that holds this many bytes.
+  static x86::Vec view(Vec reg, std::size_t bytes);
+  x86::Vec full(Vec reg) const { return view(reg, vector_bytes()); }
+  x86::Vec half(Vec reg) const { return view(reg, vector_bytes() / 2); }
+  static x86::Xmm xmm(Vec reg) { return x86::xmm(reg.id); }
+  /// A whole vector of constants, as a memory operand.
+  x86::Mem table(std::span<const std::uint32_t> pattern) { return x86::ptr(pooled(pattern)); }
+  x86::Mem table(std::uint32_t word) { return table(std::array{word}); }
+  /// A new register whose lane i holds `value(i)`.
+  Vec lane_constants(const std::function<std::uint32_t(std::uint32_t)>& value);
+
+  /// Any number of bytes up to a vector. A load zeroes the rest; a partial store may clobber.
+  void load_bytes(Vec dst, Mem mem, std::size_t bytes);
+  void store_bytes(Mem mem, Vec value, std::size_t bytes);
+
+  // What differs between the two.
+
+  virtual void load_odd_size(Vec dst, Mem mem, std::size_t bytes) = 0;
+  virtual void store_odd_size(Mem mem, Vec value, std::size_t bytes) = 0;
+  /// Sets all bits of the lanes of `dst` where `a` or `b` is NaN.
+  virtual void mark_nans(Vec dst, Vec a, Vec b) = 0;
+  /// Swaps neighbouring groups of 4 or 8 lanes.
+  virtual void swap_groups(Vec dst, Vec value, std::size_t group) = 0;
+  /// Packs elements of 4 or 2 bytes, which are small enough, into half that width.
+  virtual void narrow(Vec value, std::size_t element_bytes) = 0;
+  /// Turns one vector's codes, in memory or in the low bytes of `dst`, into floats.
+  virtual void decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) = 0;
+
+ private:
+  void widen_floats(Vec dst, const asmjit::Operand& source, FloatType type);
+  void round_to_bfloat16_bits(Vec value);
+  void merge_neighbouring_codes(Vec bytes, unsigned bits);
+};
+
+std::unique_ptr<Emitter> make_avx2_emitter();
+std::unique_ptr<Emitter> make_avx512_emitter();
+
+}  // namespace quantjit::jit

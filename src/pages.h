@@ -1,0 +1,18 @@
+// Memory for large, long-lived data such as tables and packed weights.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+namespace quantjit {
+
+/// Zeroed memory, aligned to a cache line at least. From the size of one huge page up, it is
+/// aligned to huge pages and asks for them; the kernel may refuse.
+std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes);
+
+/// How many of these bytes lie on huge pages, by /proc/self/smaps.
+std::size_t bytes_on_huge_pages(std::span<const std::uint8_t> memory);
+
+}  // namespace quantjit

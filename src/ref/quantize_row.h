@@ -1,0 +1,36 @@
+// The definition of the row-wise quantizers. With `min_max` their bytes are PyTorch's.
+#pragma once
+
+#include <cstdint>
+
+#include "ref/floats.h"
+#include "ref/row_geometry.h"
+
+namespace quantjit::ref {
+
+/// Keeps the 8-bit inverse scale finite for a constant row.
+constexpr float kRangeEpsilon = 1e-8F;
+
+/// One row of weights.
+struct SourceRow {
+  const void* data;
+  FloatType type;
+  std::size_t size;
+
+  float operator[](std::size_t index) const { return load_float(data, type, index); }
+};
+
+struct Range {
+  float min;
+  float max;
+};
+
+/// NaNs are passed over.
+Range find_range(SourceRow row);
+
+/// Writes `geometry.row_bytes` bytes, or returns false if the format cannot represent the row.
+/// A `given` range stands in for the row's own.
+bool quantize_row(SourceRow row, const RowGeometry& geometry, RangeMethod method,
+                  std::uint8_t* packed, std::optional<Range> given = {});
+
+}  // namespace quantjit::ref

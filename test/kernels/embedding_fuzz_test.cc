@@ -1,0 +1,159 @@
+// Every kernel against the reference, and the reference against float64.
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "support/embedding_case.h"
+#include "support/expect.h"
+#include "support/isas.h"
+
+namespace quantjit::test {
+namespace {
+
+QUANTJIT_PER_ISA(EmbeddingFuzz, tested_base_isas());
+
+void expect_equals_reference(const EmbeddingCase& request, Isa isa, Edge edge,
+                             Executor* executor = nullptr) {
+  const auto expected = request.run(Isa::reference, edge);
+  const auto actual = request.run(isa, edge, executor);
+  must(expected.status);
+  must(actual.status);
+  // The gaps between output rows are compared too: the reference leaves their canaries alone.
+  const FloatType type = request.options.output.type;
+  EXPECT_TRUE(same_bits(actual.out.floats(type), expected.out.floats(type)));
+  EXPECT_EQ(actual.skipped, expected.skipped);
+}
+
+TEST_P(EmbeddingFuzz, EqualsTheReference) {
+  for_each_seed(1500, [&](Random& random) {
+    const std::size_t dim = draw_dim(random);
+    const EmbeddingCase request(random, dim, random.one_in(3));
+    expect_equals_reference(request, GetParam(), random.edge());
+  });
+}
+
+TEST_P(EmbeddingFuzz, IsCloseToFloat64) {
+  for_each_seed(300, [&](Random& random) {
+    EmbeddingCase request(random, draw_dim(random) + 8, false);
+    request.options.output = {};
+    request.out_gap = 0;
+    const auto outcome = request.run(GetParam(), Edge::back);
+    must(outcome.status);
+    const std::vector<float> actual = to_floats(outcome.out.floats(FloatType::float32));
+    const std::vector<double> exact = request.exact();
+    if (std::ranges::all_of(exact, [](double value) { return value == 0; })) {
+      EXPECT_EQ(actual, std::vector<float>(exact.size()));
+    } else {
+      EXPECT_LT(relative_error(actual, exact), 2e-5);
+    }
+  });
+}
+
+TEST_P(EmbeddingFuzz, HandlesEveryTailOfEveryFormat) {
+  Random random(1);
+  for (int format = 0; format < 9; ++format) {  // The six formats, then the three TBE ones.
+    for (std::size_t dim = 1; dim <= 33; ++dim) {
+      SCOPED_TRACE(testing::Message() << "format " << format << ", dimension " << dim);
+      EmbeddingCase request(random, 1, false);
+      request.spec = {.rows = 2,
+                      .dim = dim,
+                      .format = static_cast<RowFormat>(format % 6),
+                      .layout = static_cast<RowLayout>(format / 6)};
+      request.options = {.output = {static_cast<FloatType>(format % 3)}};
+      request.row_map.clear();
+      request.table.resize(must(packed_size(request.spec)));
+      for (std::uint8_t& byte : request.table) byte = random.bits() & 0xbf;  // Finite, as floats.
+      request.draw_bags(random, 3, 4);
+      expect_equals_reference(request, GetParam(), Edge::back);
+    }
+  }
+}
+
+TEST_P(EmbeddingFuzz, HandlesVeryWideRows) {
+  for_each_seed(12, [&](Random& random) {
+    EmbeddingCase request(random, random.pick<std::size_t>({4099, 16'384, 20'001}), false);
+    request.draw_bags(random, 2, 5);
+    expect_equals_reference(request, GetParam(), random.edge());
+  });
+}
+
+TEST_P(EmbeddingFuzz, GivesTheSameBitsWhenSplit) {
+  BackwardsExecutor executor;
+  for_each_seed(10, [&](Random& random) {
+    EmbeddingCase request(random, random.between(8, 24), false);
+    request.draw_bags(random, 700, 50);
+    expect_equals_reference(request, GetParam(), random.edge(), &executor);
+  });
+  EXPECT_GT(executor.tasks, 1U);
+}
+
+TEST_P(EmbeddingFuzz, CountsSkippedIndices) {
+  for_each_seed(50, [&](Random& random) {
+    EmbeddingCase request(random, draw_dim(random), false);
+    request.options.on_bad_index = OnBadIndex::skip;
+    request.draw_bags(random, 5, 20);
+    const auto bad = std::ranges::count_if(request.indices, [&](std::int64_t index) {
+      const bool pruned = index == -1 && request.options.pruning == Pruning::minus_one;
+      return !pruned && static_cast<std::size_t>(index) >= request.index_limit();
+    });
+    EXPECT_EQ(request.run(GetParam(), Edge::back).skipped, static_cast<std::size_t>(bad));
+  });
+}
+
+TEST_P(EmbeddingFuzz, NamesABadIndexAnywhere) {
+  for_each_seed(300, [&](Random& random) {
+    EmbeddingCase request(random, draw_dim(random), false);
+    request.options.on_bad_index = OnBadIndex::fail;
+    const std::size_t bags = random.between(1, 40);
+    request.draw_bags(random, bags, request.spec.dim < 100 ? 30 : 3);
+    if (request.indices.empty()) return;
+    auto bad = random.pick<std::int64_t>({static_cast<std::int64_t>(request.index_limit()), -2,
+                                          std::numeric_limits<std::int32_t>::max(),
+                                          std::numeric_limits<std::int32_t>::min()});
+    if (request.index_type == IndexType::int64 && random.one_in(2)) {
+      bad = random.pick({std::int64_t{1} << 32, std::numeric_limits<std::int64_t>::min()});
+    }
+    const std::size_t position = random.between(0, request.indices.size() - 1);
+    request.indices[position] = bad;
+
+    std::size_t bag = 0;
+    for (std::size_t end = request.lengths[0]; end <= position;) end += request.lengths[++bag];
+    const std::string where = request.options.mode == Pooling::none
+                                  ? "lookup " + std::to_string(position)
+                                  : "bag " + std::to_string(bag);
+    EXPECT_TRUE(fails_with(request.run(GetParam(), random.edge()).status,
+                           where + ": index " + std::to_string(bad), StatusCode::bad_index));
+  });
+}
+
+bool offsets_are_sound(const EmbeddingCase& request) {
+  const std::int64_t count = std::ssize(request.indices);
+  std::vector<std::int64_t> bounds = request.offsets;
+  if (std::ranges::any_of(bounds, [&](std::int64_t x) { return x < 0 || x > count; })) return false;
+  if (request.options.offsets == OffsetFormat::lengths) {
+    return std::accumulate(bounds.begin(), bounds.end(), std::int64_t{0}) == count;
+  }
+  if (request.options.offsets == OffsetFormat::starts) bounds.push_back(count);
+  return bounds.front() == 0 && bounds.back() == count && std::ranges::is_sorted(bounds);
+}
+
+TEST_P(EmbeddingFuzz, RefusesExactlyTheBadOffsets) {
+  BackwardsExecutor executor;
+  for_each_seed(300, [&](Random& random) {
+    EmbeddingCase request(random, random.between(1, 40), false);
+    if (request.options.mode == Pooling::none) request.options.mode = Pooling::sum;
+    request.options.weights = WeightFormat::per_lookup;
+    request.draw_bags(random, random.one_in(20) ? 1000 : random.between(1, 12), 20);
+    for (std::size_t changes = random.between(1, 2); changes > 0; --changes) {
+      std::int64_t& offset = request.offsets[random.between(0, request.offsets.size() - 1)];
+      const std::int64_t far = std::int64_t{1} << (request.offset_type == IndexType::int64 ? 61 : 29);
+      offset += random.pick<std::int64_t>({1, -1, 7, -7, 100'000, far, -far});
+    }
+    const Status status = request.run(GetParam(), random.edge(), &executor).status;
+    EXPECT_EQ(status.code(), offsets_are_sound(request) ? StatusCode::ok : StatusCode::invalid_argument);
+    EXPECT_EQ(status.message().find("changed"), std::string::npos) << status.message();
+  });
+}
+
+}  // namespace
+}  // namespace quantjit::test

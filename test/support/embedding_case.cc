@@ -1,0 +1,177 @@
+#include "support/embedding_case.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "ref/floats.h"
+#include "support/expect.h"
+
+namespace quantjit::test {
+namespace {
+
+struct Layout {
+  explicit Layout(const TableSpec& spec)
+      : bits(std::array<std::size_t, 6>{8, 4, 2, 16, 16, 32}[static_cast<std::size_t>(spec.format)]) {
+    const bool tbe = spec.layout == RowLayout::tbe;
+    if (bits == 32 || (bits == 8 && !tbe)) type = FloatType::float32;
+    if (spec.format == RowFormat::bfloat16) type = FloatType::bfloat16;
+    const std::size_t value_bytes = (spec.dim * bits + 7) / 8;
+    bytes = value_bytes + (bits <= 8 ? 2 * size_of(type) : 0);
+    codes = tbe ? bytes - value_bytes : 0;
+    floats = bits > 8 || tbe ? 0 : value_bytes;
+    stride = std::max(spec.row_stride, bytes);
+  }
+
+  std::size_t bits;
+  FloatType type = FloatType::float16;
+  std::size_t bytes;
+  std::size_t codes;
+  std::size_t floats;
+  std::size_t stride;
+};
+
+}  // namespace
+
+double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
+                    std::size_t column) {
+  const Layout layout(spec);
+  const std::uint8_t* bytes = &table[row * layout.stride];
+  const auto number = [&](std::size_t i) -> double {
+    return ref::load_float(bytes + layout.floats, layout.type, i);
+  };
+  if (layout.bits > 8) return number(column);
+  const std::size_t per_byte = 8 / layout.bits;
+  const unsigned byte = bytes[layout.codes + column / per_byte];
+  return number(0) * ((byte >> column % per_byte * layout.bits) % (1U << layout.bits)) + number(1);
+}
+
+std::size_t draw_dim(Random& random) {
+  return random.one_in(4) ? 16 * random.between(1, 16)
+                          : random.between(1, random.pick<std::size_t>({20, 70, 140, 1000}));
+}
+
+EmbeddingCase::EmbeddingCase(Random& random, std::size_t dim, bool awkward)
+    : spec{.dim = dim,
+           .format = random.one_in(4) ? RowFormat::int8 : random.up_to(RowFormat::float32),
+           .layout = random.up_to(RowLayout::tbe)},
+      options{.mode = random.up_to(Pooling::none),
+              .offsets = random.up_to(OffsetFormat::lengths),
+              .output = random.output_format()},
+      index_type(random.up_to(IndexType::int64)),
+      offset_type(random.up_to(IndexType::int64)),
+      weighted(options.mode != Pooling::max && random.one_in(2)),
+      out_gap(random.one_in(2) ? 0 : random.between(1, 9)) {
+  if (options.mode != Pooling::none) options.weights = random.up_to(WeightFormat::positional);
+  if (random.one_in(3)) options.pruning = Pruning::minus_one;
+  if (random.one_in(4)) options.on_bad_index = OnBadIndex::skip;
+  draw_table(random, awkward);
+  if (random.one_in(4)) row_map.resize(random.between(1, 2 * spec.rows));
+  for (std::int32_t& row : row_map) {
+    row = random.one_in(5) ? -1 : static_cast<std::int32_t>(random.between(0, spec.rows - 1));
+  }
+  if (random.one_in(3)) options.padding_idx = random.between(0, index_limit() - 1);
+  const auto longest = random.pick<std::size_t>({1, 3, 20, 150});
+  draw_bags(random, random.between(0, longest < 20 && dim < 100 ? 300 : 5), longest);
+}
+
+void EmbeddingCase::draw_table(Random& random, bool awkward) {
+  spec.row_stride = 0;
+  if (random.one_in(3)) spec.row_stride = Layout(spec).bytes + random.between(0, 40);
+  const Layout layout(spec);
+  // A table that outgrows the core's own caches gets a prefetching kernel.
+  spec.rows = random.between(1, 30) + (random.one_in(2) ? 0 : 70'000 / layout.stride);
+  table.resize((spec.rows - 1) * layout.stride + layout.bytes);
+  for (std::uint8_t& byte : table) byte = static_cast<std::uint8_t>(random.bits());
+  for (std::size_t row = 0; row < spec.rows; ++row) {
+    for (std::size_t i = 0; i < (layout.bits > 8 ? spec.dim : 2); ++i) {
+      ref::store_float(&table[row * layout.stride + layout.floats], layout.type, i,
+                       awkward && random.one_in(8) ? random.awkward_float() : random.gaussian());
+    }
+  }
+}
+
+std::int64_t EmbeddingCase::draw_index(Random& random) const {
+  const auto limit = static_cast<std::int64_t>(index_limit());
+  if (options.padding_idx && random.one_in(5)) return *options.padding_idx;
+  if (options.pruning == Pruning::minus_one && random.one_in(5)) return -1;
+  if (options.on_bad_index == OnBadIndex::skip && random.one_in(5)) {
+    return random.pick<std::int64_t>({limit, -1, -2, std::numeric_limits<std::int32_t>::min()});
+  }
+  if (random.one_in(5)) return random.one_in(2) ? 0 : limit - 1;  // Next to the guard pages.
+  return static_cast<std::int64_t>(random.between(0, index_limit() - 1));
+}
+
+void EmbeddingCase::draw_bags(Random& random, std::size_t count, std::size_t longest) {
+  lengths.resize(count);
+  indices.clear();
+  offsets.clear();
+  for (std::size_t& length : lengths) {
+    length = random.one_in(3) ? longest : random.between(0, longest);
+    offsets.push_back(
+        static_cast<std::int64_t>(options.offsets == OffsetFormat::lengths ? length : indices.size()));
+    for (std::size_t i = 0; i < length; ++i) indices.push_back(draw_index(random));
+  }
+  if (options.offsets == OffsetFormat::starts_and_end) offsets.push_back(std::ssize(indices));
+  if (options.mode == Pooling::none) offsets.clear();
+  const bool positional = options.weights == WeightFormat::positional;
+  weights = random.gaussians(weighted ? (positional ? longest : indices.size()) : 0);
+}
+
+EmbeddingCase::Outcome EmbeddingCase::run(Isa isa, Edge edge, Executor* executor) const {
+  const GuardedBuffer rows = guarded_copy(table, edge);
+  const GuardedBuffer map = guarded_copy(row_map, edge);
+  EmbeddingBagOptions chosen = options;
+  chosen.row_map = map.as<const std::int32_t>();
+  chosen.isa = isa;
+  const auto bag =
+      must(EmbeddingBag::create(must(EmbeddingTable::from_packed(rows.as(), spec)), chosen));
+  EXPECT_EQ(bag.isa(), isa);
+
+  const std::size_t stride = spec.dim + out_gap;
+  const std::size_t extent = out_rows() == 0 ? 0 : out_rows() * stride - out_gap;
+  Outcome outcome{{}, GuardedBuffer(extent * size_of(options.output.type), edge)};
+  outcome.status = bag.run({guarded_indices(indices, index_type, edge).indices(index_type),
+                            guarded_indices(offsets, offset_type, edge).indices(offset_type),
+                            guarded_copy(weights, edge).as<const float>()},
+                           outcome.out.floats(options.output.type),
+                           {.out_stride = stride, .executor = executor, .skipped = &outcome.skipped});
+  return outcome;
+}
+
+std::vector<double> EmbeddingCase::exact_bag(std::size_t begin, std::size_t length) const {
+  std::vector<double> pooled(spec.dim);
+  double divisor = 0;
+  bool is_first = true;
+  for (std::size_t i = 0; i < length; ++i) {
+    std::int64_t row = indices[begin + i];
+    if (row == options.padding_idx) continue;
+    ++divisor;
+    if (row < 0 || static_cast<std::size_t>(row) >= index_limit()) continue;
+    if (!row_map.empty()) row = row_map[static_cast<std::size_t>(row)];
+    if (row < 0) continue;
+    const double weight =
+        weighted ? weights[options.weights == WeightFormat::positional ? i : begin + i] : 1;
+    for (std::size_t column = 0; column < spec.dim; ++column) {
+      const double value = weight * stored_value(table, spec, static_cast<std::size_t>(row), column);
+      const bool takes_max = options.mode == Pooling::max && !is_first;
+      pooled[column] = takes_max ? std::max(pooled[column], value) : pooled[column] + value;
+    }
+    is_first = false;
+  }
+  for (double& value : pooled) value /= options.mode == Pooling::mean ? std::max(divisor, 1.0) : 1;
+  return pooled;
+}
+
+std::vector<double> EmbeddingCase::exact() const {
+  std::vector<double> out;
+  for (std::size_t bag = 0, begin = 0; bag < out_rows(); ++bag) {
+    const std::size_t length = options.mode == Pooling::none ? 1 : lengths[bag];
+    const std::vector<double> pooled = exact_bag(begin, length);
+    out.insert(out.end(), pooled.begin(), pooled.end());
+    begin += length;
+  }
+  return out;
+}
+
+}  // namespace quantjit::test

@@ -1,0 +1,58 @@
+// A random embedding request, and a float64 evaluation of it that shares no code with the library.
+#pragma once
+
+#include <vector>
+
+#include <quantjit/embedding.h>
+
+#include "support/fuzz.h"
+
+namespace quantjit::test {
+
+struct EmbeddingCase {
+  /// Draws everything but the dimension. With `awkward`, some values are extreme or not finite.
+  EmbeddingCase(Random& random, std::size_t dim, bool awkward);
+
+  /// Each draws anew what depends on the fields that the caller has changed.
+  void draw_table(Random& random, bool awkward);
+  void draw_bags(Random& random, std::size_t count, std::size_t longest);
+
+  std::size_t index_limit() const { return row_map.empty() ? spec.rows : row_map.size(); }
+  std::size_t out_rows() const { return options.mode == Pooling::none ? indices.size() : lengths.size(); }
+
+  struct Outcome {
+    Status status;
+    GuardedBuffer out;
+    std::size_t skipped = 0;
+  };
+  /// Runs with every buffer against a guard page, and the inputs read-only.
+  Outcome run(Isa isa, Edge edge, Executor* executor = nullptr) const;
+  /// Dense rows, before the output's scale and rounding.
+  std::vector<double> exact() const;
+
+  TableSpec spec;
+  EmbeddingBagOptions options;
+  std::vector<std::uint8_t> table;
+  std::vector<std::int32_t> row_map;
+  IndexType index_type;
+  IndexType offset_type;
+  bool weighted;
+  std::size_t out_gap;
+  std::vector<std::size_t> lengths;
+  std::vector<std::int64_t> indices;
+  std::vector<std::int64_t> offsets;
+  std::vector<float> weights;
+
+ private:
+  std::int64_t draw_index(Random& random) const;
+  std::vector<double> exact_bag(std::size_t begin, std::size_t length) const;
+};
+
+/// One value of a packed table, read by the layout's definition.
+double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
+                    std::size_t column);
+
+/// Mostly small, sometimes wider than any register file.
+std::size_t draw_dim(Random& random);
+
+}  // namespace quantjit::test

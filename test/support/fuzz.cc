@@ -1,0 +1,89 @@
+#include "support/fuzz.h"
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <limits>
+#include <string>
+
+namespace quantjit::test {
+namespace {
+
+std::string current_seed;
+
+void report_crash(int signal) {
+  [[maybe_unused]] const auto written = write(2, current_seed.data(), current_seed.size());
+  std::signal(signal, SIG_DFL);
+}
+
+void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
+  current_seed = "replay with QUANTJIT_FUZZ_SEED=" + std::to_string(seed) + "\n";
+  SCOPED_TRACE(current_seed);
+  Random random(seed);
+  try {
+    body(random);
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << error.what();
+  }
+}
+
+}  // namespace
+
+std::uint64_t Random::bits() {  // SplitMix64
+  std::uint64_t mixed = state_ += 0x9e3779b97f4a7c15;
+  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
+  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
+  return mixed ^ mixed >> 31;
+}
+
+float Random::gaussian() {  // The sum of six uniform numbers, which has a variance of one half.
+  std::int64_t sum = 0;
+  for (int i = 0; i < 2; ++i) {
+    const std::uint64_t word = bits();
+    for (int part = 0; part < 3; ++part) sum += static_cast<std::int64_t>(word >> 21 * part & 0x1fffff);
+  }
+  return static_cast<float>(sum - 3 * (std::int64_t{1} << 21)) * 0x1p-21F * 1.4142135F;
+}
+
+std::vector<float> Random::gaussians(std::size_t count) {
+  std::vector<float> values(count);
+  for (float& value : values) value = gaussian();
+  return values;
+}
+
+float Random::awkward_float() {
+  using Limits = std::numeric_limits<float>;
+  const float magnitude =
+      pick({0.0F, 0.0F, 0.5F, 257.0F, 2049.0F, 65504.0F, 65520.0F, 0x1p-24F, 0x1p-25F, 1e-40F,
+            Limits::min(), 1e30F, Limits::max(), Limits::infinity(), Limits::quiet_NaN()});
+  return one_in(2) ? magnitude : -magnitude;
+}
+
+OutputFormat Random::output_format() {
+  OutputFormat format{up_to(FloatType::bfloat16)};
+  if (format.type == FloatType::float16 && one_in(2)) {
+    format.scale_log2 = pick({-126, -20, -3, 0, 5, 14, 126});
+    format.overflow = up_to(Overflow::saturate);
+  }
+  return format;
+}
+
+void for_each_seed(std::size_t cases, const std::function<void(Random&)>& body) {
+  const auto before = std::signal(SIGSEGV, report_crash);
+  if (const char* chosen = std::getenv("QUANTJIT_FUZZ_SEED")) {
+    run_seed(std::stoull(chosen), body);
+  } else {
+    const char* scale = std::getenv("QUANTJIT_FUZZ_SCALE");
+    const double count = static_cast<double>(cases) * (scale != nullptr ? std::stod(scale) : 1);
+    const auto seeds = std::max<std::uint64_t>(1, static_cast<std::uint64_t>(count));
+    for (std::uint64_t seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
+      run_seed(seed, body);
+    }
+  }
+  std::signal(SIGSEGV, before);
+}
+
+}  // namespace quantjit::test
