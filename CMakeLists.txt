@@ -37,6 +37,10 @@ include(cmake/Asmjit.cmake)
 add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wconversion
                     $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
 
+if(QUANTJIT_BUILD_TESTS)
+  enable_testing()
+endif()
+
 add_subdirectory(src)
 if(QUANTJIT_PEERS_DIR)
   include(cmake/Peers.cmake)
@@ -45,7 +49,6 @@ if(QUANTJIT_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
 if(QUANTJIT_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(test)
 endif()
 if(QUANTJIT_BUILD_BENCHMARKS)

@@ -38,7 +38,8 @@ const std::vector<EmbeddingTable>& tables_of(const Model& model) {
   static std::vector<EmbeddingTable> tables;
   if (std::exchange(loaded, model.name) != model.name) {
     tables.clear();
-    for (const std::size_t rows : model.rows) tables.push_back(make_table({.rows = rows, .dim = model.dim}));
+    for (const std::size_t rows : model.rows)
+      tables.push_back(make_table({.rows = rows, .dim = model.dim}));
   }
   return tables;
 }
@@ -65,7 +66,8 @@ class ModelBench {
     const auto peer = through_fbgemm();
     check_against_reference(ours, 0);
     if (peer) check_against_reference(peer, 1e-3F);
-    report(state, compare(state, ours, {{"FBGEMM", peer}, {"touch only", touch()}}, [this] { draw_calls(); }));
+    report(state, compare(state, ours, {{"FBGEMM", peer}, {"touch only", touch()}},
+                          [this] { draw_calls(); }));
   }
 
   void run_on_all_threads(benchmark::State& state) {
@@ -76,7 +78,8 @@ class ModelBench {
       draw_calls();
       default_pool().parallel_for(num_threads(), {[](void*, std::size_t) {}, nullptr});
     };
-    report(state, compare(state, ours, {{"one thread", through_collection(std::nullopt, nullptr)}}, prepare));
+    report(state, compare(state, ours, {{"one thread", through_collection(std::nullopt, nullptr)}},
+                          prepare));
     state.counters["threads"] = static_cast<double>(num_threads());
   }
 
@@ -93,7 +96,8 @@ class ModelBench {
   void draw_calls() {
     for (Indices& indices : calls_) {
       for (std::size_t table = 0; table < tables_.size(); ++table) {
-        for (auto& index : slice(indices, table)) index = static_cast<std::int32_t>(random_below(model_.rows[table]));
+        for (auto& index : slice(indices, table))
+          index = static_cast<std::int32_t>(random_below(model_.rows[table]));
       }
     }
   }
@@ -101,10 +105,12 @@ class ModelBench {
   std::function<void()> through_collection(std::optional<Isa> isa, Executor* executor) const {
     std::vector<EmbeddingBag> bags;
     for (const EmbeddingTable& table : tables_) {
-      bags.push_back(must(EmbeddingBag::create(table, {.offsets = OffsetFormat::starts_and_end, .isa = isa})));
+      bags.push_back(
+          must(EmbeddingBag::create(table, {.offsets = OffsetFormat::starts_and_end, .isa = isa})));
     }
     return [this, executor, collection = must(EmbeddingBagCollection::create(bags))] {
-      for (const Indices& indices : calls_) must(collection.run({indices, offsets_}, out_, {.executor = executor}));
+      for (const Indices& indices : calls_)
+        must(collection.run({indices, offsets_}, out_, {.executor = executor}));
     };
   }
 
@@ -112,23 +118,27 @@ class ModelBench {
   std::function<void()> for_each_table(Visit visit) const {
     return [this, visit] {
       for (const Indices& indices : calls_) {
-        for (std::size_t table = 0; table < tables_.size(); ++table) visit(table, slice(indices, table));
+        for (std::size_t table = 0; table < tables_.size(); ++table)
+          visit(table, slice(indices, table));
       }
     };
   }
 
   std::function<void()> through_fbgemm() const {
-    const auto kernel = fbgemm_kernel<std::int32_t, float>(tables_[0].spec(), false, static_cast<std::int64_t>(width()));
+    const auto kernel = fbgemm_kernel<std::int32_t, float>(tables_[0].spec(), false,
+                                                           static_cast<std::int64_t>(width()));
     if (!kernel) return {};
     return for_each_table([this, kernel](std::size_t table, std::span<const std::int32_t> indices) {
-      kernel(static_cast<std::int64_t>(batch_), std::ssize(indices), static_cast<std::int64_t>(model_.rows[table]),
-             tables_[table].packed().data(), indices.data(), &offsets_[table * batch_], nullptr,
-             &out_[table * model_.dim]);
+      kernel(static_cast<std::int64_t>(batch_), std::ssize(indices),
+             static_cast<std::int64_t>(model_.rows[table]), tables_[table].packed().data(),
+             indices.data(), &offsets_[table * batch_], nullptr, &out_[table * model_.dim]);
     });
   }
 
   std::function<void()> touch() const {
-    return for_each_table([this](std::size_t table, std::span<const std::int32_t> indices) { touch_rows(tables_[table], indices); });
+    return for_each_table([this](std::size_t table, std::span<const std::int32_t> indices) {
+      touch_rows(tables_[table], indices);
+    });
   }
 
   void check_against_reference(const std::function<void()>& run, float tolerance) {
@@ -137,7 +147,8 @@ class ModelBench {
     const std::vector<float> expected(out_.begin(), out_.end());
     std::fill(out_.begin(), out_.end(), NAN);
     run();
-    check(std::equal(out_.begin(), out_.end(), expected.begin(), [&](float a, float b) { return std::abs(a - b) <= tolerance; }),
+    check(std::equal(out_.begin(), out_.end(), expected.begin(),
+                     [&](float a, float b) { return std::abs(a - b) <= tolerance; }),
           "a result differs from the reference");
   }
 
@@ -162,8 +173,11 @@ void register_cases() {
   for (const Model& model : models()) {
     for (const std::size_t batch : {1U, 32U, 256U}) {
       const std::string name = model.name + " batch " + std::to_string(batch);
-      add_case("models, one thread/" + name, [=](benchmark::State& state) { ModelBench(model, batch).run_on_one_thread(state); });
-      add_case("models, all threads/" + name, [=](benchmark::State& state) { ModelBench(model, batch).run_on_all_threads(state); });
+      add_case("models, one thread/" + name,
+               [=](benchmark::State& state) { ModelBench(model, batch).run_on_one_thread(state); });
+      add_case("models, all threads/" + name, [=](benchmark::State& state) {
+        ModelBench(model, batch).run_on_all_threads(state);
+      });
     }
   }
 }

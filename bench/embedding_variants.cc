@@ -8,17 +8,22 @@ namespace {
 
 void add_options(std::size_t dim) {
   add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .weighted = true}, "weighted");
-  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .index = IndexType::int64}, "int64");
-  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .varying_lengths = true}, "varying");
+  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .index = IndexType::int64},
+                  "int64");
+  add_lookup_case("int8 options", {.pattern = kRanking, .dim = dim, .varying_lengths = true},
+                  "varying");
 #ifdef QUANTJIT_WITH_PEERS
-  add_lookup_case("FBGEMM against itself", {.pattern = kRanking, .dim = dim, .subject = Subject::fbgemm});
+  add_lookup_case("FBGEMM against itself",
+                  {.pattern = kRanking, .dim = dim, .subject = Subject::fbgemm});
 #endif
 }
 
 void add_suite_subjects(std::size_t dim) {
   for (const Pattern& pattern : kSuitePatterns) {
-    for (const auto& [out, name] : {std::pair{FloatType::float32, " fp32"}, {FloatType::float16, " fp16"}}) {
-      LookupCase setup{.pattern = pattern, .dim = dim, .out = out, .subject = Subject::compat_header};
+    for (const auto& [out, name] :
+         {std::pair{FloatType::float32, " fp32"}, {FloatType::float16, " fp16"}}) {
+      LookupCase setup{
+          .pattern = pattern, .dim = dim, .out = out, .subject = Subject::compat_header};
       add_lookup_case(std::string("compat header") + name, setup);
       setup.subject = Subject::plan_on_own_memory;
       if (pattern.rows == kRanking.rows) add_lookup_case(std::string("own memory") + name, setup);
@@ -27,7 +32,8 @@ void add_suite_subjects(std::size_t dim) {
 }
 
 void add_narrow_rows(std::size_t dim) {
-  for (const auto& [format, name] : {std::pair{RowFormat::int4, "int4"}, {RowFormat::int2, "int2"}}) {
+  for (const auto& [format, name] :
+       {std::pair{RowFormat::int4, "int4"}, {RowFormat::int2, "int2"}}) {
     LookupCase setup{.pattern = kRanking, .dim = dim, .format = format};
     add_lookup_case("narrow rows", setup, name);
     setup.subject = Subject::compat_header;

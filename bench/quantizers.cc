@@ -25,8 +25,10 @@ std::function<void()> fbgemm_quantizer([[maybe_unused]] const Source* weights,
   check_fbgemm();
   const auto bits = static_cast<int>(ref::RowGeometry(spec).bits);
   return [=, &packed, dim = static_cast<int>(spec.dim)] {
-    bits == 8 ? ::fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(weights, spec.rows, dim, packed.data())
-              : ::fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(bits, weights, spec.rows, dim, packed.data());
+    bits == 8 ? ::fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(weights, spec.rows, dim,
+                                                                        packed.data())
+              : ::fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(bits, weights, spec.rows,
+                                                                       dim, packed.data());
   };
 #else
   return {};
@@ -37,7 +39,8 @@ template <class Source>
 void run(benchmark::State& state, const TableSpec& spec, FloatType type) {
   const std::vector<float> values = gaussians(spec.rows * spec.dim);
   std::vector<Source> source(values.size());
-  for (std::size_t i = 0; i < values.size(); ++i) ref::store_float(source.data(), type, i, values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ref::store_float(source.data(), type, i, values[i]);
   const ConstFloatSpan weights(source.data(), source.size(), type);
   Bytes expected(must(packed_size(spec)));
   must(quantize_rows(weights, spec, expected, {.isa = Isa::reference}));
@@ -51,7 +54,8 @@ void run(benchmark::State& state, const TableSpec& spec, FloatType type) {
     quantize();
     check(packed == expected, "a quantizer differs from the reference");
   }
-  state.counters["GB/s read"] = static_cast<double>(weights.size_bytes()) / compare(state, ours, {{"FBGEMM", peer}});
+  state.counters["GB/s read"] =
+      static_cast<double>(weights.size_bytes()) / compare(state, ours, {{"FBGEMM", peer}});
 }
 
 }  // namespace
@@ -61,8 +65,11 @@ void register_cases() {
     for (const std::size_t dim : {32U, 100U, 256U}) {
       const TableSpec spec{.rows = 4'000'000 / dim, .dim = dim, .format = format};
       const std::string target = concat(" to ", ref::format_name(format), " ", dim);
-      add_case("quantizers/fp32" + target, [=](benchmark::State& state) { run<float>(state, spec, FloatType::float32); });
-      add_case("quantizers/fp16" + target, [=](benchmark::State& state) { run<std::uint16_t>(state, spec, FloatType::float16); });
+      add_case("quantizers/fp32" + target,
+               [=](benchmark::State& state) { run<float>(state, spec, FloatType::float32); });
+      add_case("quantizers/fp16" + target, [=](benchmark::State& state) {
+        run<std::uint16_t>(state, spec, FloatType::float16);
+      });
     }
   }
 }

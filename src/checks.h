@@ -27,8 +27,8 @@ constexpr std::size_t kMaxSize = std::size_t{1} << 57;
 
 inline std::size_t checked_product(std::size_t a, std::size_t b, const char* what) {
   std::size_t product = 0;
-  require(!__builtin_mul_overflow(a, b, &product) && product <= kMaxSize, what, " is too large: ",
-          a, " x ", b);
+  require(!__builtin_mul_overflow(a, b, &product) && product <= kMaxSize, what,
+          " is too large: ", a, " x ", b);
   return product;
 }
 

@@ -72,13 +72,17 @@ CpuFacts read_facts() { return {}; }
 
 #endif
 
-}  // namespace
-
-const CpuFacts& cpu_facts() {
+CpuFacts& stored_facts() {
   static constinit std::once_flag once;
   static constinit CpuFacts facts;
   std::call_once(once, [] { facts = read_facts(); });
   return facts;
 }
+
+}  // namespace
+
+const CpuFacts& cpu_facts() { return stored_facts(); }
+
+void override_cpu_facts(const CpuFacts& facts) { stored_facts() = facts; }
 
 }  // namespace quantjit

@@ -18,4 +18,7 @@ struct CpuFacts {
 
 const CpuFacts& cpu_facts();
 
+/// Lets tests reach every tuning with small inputs. No other thread may be making a plan.
+void override_cpu_facts(const CpuFacts& facts);
+
 }  // namespace quantjit

@@ -76,7 +76,8 @@ IsaChoice choose_isa(std::optional<Isa> requested) {
     require_enum(*requested, Isa::neon_i8mm, "isa");
     require_on_cpu(*requested, "the options ask for");
   }
-  const IsaChoice choice = requested ? IsaChoice{*requested, "set in the options"} : preferred_isa();
+  const IsaChoice choice =
+      requested ? IsaChoice{*requested, "set in the options"} : preferred_isa();
   if (choice.isa == Isa::reference || jit::may_map_code()) return choice;
   if (requested) {
     fail(StatusCode::unsupported, "the options ask for ", isa_name(choice.isa), ", but ",

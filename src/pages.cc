@@ -57,8 +57,8 @@ std::size_t bytes_on_huge_pages(std::span<const std::uint8_t> memory) {
   std::size_t overlap = 0;  // Of `memory` with the mapping whose fields are being read.
   for (std::string line; std::getline(smaps, line);) {
     char* rest = nullptr;
-    const std::uintptr_t begin = std::max<std::uintptr_t>(
-        range.begin, std::strtoull(line.c_str(), &rest, 16));
+    const std::uintptr_t begin =
+        std::max<std::uintptr_t>(range.begin, std::strtoull(line.c_str(), &rest, 16));
     if (*rest == '-') {
       const auto end = std::min<std::uintptr_t>(range.end, std::strtoull(rest + 1, nullptr, 16));
       overlap = begin < end ? end - begin : 0;

@@ -2,16 +2,35 @@ find_package(GTest REQUIRED)
 add_compile_options(-O1) # Compiling the tests takes longer than running them.
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
-add_library(test_support OBJECT ${support_sources})
+add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC quantjit_internal GTest::gtest)
 
-# One program per folder.
-function(quantjit_test folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc)
-  add_executable(${folder}_test ${sources})
-  target_link_libraries(${folder}_test PRIVATE test_support ${ARGN})
-  add_test(NAME ${folder} COMMAND ${folder}_test --gtest_brief=1)
+add_custom_target(tests)
+function(test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;ARGS")
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE ${arg_LINK})
+  add_dependencies(tests ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test ${arg_ARGS})
 endfunction()
 
-quantjit_test(kernels) # Results, on every instruction set. Emulators run this one too.
+# Results, on every instruction set. This is the program that the emulators run too.
+test_program(kernels SOURCES kernels/*.cc LINK test_support ARGS --gtest_brief=1)
+
+# Life in a process: threads, fork, sandboxes and memory.
+test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1)
+test_program(global_lifetime SOURCES programs/global_lifetime.cc LINK test_support)
+add_test(NAME hidden_sys COMMAND global_lifetime_test --hide-sys)
+set_tests_properties(hidden_sys PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION ".")
+
+if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
+  test_program(parity SOURCES parity/*.cc LINK test_support peer_fbgemm ARGS --gtest_brief=1)
+
+  add_library(plugin SHARED programs/plugin.cc)
+  target_link_libraries(plugin PRIVATE quantjit_internal)
+  test_program(libtorch_first SOURCES programs/beside_libtorch.cc
+               LINK "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" peer_fbgemm plugin)
+  test_program(libtorch_last SOURCES programs/beside_libtorch.cc LINK plugin peer_fbgemm)
+endif()

@@ -14,7 +14,8 @@ namespace quantjit::bench {
 
 template <class Index, class Out>
 using FbgemmKernel =
-    typename quantjit::fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, Index, std::int32_t, Out>::Type;
+    typename quantjit::fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, Index, std::int32_t,
+                                                             Out>::Type;
 
 constexpr int kFbgemmPrefetch = 16;
 
@@ -46,7 +47,8 @@ template <class Index, class Out>
 FbgemmKernel<Index, Out> compat_kernel(const TableSpec& spec, bool weighted) {
   const auto dim = static_cast<std::int64_t>(spec.dim);
   if (spec.format == RowFormat::int8) {
-    return quantjit::fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, Index, std::int32_t, Out>(dim, weighted, false);
+    return quantjit::fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, Index, std::int32_t, Out>(
+        dim, weighted, false);
   }
   return quantjit::fbgemm::GenerateEmbeddingSpMDMNBit<Index, std::int32_t, Out>(
       spec.format == RowFormat::int4 ? 4 : 2, dim, weighted, false);

@@ -38,8 +38,9 @@ class LookupBench {
 
     const Runner touch = [this](const Call& call) { touch_rows<Index>(own_table_, call.indices); };
     const auto prepare = [this] { draw_calls(); };
-    const double nanoseconds = compare(
-        state, all_calls(ours), {{"FBGEMM", all_calls(peer)}, {"touch only", all_calls(touch)}}, prepare);
+    const double nanoseconds =
+        compare(state, all_calls(ours),
+                {{"FBGEMM", all_calls(peer)}, {"touch only", all_calls(touch)}}, prepare);
     const double per_lookup =
         nanoseconds / static_cast<double>(calls_.size() * pattern_.bags * pattern_.lookups);
     state.counters["ns/lookup"] = per_lookup;
@@ -48,7 +49,8 @@ class LookupBench {
       compare_briefly(state, all_calls(ours), {"reference", all_calls(reference)}, prepare);
     }
     if (setup_.subject == Subject::plan_on_own_memory) {
-      state.counters["% huge pages"] = 100.0 * static_cast<double>(must(own_table_.huge_page_bytes())) /
+      state.counters["% huge pages"] = 100.0 *
+                                       static_cast<double>(must(own_table_.huge_page_bytes())) /
                                        static_cast<double>(own_table_.packed().size());
     }
   }
@@ -74,7 +76,8 @@ class LookupBench {
       call.indices.resize(static_cast<std::size_t>(call.offsets.back()));
       for (Index& index : call.indices) {
         const bool is_hot = pattern_.skewed && random_below(2) == 0;
-        index = static_cast<Index>(is_hot ? 50 * random_below(pattern_.rows / 50) : random_below(pattern_.rows));
+        index = static_cast<Index>(is_hot ? 50 * random_below(pattern_.rows / 50)
+                                          : random_below(pattern_.rows));
       }
     }
   }
@@ -117,7 +120,8 @@ class LookupBench {
     std::memset(out_.data(), 0xff, out_.size_bytes());
     runner(calls_[0]);
     std::vector<float> values(out_.size());
-    for (std::size_t i = 0; i < values.size(); ++i) values[i] = ref::load_float(out_.data(), out_.type(), i);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = ref::load_float(out_.data(), out_.type(), i);
     return values;
   }
 
@@ -145,7 +149,8 @@ class LookupBench {
 }  // namespace
 
 void add_lookup_case(const std::string& group, const LookupCase& setup, const std::string& label) {
-  const std::string name = (label.empty() ? setup.pattern.name : label) + " " + std::to_string(setup.dim);
+  const std::string name =
+      (label.empty() ? setup.pattern.name : label) + " " + std::to_string(setup.dim);
   add_case(group + "/" + name, [setup](benchmark::State& state) {
     if (setup.index == IndexType::int64) return LookupBench<std::int64_t, float>(setup).run(state);
     if (setup.out == FloatType::float32) return LookupBench<std::int32_t, float>(setup).run(state);

@@ -14,7 +14,8 @@ namespace quantjit::bench {
 EmbeddingTable make_table(const TableSpec& spec) {
   const ref::RowGeometry row(spec);
   const std::size_t size = must(packed_size(spec));
-  void* memory = mmap(nullptr, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* memory =
+      mmap(nullptr, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   check(memory != MAP_FAILED, "no memory for a table");
   madvise(memory, size, MADV_NOHUGEPAGE);
   auto* bytes = static_cast<std::uint8_t*>(memory);

@@ -22,13 +22,15 @@ const Status& last_error() { return thread_error(); }
 namespace detail {
 namespace {
 
-/// Tables come with each call, so their alignment is a guess: malloc's. It only affects prefetching.
+/// Tables come with each call, so their alignment is a guess: malloc's. It only affects
+/// prefetching.
 constexpr std::uintptr_t kAssumedTableAddress = 16;
 /// FBGEMM's row-wise sparse signature does not say how many rows the table has.
 constexpr std::uint64_t kAnyMappedRow = std::uint64_t{1} << 31;
 
 ref::EmbeddingShape make_shape(const Config& config) {
-  const std::size_t element_bytes = config.bit_rate > 8 ? to_size(config.bit_rate, "bit_rate") / 8 : 1;
+  const std::size_t element_bytes =
+      config.bit_rate > 8 ? to_size(config.bit_rate, "bit_rate") / 8 : 1;
   require(config.input_stride != 0, "input_stride is 0");
   require(config.output_bit_rate == -1 ||
               config.output_bit_rate == static_cast<int>(8 * size_of(config.out_type)),
@@ -36,10 +38,11 @@ ref::EmbeddingShape make_shape(const Config& config) {
   const std::size_t stride =
       config.input_stride == -1 ? 0 : to_size(config.input_stride, "input_stride");
   ref::EmbeddingShape shape{
-      .row = checked_geometry({.dim = to_size(config.block_size, "block_size"),
-                               .format = row_format(config.bit_rate, config.is_n_bit, config.is_bf16_in),
-                               .layout = row_layout(config.scale_bias_last),
-                               .row_stride = checked_product(stride, element_bytes, "input_stride")}),
+      .row = checked_geometry(
+          {.dim = to_size(config.block_size, "block_size"),
+           .format = row_format(config.bit_rate, config.is_n_bit, config.is_bf16_in),
+           .layout = row_layout(config.scale_bias_last),
+           .row_stride = checked_product(stride, element_bytes, "input_stride")}),
       .mode = config.normalize_by_lengths ? Pooling::mean : Pooling::sum,
       .output = {config.out_type},
       .index_type = config.index_type,
@@ -105,8 +108,9 @@ class Kernels {
     require_valid(IndexSpan(call.indices, count, config_.index_type), "indices");
     require(!config_.has_weight || call.weights != nullptr || count == 0, "weights is null");
     const std::size_t first =
-        has_offsets ? to_size(ref::load_index(offsets.data(), offsets.type(), 0), "the first offset")
-                    : 0;
+        has_offsets
+            ? to_size(ref::load_index(offsets.data(), offsets.type(), 0), "the first offset")
+            : 0;
     require(first <= kMaxSize, "the first offset is too large: ", first);
     const bool per_lookup = plain_.shape().weights == WeightFormat::per_lookup;
     return {{rebase(call.indices, first, size_of(config_.index_type)), first + count,

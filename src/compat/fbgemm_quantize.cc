@@ -46,7 +46,8 @@ Status quantize(const Rows& rows, const void* rowwise_min_max) {
     require(packed != nullptr, "output is null");
     const auto pack_from = [&](std::size_t row) {
       if (rowwise_min_max == nullptr) return quantizer.pack(row, spec.rows, packed);
-      return pack_in_ranges(quantizer, {rowwise_min_max, rows.float_type, 2 * spec.rows}, row, packed);
+      return pack_in_ranges(quantizer, {rowwise_min_max, rows.float_type, 2 * spec.rows}, row,
+                            packed);
     };
     const std::size_t first_refused = pack_from(0);
     for (std::size_t row = first_refused; row < spec.rows; row = pack_from(row + 1)) {

@@ -58,15 +58,14 @@ class Bags {
     return from.position <= to.position && to.position <= index_count_;
   }
 
-  /// Points `args`, whose output is set, at the one or more bags between two cuts.
+  /// Points `args` at the one or more bags between two cuts.
   void select(Cut from, Cut to, ref::EmbeddingArgs& args) const {
     args.begin = from.position;
     args.end = to.position;
-    args.last_out_row = static_cast<char*>(args.out) + (to.bag - from.bag - 1) * args.out_stride_bytes;
     if (!pooled_) return;
     args.bound_size = size_of(offsets_.type());
-    args.bounds =
-        static_cast<const char*>(offsets_.data()) + (from.bag + (lengths_ ? 0 : 1)) * args.bound_size;
+    args.bounds = static_cast<const char*>(offsets_.data()) +
+                  (from.bag + (lengths_ ? 0 : 1)) * args.bound_size;
     args.bounds_bytes = (to.bag - from.bag - 1) * args.bound_size;
   }
 

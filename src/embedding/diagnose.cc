@@ -12,8 +12,9 @@ std::string bounds_fault(const Bags& bags, Cut from, Cut to) {
     return concat("length ", bags.offset(from.bag), " is outside [0, ",
                   bags.index_count() - from.position, "], the indices that remain");
   }
-  return concat("its end, offset ", static_cast<std::int64_t>(to.position), ", is outside [", from.position,
-                ", ", bags.index_count(), "]; offsets must rise and stay within the indices");
+  return concat("its end, offset ", static_cast<std::int64_t>(to.position), ", is outside [",
+                from.position, ", ", bags.index_count(),
+                "]; offsets must rise and stay within the indices");
 }
 
 /// Empty if the index is sound.

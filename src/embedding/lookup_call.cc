@@ -16,6 +16,8 @@ namespace {
 // long beside handing it over and refilling the prefetch queue.
 constexpr std::uint64_t kTaskCost = std::uint64_t{384} << 10;
 constexpr std::size_t kMaxTasks = 128;
+// In lookups: about what the memory system works on at once.
+constexpr std::uint64_t kCrossTableWindow = 64;
 
 Bags checked_bags(const EmbeddingBagOptions& options, const Lookups& lookups) {
   require_enum(lookups.indices.type(), IndexType::int64, "the index type");
@@ -30,7 +32,8 @@ Bags checked_bags(const EmbeddingBagOptions& options, const Lookups& lookups) {
   }
   require(lookups.weights.empty() || options.weights == WeightFormat::positional ||
               lookups.weights.size() == lookups.indices.size(),
-          "there are ", lookups.weights.size(), " weights for ", lookups.indices.size(), " indices");
+          "there are ", lookups.weights.size(), " weights for ", lookups.indices.size(),
+          " indices");
   return {lookups, options.mode, options.offsets};
 }
 
@@ -92,12 +95,30 @@ class LookupCall {
     return plan.kernel(lookups_)(args);
   }
 
+  /// A kernel cannot look ahead into the next table, so at small batches each would start by
+  /// waiting for memory.
+  /// This fetches the first rows of the tables that start from `ahead` up to position `limit`.
+  Cut prefetch_next_tables(Cut ahead, std::uint64_t limit, std::size_t end) const {
+    while (ahead.bag < end && ahead.position < limit) {
+      const Cut to = bags_.advance(ahead, std::min(end, ahead.bag + batch_));
+      if (!bags_.are_in_order(ahead, to)) break;
+      tables_[ahead.bag / batch_].plan->prefetch_rows(
+          lookups_.indices, ahead.position,
+          std::min(to.position, ahead.position + kCrossTableWindow / 2));
+      ahead = to;
+    }
+    return ahead;
+  }
+
   /// Runs the bags from a cut up to `end`, through as many tables as they span.
   std::uint64_t run_bags(Cut from, std::size_t end) const {
     std::uint64_t skipped = 0;
+    Cut ahead = from;
     for (std::size_t table = from.bag == 0 ? 0 : from.bag / batch_; from.bag < end; ++table) {
       const Cut to = bags_.advance(from, std::min(end, (table + 1) * batch_));
       if (!bags_.are_in_order(from, to)) return ref::kLookupFailed;
+      ahead = prefetch_next_tables(ahead.bag > to.bag ? ahead : to,
+                                   from.position + kCrossTableWindow, end);
       const std::uint64_t outcome = run_in_table(table, from, to);
       if (outcome == ref::kLookupFailed) return outcome;
       skipped += outcome;

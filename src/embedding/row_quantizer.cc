@@ -50,15 +50,15 @@ std::size_t RowQuantizer::pack(std::size_t begin, std::size_t end, std::uint8_t*
 void RowQuantizer::pack_all(std::uint8_t* packed) const {
   const std::size_t values_per_task = kernel_ ? 1 << 18 : 1 << 13;
   std::atomic<std::size_t> first_refused = rows_;
-  parallel_ranges(options_.executor, rows_, values_per_task / geometry_.dim,
-                  [&](std::size_t begin, std::size_t end) {
-                    std::size_t known = first_refused;
-                    if (begin > known) return;
-                    const std::size_t row = pack(begin, end, packed);
-                    while (row < std::min(end, known) &&
-                           !first_refused.compare_exchange_weak(known, row)) {
-                    }
-                  });
+  parallel_ranges(
+      options_.executor, rows_, values_per_task / geometry_.dim,
+      [&](std::size_t begin, std::size_t end) {
+        std::size_t known = first_refused;
+        if (begin > known) return;
+        const std::size_t row = pack(begin, end, packed);
+        while (row < std::min(end, known) && !first_refused.compare_exchange_weak(known, row)) {
+        }
+      });
   if (first_refused != rows_) unwrap(refusal(first_refused));
 }
 
@@ -71,8 +71,9 @@ Status RowQuantizer::refusal(std::size_t row) const {
   const ref::SourceRow values = source(row);
   for (std::size_t i = 0; i < values.size; ++i) {
     const bool finite = std::isfinite(values[i]);
-    if (geometry_.quantized() ? !finite
-                              : finite && std::isinf(ref::round_to(geometry_.float_type, values[i]))) {
+    if (geometry_.quantized()
+            ? !finite
+            : finite && std::isinf(ref::round_to(geometry_.float_type, values[i]))) {
       return refuse("column ", i, " is ", values[i]);
     }
   }

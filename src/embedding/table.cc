@@ -43,9 +43,8 @@ Result<EmbeddingTable> EmbeddingTable::clone() const {
 }
 
 Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& options) const {
-  return guarded([&] {
-    dequantize_rows(packed_, ref::RowGeometry(spec_), spec_.rows, out, options);
-  });
+  return guarded(
+      [&] { dequantize_rows(packed_, ref::RowGeometry(spec_), spec_.rows, out, options); });
 }
 
 Result<std::size_t> EmbeddingTable::huge_page_bytes() const {

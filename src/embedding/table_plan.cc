@@ -1,7 +1,9 @@
 #include "embedding/table_plan.h"
 
 #include "checks.h"
+#include "cpu_facts.h"
 #include "isa_choice.h"
+#include "ref/floats.h"
 
 namespace quantjit {
 namespace {
@@ -41,7 +43,10 @@ ref::EmbeddingArgs make_table_args(const EmbeddingTable& table,
 }  // namespace
 
 TablePlan::TablePlan(const EmbeddingTable& table, const EmbeddingBagOptions& options)
-    : table_(table), options_(options), isa_(choose_isa(options.isa)) {
+    : table_(table),
+      options_(options),
+      isa_(choose_isa(options.isa)),
+      is_resident_(is_cache_resident(table.packed().size() + options.row_map.size_bytes())) {
   validate(options, table.spec().rows);
   table_args_ = make_table_args(table, options);
   ref::EmbeddingShape shape{.row = ref::RowGeometry(table.spec()),
@@ -53,9 +58,8 @@ TablePlan::TablePlan(const EmbeddingTable& table, const EmbeddingBagOptions& opt
                             .has_row_map = !options.row_map.empty(),
                             .skips_bad_indices = options.on_bad_index == OnBadIndex::skip};
   const jit::Lookahead lookahead =
-      is_cache_resident(table.packed().size() + options.row_map.size_bytes())
-          ? jit::Lookahead{}
-          : choose_lookahead(shape.row, ByteRange(table.packed()).begin);
+      is_resident_ ? jit::Lookahead{}
+                   : choose_lookahead(shape.row, ByteRange(table.packed()).begin);
   const auto add_kernels = [&] {
     for (const IndexType type : {IndexType::int32, IndexType::int64}) {
       shape.index_type = type;
@@ -65,6 +69,20 @@ TablePlan::TablePlan(const EmbeddingTable& table, const EmbeddingBagOptions& opt
   add_kernels();
   shape.weights = options.weights;
   if (options.mode != Pooling::max) add_kernels();
+}
+
+void TablePlan::prefetch_rows(IndexSpan indices, std::size_t begin, std::size_t end) const {
+  if (is_resident_ || !options_.row_map.empty()) return;
+  const ref::RowGeometry& geometry = kernels_[0].shape().row;
+  const std::size_t bytes = std::min(geometry.row_bytes, 8 * kCacheLine);
+  for (std::size_t i = begin; i < end; ++i) {
+    const auto index = static_cast<std::size_t>(ref::load_index(indices.data(), indices.type(), i));
+    if (index >= table_args_.rows) continue;
+    const std::uint8_t* row = table_args_.table + index * geometry.stride;
+    for (std::size_t offset = 0; offset < bytes; offset += kCacheLine)
+      __builtin_prefetch(row + offset);
+    __builtin_prefetch(row + bytes - 1);
+  }
 }
 
 }  // namespace quantjit

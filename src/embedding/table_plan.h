@@ -22,6 +22,8 @@ class TablePlan {
     return kernels_[(lookups.weights.empty() ? 0U : 2U) +
                     (lookups.indices.type() == IndexType::int32 ? 0U : 1U)];
   }
+  /// Starts fetching the rows of these unchecked indices, if the table is large enough to gain.
+  void prefetch_rows(IndexSpan indices, std::size_t begin, std::size_t end) const;
   /// The arguments that are the same in every call.
   const ref::EmbeddingArgs& table_args() const { return table_args_; }
 
@@ -31,6 +33,7 @@ class TablePlan {
   IsaChoice isa_;
   ref::EmbeddingArgs table_args_;
   std::vector<LookupKernel> kernels_;
+  bool is_resident_;
 };
 
 }  // namespace quantjit

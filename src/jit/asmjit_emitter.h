@@ -57,8 +57,8 @@ class AsmjitEmitter : public Emitter {
   static void check(asmjit::Error error) {
     if (error == asmjit::kErrorOk) return;
     if (error == asmjit::kErrorOutOfMemory) throw std::bad_alloc();
-    fail(StatusCode::internal, "asmjit refused an instruction: ",
-         asmjit::DebugUtils::errorAsString(error));
+    fail(StatusCode::internal,
+         "asmjit refused an instruction: ", asmjit::DebugUtils::errorAsString(error));
   }
 
   Code assemble() override {

@@ -23,7 +23,8 @@ void write_file(const std::string& path, int mode, std::string_view contents) {
 
 std::string hex(std::uintptr_t value) {
   std::array<char, 16> digits{};
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value, 16).ptr};
+  return {digits.data(),
+          std::to_chars(digits.data(), digits.data() + digits.size(), value, 16).ptr};
 }
 
 }  // namespace

@@ -116,28 +116,12 @@ class EmbeddingGenerator {
   }
 
   void pool_bag() {
-    prefetch_output();
     const std::size_t leading = (shape_.row.dim - 1) / panel_width_;
     const std::size_t leading_columns = leading * panel_width_;
     if (leading != 0) pool_leading_panels(leading);
     pool_panel({shape_.row.dim - leading_columns, shape_.row.bytes_of(leading_columns), true});
     if (leading != 0) e_.sub(out_, leading_columns * size_of(shape_.output.type));
     e_.add(out_, e_.arg(offsetof(Args, out_stride_bytes)));
-  }
-
-  // A store that misses holds up all later ones, and no hardware prefetcher follows output rows
-  // that lie pages apart, as those of a model's tables do.
-  void prefetch_output() {
-    static const int kk = getenv("OUTK") ? atoi(getenv("OUTK")) : 4;
-    if (kk == 0) return;
-    const std::size_t bytes = std::min(shape_.row.dim * size_of(shape_.output.type), std::size_t{2048});
-    const Gp ahead = rows_.scratch();
-    const Label done = e_.label();
-    e_.mov(ahead, e_.arg(offsetof(Args, out_stride_bytes)));
-    e_.mul_add(ahead, kk, out_);
-    e_.jump_if(ahead, Cond::above, e_.arg(offsetof(Args, last_out_row)), done);
-    for (std::size_t offset = 0; offset < bytes; offset += 64) e_.prefetch(at(ahead) + offset);
-    e_.bind(done);
   }
 
   void pool_leading_panels(std::size_t count) {
@@ -195,8 +179,8 @@ class EmbeddingGenerator {
     if (shape_.row.quantized()) {
       const RowTerms terms = load_terms();
       const Vec bias = e_.spread(terms.bias);
-      return for_codes(panel,
-                       [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, bias); });
+      return for_codes(
+          panel, [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, bias); });
     }
     const std::optional<Vec> weight = load_weight();
     for_floats(panel, [&](std::size_t i, Vec values) {
@@ -296,10 +280,10 @@ class EmbeddingGenerator {
   void for_codes(const Panel& panel, const Emitter::UseVector& use) {
     const ref::RowGeometry& row = shape_.row;
     // The last panel may read on into a scale that follows it, which saves a partial load.
-    const std::size_t readable =
-        panel.is_last
-            ? row.row_bytes - row.values_offset - static_cast<std::size_t>(panel.byte_offset.constant)
-            : row.bytes_of(panel.columns);
+    const std::size_t readable = panel.is_last
+                                     ? row.row_bytes - row.values_offset -
+                                           static_cast<std::size_t>(panel.byte_offset.constant)
+                                     : row.bytes_of(panel.columns);
     e_.decode(decoder_, rows_.values(panel), panel.columns, readable, use);
   }
 
@@ -343,7 +327,7 @@ std::string kernel_name(const ref::EmbeddingShape& shape, const Lookahead& looka
     if (is_set) name += tag;
   }
   if (lookahead.lines != 0) {
-    name += concat("-pf", lookahead.lines, "x", lookahead.max_rows, "a", lookahead.row_alignment);
+    name += concat("-pf", lookahead.lines, "a", lookahead.row_alignment);
   }
   return concat(name, "-to-", output_name(shape.output));
 }

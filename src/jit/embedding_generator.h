@@ -10,7 +10,6 @@ namespace quantjit::jit {
 /// How a kernel prefetches rows.
 struct Lookahead {
   std::size_t lines = 0;          ///< Cache lines to keep in flight; 0 for no prefetching.
-  std::size_t max_rows = 0;       ///< However few lines a row takes.
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
 };
 

@@ -84,7 +84,8 @@ class Emitter {
   /// Returns the label of `body`, which is emitted after the kernel's end and must not fall out of
   /// its own. The scopes of the call are gone by then, so it may take no registers.
   Label out_of_line(std::function<void()> body);
-  /// Emits `body`, which jumps back to the label it is given. The loop is aligned and named in dumps.
+  /// Emits `body`, which jumps back to the label it is given. The loop is aligned and named in
+  /// dumps.
   virtual void hot_loop(const std::function<void(Label top)>& body) = 0;
   /// Runs `body` `count` times, counting in a register if that is more than once.
   void repeat(std::size_t count, const std::function<void()>& body);

@@ -20,7 +20,6 @@ constexpr std::size_t kRetainedKernels = 256;
 
 /// Returns the kernel of this name and instruction set, and calls `generate` only if none is
 /// alive. The name is the key, so it must spell out everything that the code depends on.
-KernelPtr get_kernel(Isa isa, const std::string& name,
-                     const Generator& generate);
+KernelPtr get_kernel(Isa isa, const std::string& name, const Generator& generate);
 
 }  // namespace quantjit::jit

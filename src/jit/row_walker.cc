@@ -20,7 +20,7 @@ std::size_t prefetch_distance(const ref::RowGeometry& row, const Lookahead& look
   // On average a pass touches a line more than its bytes fill, less what alignment saves.
   const std::size_t bytes = panel_columns < row.dim ? row.bytes_of(panel_columns) : row.row_bytes;
   const std::size_t touched = bytes + kCacheLine - lookahead.row_alignment;
-  return std::clamp<std::size_t>(lookahead.lines * kCacheLine / touched, 1, lookahead.max_rows);
+  return std::max<std::size_t>(lookahead.lines * kCacheLine / touched, 1);
 }
 
 }  // namespace

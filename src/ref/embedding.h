@@ -57,7 +57,6 @@ struct EmbeddingArgs {
 
   void* out = nullptr;
   std::uint64_t out_stride_bytes = 0;
-  const void* last_out_row = nullptr;  ///< Bounds prefetching; null for none.
 };
 
 /// Returned for a bad index or bound. The caller then finds the cause, off the fast path.

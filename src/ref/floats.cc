@@ -30,7 +30,8 @@ std::uint32_t float16_magnitude(std::uint32_t magnitude) {
 
 Float16 to_float16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
-  return {static_cast<std::uint16_t>((bits & kSignBit) >> 16 | float16_magnitude(bits & ~kSignBit))};
+  return {
+      static_cast<std::uint16_t>((bits & kSignBit) >> 16 | float16_magnitude(bits & ~kSignBit))};
 }
 
 BFloat16 to_bfloat16(float value) {

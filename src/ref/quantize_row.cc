@@ -66,9 +66,9 @@ Trial try_grid(SourceRow row, const Grid& grid) {
   const double spread = count * code_squares - codes * codes;
   if (spread == 0) return {error, grid};
   const double scale = (count * products - codes * values) / spread;
-  return {error, float16_grid(static_cast<float>(scale),
-                              static_cast<float>((values - scale * codes) / count),
-                              grid.largest_code)};
+  return {error,
+          float16_grid(static_cast<float>(scale),
+                       static_cast<float>((values - scale * codes) / count), grid.largest_code)};
 }
 
 // The error has many local minima, so this starts from several ranges, each shrunk towards the
@@ -144,7 +144,8 @@ bool quantize_row(SourceRow row, const RowGeometry& geometry, RangeMethod method
   std::uint8_t* codes = packed + geometry.values_offset;
   std::fill_n(codes, geometry.bytes_of(row.size), 0);
   for (std::size_t i = 0, bit = 0; i < row.size; ++i, bit += geometry.bits) {
-    codes[bit / 8] |= static_cast<std::uint8_t>(static_cast<unsigned>(grid.code(row[i])) << bit % 8);
+    codes[bit / 8] |=
+        static_cast<std::uint8_t>(static_cast<unsigned>(grid.code(row[i])) << bit % 8);
   }
   return true;
 }

@@ -21,15 +21,17 @@ QUANTJIT_PER_ISA(EmbeddingCases, tested_base_isas());
 
 /// Rows [1, 2], [10, 20] and [100, 200], each with a scale of 1 and a bias of 0.
 EmbeddingTable small_table() {
-  static constexpr std::array<std::uint8_t, 30> kBytes = {1,   2,   0, 0, 0x80, 0x3f, 0, 0, 0, 0,  //
-                                                          10,  20,  0, 0, 0x80, 0x3f, 0, 0, 0, 0,  //
-                                                          100, 200, 0, 0, 0x80, 0x3f, 0, 0, 0, 0};
+  static constexpr std::array<std::uint8_t, 30> kBytes = {
+      1,   2,   0, 0, 0x80, 0x3f, 0, 0, 0, 0,  //
+      10,  20,  0, 0, 0x80, 0x3f, 0, 0, 0, 0,  //
+      100, 200, 0, 0, 0x80, 0x3f, 0, 0, 0, 0};
   return must(EmbeddingTable::from_packed(kBytes, {.rows = 3, .dim = 2}));
 }
 
 /// One value per row.
 EmbeddingTable column(const Floats& values, RowFormat format = RowFormat::int8) {
-  return must(EmbeddingTable::quantize(values, {.rows = values.size(), .dim = 1, .format = format}));
+  return must(
+      EmbeddingTable::quantize(values, {.rows = values.size(), .dim = 1, .format = format}));
 }
 
 Result<Floats> pool(const EmbeddingTable& table, EmbeddingBagOptions options, const Ints& indices,
@@ -62,7 +64,8 @@ TEST_P(EmbeddingCases, BadOffsetsNameTheBag) {
   const EmbeddingTable table = small_table();
   EXPECT_TRUE(fails_with(pool(table, {}, {}, {0, 2, 0}), "bag 0: its end, offset 2,"));
   EXPECT_TRUE(fails_with(pool(table, {}, {0, 1, 2}, {0, 3, 1, 3}), "bag 1: its end, offset 1,"));
-  EXPECT_TRUE(fails_with(pool(table, {}, {0, 1, 2}, {0, (1LL << 32) + 1}), "bag 0: its end, offset 4294967297"));
+  EXPECT_TRUE(fails_with(pool(table, {}, {0, 1, 2}, {0, (1LL << 32) + 1}),
+                         "bag 0: its end, offset 4294967297"));
   EXPECT_TRUE(fails_with(pool(table, {}, {0, 1, 2}, {1, 2}), "bag 0: the first offset is 1"));
   EXPECT_TRUE(fails_with(pool(table, {}, {0, 1, 2}, {}), "cover 0 of the 3 indices"));
   EXPECT_TRUE(fails_with(pool(table, {.offsets = OffsetFormat::starts_and_end}, {0, 1, 2}, {0, 2}),
@@ -72,7 +75,8 @@ TEST_P(EmbeddingCases, BadOffsetsNameTheBag) {
 }
 
 TEST_P(EmbeddingCases, BadIndicesNameBagAndValue) {
-  for (const std::int64_t bad : Ints{3, -1, -2, 1LL << 32, std::numeric_limits<std::int64_t>::min()}) {
+  for (const std::int64_t bad :
+       Ints{3, -1, -2, 1LL << 32, std::numeric_limits<std::int64_t>::min()}) {
     EXPECT_TRUE(fails_with(pool(small_table(), {}, {0, 1, bad}, {0, 2}),
                            "bag 1: index " + std::to_string(bad) + " is outside [0, 3)",
                            StatusCode::bad_index));
@@ -80,8 +84,9 @@ TEST_P(EmbeddingCases, BadIndicesNameBagAndValue) {
 }
 
 TEST_P(EmbeddingCases, APrunedRowTakesItsWeightAlong) {
-  EXPECT_EQ(must(pool(small_table(), {.pruning = Pruning::minus_one}, {0, -1, 2}, {0}, {1, 1000, 2})),
-            (Floats{201, 402}));
+  EXPECT_EQ(
+      must(pool(small_table(), {.pruning = Pruning::minus_one}, {0, -1, 2}, {0}, {1, 1000, 2})),
+      (Floats{201, 402}));
 }
 
 TEST_P(EmbeddingCases, PaddingLeavesTheDivisorAndPruningStays) {
@@ -104,13 +109,16 @@ TEST_P(EmbeddingCases, ARowMapIsCheckedAtCreateAndAtEachUse) {
   const auto bag = must(EmbeddingBag::create(small_table(), {.row_map = map, .isa = GetParam()}));
   map[3] = 3;
   Floats out(2);
-  EXPECT_TRUE(fails_with(bag.run({Ints{3}, Ints{0}}, out), "index 3 maps to row 3", StatusCode::bad_index));
+  EXPECT_TRUE(
+      fails_with(bag.run({Ints{3}, Ints{0}}, out), "index 3 maps to row 3", StatusCode::bad_index));
 }
 
 TEST_P(EmbeddingCases, PositionalWeightsMustCoverTheLongestBag) {
   const EmbeddingBagOptions options{.weights = WeightFormat::positional};
-  EXPECT_EQ(must(pool(small_table(), options, {0, 1, 2}, {0, 1}, {2, 3})), (Floats{2, 4, 320, 640}));
-  EXPECT_TRUE(fails_with(pool(small_table(), options, {0, 1, 2}, {0, 1}, {2}), "bag 1: it has 2 lookups"));
+  EXPECT_EQ(must(pool(small_table(), options, {0, 1, 2}, {0, 1}, {2, 3})),
+            (Floats{2, 4, 320, 640}));
+  EXPECT_TRUE(
+      fails_with(pool(small_table(), options, {0, 1, 2}, {0, 1}, {2}), "bag 1: it has 2 lookups"));
 }
 
 TEST_P(EmbeddingCases, StridesLeaveTheGapsAlone) {
@@ -156,7 +164,8 @@ TEST_P(EmbeddingCases, ABagOfOneIsTheDequantizedRow) {
     Floats rows(spec.rows * spec.dim);
     must(table.dequantize(rows, {.isa = GetParam()}));
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      ASSERT_EQ(rows[i], static_cast<float>(stored_value(table.packed(), spec, i / spec.dim, i % spec.dim)));
+      ASSERT_EQ(rows[i],
+                static_cast<float>(stored_value(table.packed(), spec, i / spec.dim, i % spec.dim)));
     }
     Ints each(spec.rows);
     std::iota(each.begin(), each.end(), 0);
@@ -179,21 +188,26 @@ TEST_P(EmbeddingCases, LongBagsStayAccurate) {
     }
     std::vector<double> exact(spec.dim);
     for (std::size_t i = 0; i < spec.rows * spec.dim; ++i) {
-      exact[i % spec.dim] += uses[i / spec.dim] * stored_value(table.packed(), spec, i / spec.dim, i % spec.dim);
+      exact[i % spec.dim] +=
+          uses[i / spec.dim] * stored_value(table.packed(), spec, i / spec.dim, i % spec.dim);
     }
     EXPECT_LT(relative_error(must(pool(table, {}, indices)), exact), 2e-5) << length;
   }
 }
 
 TEST_P(EmbeddingCases, RowsAndStridesMayLieBeyond32Bits) {
-  for (const TableSpec& spec : {TableSpec{.rows = (1ULL << 32) + 2, .dim = 1, .format = RowFormat::float16},
-                                TableSpec{.rows = 3, .dim = 1, .format = RowFormat::float16, .row_stride = (1ULL << 32) + 2}}) {
+  for (const TableSpec& spec :
+       {TableSpec{.rows = (1ULL << 32) + 2, .dim = 1, .format = RowFormat::float16},
+        TableSpec{
+            .rows = 3, .dim = 1, .format = RowFormat::float16, .row_stride = (1ULL << 32) + 2}}) {
     const std::size_t size = must(packed_size(spec));
-    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     ASSERT_NE(memory, MAP_FAILED);
     const std::shared_ptr<void> owner(memory, [size](void* address) { munmap(address, size); });
     static_cast<Float16*>(memory)[size / spec.rows * (spec.rows - 1) / 2] = to_float16(7);
-    const auto table = must(EmbeddingTable::from_packed({static_cast<std::uint8_t*>(memory), size}, spec, owner));
+    const auto table =
+        must(EmbeddingTable::from_packed({static_cast<std::uint8_t*>(memory), size}, spec, owner));
     EXPECT_EQ(must(pool(table, {}, {static_cast<std::int64_t>(spec.rows - 1), 1})), Floats{7});
   }
 }
@@ -201,7 +215,9 @@ TEST_P(EmbeddingCases, RowsAndStridesMayLieBeyond32Bits) {
 TEST_P(EmbeddingCases, ThePlansInstructionSetIsTheOneThatRuns) {
   const GuardedBuffer rows = guarded_copy(small_table().packed(), Edge::back);
   const auto table = must(EmbeddingTable::from_packed(rows.as(), small_table().spec()));
-  EXPECT_EQ(rows.is_first_touched_by_generated_code([&] { must(pool(table, {}, {0, 1})); }),
+  EXPECT_EQ(rows.is_first_touched_by_generated_code([&] {
+    must(pool(table, {}, {0, 1}));
+  }),
             GetParam() != Isa::reference);
 }
 

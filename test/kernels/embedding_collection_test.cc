@@ -19,7 +19,8 @@ std::vector<EmbeddingCase> draw_tables(Random& random, std::size_t batch) {
     table.options.mode = random.up_to(first.weighted ? Pooling::mean : Pooling::max);
     table.options.offsets = first.options.offsets;
     table.options.weights = WeightFormat::per_lookup;
-    if (table.options.output.type != first.options.output.type) table.options.output = first.options.output;
+    if (table.options.output.type != first.options.output.type)
+      table.options.output = first.options.output;
     table.out_gap = 0;
     table.draw_bags(random, batch, random.pick<std::size_t>({1, 4, 60}));
   }
@@ -32,7 +33,8 @@ struct Request {
     const OffsetFormat format = tables[0].options.offsets;
     for (const EmbeddingCase& table : tables) {
       for (std::size_t bag = 0; bag < table.lengths.size(); ++bag) {
-        offsets.push_back(table.offsets[bag] + (format == OffsetFormat::lengths ? 0 : std::ssize(indices)));
+        offsets.push_back(table.offsets[bag] +
+                          (format == OffsetFormat::lengths ? 0 : std::ssize(indices)));
       }
       indices.insert(indices.end(), table.indices.begin(), table.indices.end());
       weights.insert(weights.end(), table.weights.begin(), table.weights.end());
@@ -51,7 +53,8 @@ EmbeddingBagCollection make_collection(const std::vector<EmbeddingCase>& tables,
     EmbeddingBagOptions options = table.options;
     options.row_map = table.row_map;
     options.isa = isa;
-    bags.push_back(must(EmbeddingBag::create(must(EmbeddingTable::from_packed(table.table, table.spec)), options)));
+    bags.push_back(must(
+        EmbeddingBag::create(must(EmbeddingTable::from_packed(table.table, table.spec)), options)));
   }
   return must(EmbeddingBagCollection::create(bags));
 }
@@ -83,7 +86,8 @@ TEST_P(EmbeddingCollection, EqualsOneCallPerTable) {
     const FloatType type = tables[0].options.output.type;
     const std::size_t stride = collection.dim() + random.between(0, 2);
     const GuardedBuffer expected(batch * stride * size_of(type), Edge::back);
-    const std::size_t expected_skips = run_one_by_one(tables, expected.as(), stride * size_of(type));
+    const std::size_t expected_skips =
+        run_one_by_one(tables, expected.as(), stride * size_of(type));
 
     const Request request(tables);
     const IndexType index_type = tables[0].index_type;
@@ -109,7 +113,8 @@ TEST(EmbeddingCollectionSplit, DividesOneHeavyTableByBags) {
   std::vector<float> out(std::size_t{256} * 64);
   BackwardsExecutor executor;
   must(must(EmbeddingBagCollection::create(std::array{bag, bag}))
-           .run({std::vector<std::int32_t>(std::size_t{128} * 201), lengths}, out, {.executor = &executor}));
+           .run({std::vector<std::int32_t>(std::size_t{128} * 201), lengths}, out,
+                {.executor = &executor}));
   EXPECT_GE(executor.tasks, 8U);
 }
 

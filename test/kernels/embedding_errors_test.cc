@@ -31,7 +31,8 @@ TEST(EmbeddingErrors, BadOptions) {
   EXPECT_TRUE(fails_with(with({.mode = Pooling{7}}), "pooling mode"));
   EXPECT_TRUE(fails_with(with({.output = {.scale_log2 = 1}}), "need float16 output"));
   EXPECT_TRUE(fails_with(with({.output = {FloatType::float16, 127}}), "scale_log2 is 127"));
-  EXPECT_TRUE(fails_with(with({.mode = Pooling::none, .weights = WeightFormat::positional}), "need bags"));
+  EXPECT_TRUE(
+      fails_with(with({.mode = Pooling::none, .weights = WeightFormat::positional}), "need bags"));
   const Isa foreign = available_isas().back() >= Isa::neon ? Isa::avx2 : Isa::neon;
   EXPECT_TRUE(fails_with(with({.isa = foreign}), "this CPU lacks", StatusCode::unsupported));
 }
@@ -42,14 +43,19 @@ TEST(EmbeddingErrors, BadBuffers) {
   const Ints offsets = {0, 1};
   Floats out(8);
   std::vector<Float16> halves(8);
-  EXPECT_TRUE(fails_with(bag.run({indices, offsets}, std::span(out).first(7)), "the output is too short"));
+  EXPECT_TRUE(
+      fails_with(bag.run({indices, offsets}, std::span(out).first(7)), "the output is too short"));
   EXPECT_TRUE(fails_with(bag.run({indices, offsets}, out, {.out_stride = 5}), "9 are needed"));
   EXPECT_TRUE(fails_with(bag.run({indices, offsets}, out, {.out_stride = 3}), "stride of 3"));
-  EXPECT_TRUE(fails_with(bag.run({indices, offsets}, out, {.out_stride = ~std::size_t{0}}), "too large"));
-  EXPECT_TRUE(fails_with(bag.run({indices, offsets}, halves), "is float16, but the plan is for float32"));
+  EXPECT_TRUE(
+      fails_with(bag.run({indices, offsets}, out, {.out_stride = ~std::size_t{0}}), "too large"));
+  EXPECT_TRUE(
+      fails_with(bag.run({indices, offsets}, halves), "is float16, but the plan is for float32"));
   EXPECT_TRUE(fails_with(bag.run({indices, offsets, Floats(2)}, out), "2 weights for 3 indices"));
-  EXPECT_TRUE(fails_with(bag.run({indices, offsets, std::span(out).last(3)}, out), "overlaps the weights"));
-  EXPECT_TRUE(fails_with(bag.run({{nullptr, 3, IndexType::int32}, offsets}, out), "indices is null"));
+  EXPECT_TRUE(
+      fails_with(bag.run({indices, offsets, std::span(out).last(3)}, out), "overlaps the weights"));
+  EXPECT_TRUE(
+      fails_with(bag.run({{nullptr, 3, IndexType::int32}, offsets}, out), "indices is null"));
 }
 
 TEST(EmbeddingErrors, InputsThatTheModeDoesNotTake) {
@@ -57,15 +63,18 @@ TEST(EmbeddingErrors, InputsThatTheModeDoesNotTake) {
     Floats out(4);
     return must(EmbeddingBag::create(table(), options)).run(lookups, out);
   };
-  EXPECT_TRUE(fails_with(run({.mode = Pooling::max}, {Ints{0}, Ints{0}, Floats{1}}), "max pooling takes none"));
+  EXPECT_TRUE(fails_with(run({.mode = Pooling::max}, {Ints{0}, Ints{0}, Floats{1}}),
+                         "max pooling takes none"));
   EXPECT_TRUE(fails_with(run({.mode = Pooling::none}, {Ints{0}, Ints{0}}), "offsets were given"));
-  EXPECT_TRUE(fails_with(run({.offsets = OffsetFormat::starts_and_end}, {}), "must include the last offset"));
+  EXPECT_TRUE(fails_with(run({.offsets = OffsetFormat::starts_and_end}, {}),
+                         "must include the last offset"));
 }
 
 TEST(EmbeddingErrors, BadCollections) {
   const auto bag = must(EmbeddingBag::create(table()));
   const auto beside = [&](const EmbeddingBagOptions& options) {
-    return EmbeddingBagCollection::create(std::array{bag, must(EmbeddingBag::create(table(), options))});
+    return EmbeddingBagCollection::create(
+        std::array{bag, must(EmbeddingBag::create(table(), options))});
   };
   EXPECT_TRUE(fails_with(EmbeddingBagCollection::create({}), "at least one table"));
   EXPECT_TRUE(fails_with(beside({.mode = Pooling::none}), "table 1 does not pool"));
@@ -77,7 +86,8 @@ TEST(EmbeddingErrors, BadCollections) {
   EXPECT_TRUE(fails_with(both.run({Ints{0}, Ints{0, 1, 1}}, out), "no multiple of the 2 tables"));
   EXPECT_TRUE(fails_with(both.run({Ints{0, 0, 0, 5000}, Ints{0, 1, 2, 3}}, out),
                          "table 1, bag 1: index 5000 is outside [0, 3)", StatusCode::bad_index));
-  EXPECT_TRUE(fails_with(both.run({Ints{0, 0, 0, 0}, Ints{0, 1, 9, 3}}, out), "table 0, bag 1: its end"));
+  EXPECT_TRUE(
+      fails_with(both.run({Ints{0, 0, 0, 0}, Ints{0, 1, 9, 3}}, out), "table 0, bag 1: its end"));
 }
 
 }  // namespace

@@ -146,11 +146,13 @@ TEST_P(EmbeddingFuzz, RefusesExactlyTheBadOffsets) {
     request.draw_bags(random, random.one_in(20) ? 1000 : random.between(1, 12), 20);
     for (std::size_t changes = random.between(1, 2); changes > 0; --changes) {
       std::int64_t& offset = request.offsets[random.between(0, request.offsets.size() - 1)];
-      const std::int64_t far = std::int64_t{1} << (request.offset_type == IndexType::int64 ? 61 : 29);
+      const std::int64_t far = std::int64_t{1}
+                               << (request.offset_type == IndexType::int64 ? 61 : 29);
       offset += random.pick<std::int64_t>({1, -1, 7, -7, 100'000, far, -far});
     }
     const Status status = request.run(GetParam(), random.edge(), &executor).status;
-    EXPECT_EQ(status.code(), offsets_are_sound(request) ? StatusCode::ok : StatusCode::invalid_argument);
+    EXPECT_EQ(status.code(),
+              offsets_are_sound(request) ? StatusCode::ok : StatusCode::invalid_argument);
     EXPECT_EQ(status.message().find("changed"), std::string::npos) << status.message();
   });
 }

@@ -108,7 +108,8 @@ TEST_P(EmitterTest, FailsRatherThanSpills) {
     e.vecs(33);
     return 0;
   };
-  EXPECT_TRUE(fails_with(guarded([&] { compile(too_many); }), "ran out of vector", StatusCode::internal));
+  EXPECT_TRUE(
+      fails_with(guarded([&] { compile(too_many); }), "ran out of vector", StatusCode::internal));
 }
 
 TEST_P(EmitterTest, ComputesInEveryIntegerRegister) {
@@ -139,11 +140,16 @@ struct VectorOp {
 };
 
 const std::array<VectorOp, 9> kVectorOps = {{
-    {"add", [](Emitter& e, Vec a, Vec b) { e.add(a, a, b); }, [](float a, float b) { return a + b; }},
-    {"sub", [](Emitter& e, Vec a, Vec b) { e.sub(a, b, a); }, [](float a, float b) { return b - a; }},
-    {"mul", [](Emitter& e, Vec a, Vec b) { e.mul(a, a, b); }, [](float a, float b) { return a * b; }},
-    {"div", [](Emitter& e, Vec a, Vec b) { e.div(a, a, b); }, [](float a, float b) { return a / b; }},
-    {"fma", [](Emitter& e, Vec a, Vec b) { e.fma(a, a, b, b); }, [](float a, float b) { return std::fma(a, b, b); }},
+    {"add", [](Emitter& e, Vec a, Vec b) { e.add(a, a, b); },
+     [](float a, float b) { return a + b; }},
+    {"sub", [](Emitter& e, Vec a, Vec b) { e.sub(a, b, a); },
+     [](float a, float b) { return b - a; }},
+    {"mul", [](Emitter& e, Vec a, Vec b) { e.mul(a, a, b); },
+     [](float a, float b) { return a * b; }},
+    {"div", [](Emitter& e, Vec a, Vec b) { e.div(a, a, b); },
+     [](float a, float b) { return a / b; }},
+    {"fma", [](Emitter& e, Vec a, Vec b) { e.fma(a, a, b, b); },
+     [](float a, float b) { return std::fma(a, b, b); }},
     {"at_least", [](Emitter& e, Vec a, Vec b) { e.at_least(a, b); }, ref::at_least},
     {"at_most", [](Emitter& e, Vec a, Vec b) { e.at_most(a, b); }, ref::at_most},
     {"maximum", [](Emitter& e, Vec a, Vec b) { e.maximum(a, b); }, ref::maximum},

@@ -23,7 +23,8 @@ Result<Bytes> pack(const Floats& values, TableSpec spec, RangeMethod range = Ran
 
 TEST_P(Quantize, GivesPyTorchsBytes) {
   const TableSpec int4{.format = RowFormat::int4};
-  EXPECT_EQ(must(pack({0, 0.5, 1.5, 2.5, 255}, {})), (Bytes{0, 0, 2, 2, 0xff, 0, 0, 0x80, 0x3f, 0, 0, 0, 0}));
+  EXPECT_EQ(must(pack({0, 0.5, 1.5, 2.5, 255}, {})),
+            (Bytes{0, 0, 2, 2, 0xff, 0, 0, 0x80, 0x3f, 0, 0, 0, 0}));
   EXPECT_EQ(must(pack({3, 3, 3, 3}, {})), (Bytes{0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x40, 0x40}));
   EXPECT_EQ(must(pack({0, 1e-8F}, {})), (Bytes{0, 0x80, 0xf0, 0x78, 0x2c, 0x2e, 0, 0, 0, 0}));
   EXPECT_EQ(must(pack({0, 0.5, 1.5, 2.5, 7, 15}, int4)), (Bytes{0, 0x22, 0xf7, 0, 0x3c, 0, 0}));
@@ -44,7 +45,8 @@ TEST_P(Quantize, RefusesRowsByNumber) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   EXPECT_TRUE(fails_with(pack({1, 2, -70'000, 0}, {.dim = 2, .format = RowFormat::int4}),
                          "row 1 cannot be stored as int4: its values span [-70000, 0]"));
-  EXPECT_TRUE(fails_with(pack({1, 2, 0, std::nanf("")}, {.dim = 2}), "row 1 cannot be stored as int8: column 1 is nan"));
+  EXPECT_TRUE(fails_with(pack({1, 2, 0, std::nanf("")}, {.dim = 2}),
+                         "row 1 cannot be stored as int8: column 1 is nan"));
   EXPECT_TRUE(fails_with(pack({kInfinity, 0}, {.format = RowFormat::int2}), "column 0 is inf"));
   EXPECT_TRUE(fails_with(pack({-3e38F, 3e38F}, {}), "row 0"));
   EXPECT_TRUE(fails_with(pack({70'000, 70'001}, {.layout = RowLayout::tbe}), "row 0"));
@@ -109,7 +111,8 @@ TEST_P(Quantize, EqualsTheReference) {
 TEST_P(Quantize, HandlesEveryTail) {
   Random random(1);
   for (const RowFormat format : {RowFormat::int8, RowFormat::int4, RowFormat::int2}) {
-    for (std::size_t dim = 1; dim <= 65; ++dim) expect_equals_reference(random, dim, format, GetParam());
+    for (std::size_t dim = 1; dim <= 65; ++dim)
+      expect_equals_reference(random, dim, format, GetParam());
   }
 }
 

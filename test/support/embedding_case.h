@@ -18,7 +18,9 @@ struct EmbeddingCase {
   void draw_bags(Random& random, std::size_t count, std::size_t longest);
 
   std::size_t index_limit() const { return row_map.empty() ? spec.rows : row_map.size(); }
-  std::size_t out_rows() const { return options.mode == Pooling::none ? indices.size() : lengths.size(); }
+  std::size_t out_rows() const {
+    return options.mode == Pooling::none ? indices.size() : lengths.size();
+  }
 
   struct Outcome {
     Status status;

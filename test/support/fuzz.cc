@@ -9,6 +9,8 @@
 #include <limits>
 #include <string>
 
+#include "cpu_facts.h"
+
 namespace quantjit::test {
 namespace {
 
@@ -23,11 +25,15 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
   current_seed = "replay with QUANTJIT_FUZZ_SEED=" + std::to_string(seed) + "\n";
   SCOPED_TRACE(current_seed);
   Random random(seed);
+  const CpuFacts real = cpu_facts();
+  override_cpu_facts({.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
+                      .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20})});
   try {
     body(random);
   } catch (const std::exception& error) {
     ADD_FAILURE() << error.what();
   }
+  override_cpu_facts(real);
 }
 
 }  // namespace
@@ -43,7 +49,8 @@ float Random::gaussian() {  // The sum of six uniform numbers, which has a varia
   std::int64_t sum = 0;
   for (int i = 0; i < 2; ++i) {
     const std::uint64_t word = bits();
-    for (int part = 0; part < 3; ++part) sum += static_cast<std::int64_t>(word >> 21 * part & 0x1fffff);
+    for (int part = 0; part < 3; ++part)
+      sum += static_cast<std::int64_t>(word >> 21 * part & 0x1fffff);
   }
   return static_cast<float>(sum - 3 * (std::int64_t{1} << 21)) * 0x1p-21F * 1.4142135F;
 }

@@ -46,7 +46,8 @@ class Random {
   std::uint64_t state_;
 };
 
-/// Runs `body` on `cases` seeds and names the seed on a failure, a crash included.
+/// Runs `body` on `cases` seeds and names the seed on a failure, a crash included. The seed
+/// also picks the cache sizes that plans are tuned for.
 /// QUANTJIT_FUZZ_SCALE multiplies the count, and QUANTJIT_FUZZ_SEED runs that one seed alone.
 void for_each_seed(std::size_t cases, const std::function<void(Random&)>& body);
 

@@ -72,7 +72,8 @@ bool GuardedBuffer::is_first_touched_by_generated_code(const std::function<void(
 
 GuardedBuffer guarded_floats(std::span<const float> values, FloatType type, Edge edge) {
   std::vector<std::uint8_t> bytes(values.size() * size_of(type));
-  for (std::size_t i = 0; i < values.size(); ++i) ref::store_float(bytes.data(), type, i, values[i]);
+  for (std::size_t i = 0; i < values.size(); ++i)
+    ref::store_float(bytes.data(), type, i, values[i]);
   return guarded_copy(bytes, edge);
 }
 

@@ -21,7 +21,7 @@ using PerIsa = testing::TestWithParam<Isa>;
 
 }  // namespace quantjit::test
 
-#define QUANTJIT_PER_ISA(Suite, isas)                  \
-  using Suite = quantjit::test::PerIsa;                \
+#define QUANTJIT_PER_ISA(Suite, isas)                   \
+  using Suite = quantjit::test::PerIsa;                 \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(isas), testing::PrintToStringParamName())

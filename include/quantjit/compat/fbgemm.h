@@ -26,10 +26,10 @@ template <typename InType, typename IndexType, typename OffsetType = std::int32_
           typename OutType = float>
 class EmbeddingSpMDMKernelSignature {
  public:
-  using Type = std::function<bool(std::int64_t output_size, std::int64_t index_size,
-                                  std::int64_t data_size, const InType* input,
-                                  const IndexType* indices, const OffsetType* offsets_or_lengths,
-                                  const float* weights, OutType* out)>;
+  using Type =
+      std::function<bool(std::int64_t output_size, std::int64_t index_size, std::int64_t data_size,
+                         const InType* input, const IndexType* indices,
+                         const OffsetType* offsets_or_lengths, const float* weights, OutType* out)>;
 };
 
 template <typename InType, typename IndexType, typename OffsetType = std::int32_t>
@@ -119,14 +119,14 @@ template <typename Index, typename Offset>
 auto make_function(Config config) {
   config.index_type = quantjit::detail::type_of(static_cast<const Index*>(nullptr));
   config.offset_type = quantjit::detail::type_of(static_cast<const Offset*>(nullptr));
-  return [kernel = generate(config)](std::int64_t output_size, std::int64_t index_size,
-                                     std::int64_t data_size, const void* input,
-                                     const Index* indices, const Offset* offsets_or_lengths,
-                                     const float* weights, void* out,
-                                     const std::int32_t* compressed_indices_table = nullptr) {
-    return run(kernel.get(), {output_size, index_size, data_size, input, indices,
-                              offsets_or_lengths, weights, out, compressed_indices_table});
-  };
+  return
+      [kernel = generate(config)](std::int64_t output_size, std::int64_t index_size,
+                                  std::int64_t data_size, const void* input, const Index* indices,
+                                  const Offset* offsets_or_lengths, const float* weights, void* out,
+                                  const std::int32_t* compressed_indices_table = nullptr) {
+        return run(kernel.get(), {output_size, index_size, data_size, input, indices,
+                                  offsets_or_lengths, weights, out, compressed_indices_table});
+      };
 }
 
 }  // namespace detail
@@ -140,9 +140,18 @@ GenerateEmbeddingSpMDMWithStrides(std::int64_t block_size, bool has_weight,
                                   std::int64_t output_stride = -1, std::int64_t input_stride = -1,
                                   bool scale_bias_last = true, bool no_bag = false,
                                   bool is_bf16_out = false, bool is_bf16_in = false) {
-  detail::Config config{detail::bit_rate<InType>(), block_size, has_weight, normalize_by_lengths,
-                        prefetch, is_weight_positional, use_offsets, output_stride, input_stride,
-                        scale_bias_last, no_bag, is_bf16_in};
+  detail::Config config{detail::bit_rate<InType>(),
+                        block_size,
+                        has_weight,
+                        normalize_by_lengths,
+                        prefetch,
+                        is_weight_positional,
+                        use_offsets,
+                        output_stride,
+                        input_stride,
+                        scale_bias_last,
+                        no_bag,
+                        is_bf16_in};
   config.out_type = detail::float_type<OutType>(is_bf16_out);
   return detail::make_function<IndexType, OffsetType>(config);
 }
@@ -168,9 +177,9 @@ GenerateEmbeddingSpMDMNBitWithStrides(int input_bit_rate, std::int64_t block_siz
                                       std::int64_t input_stride = -1, bool scale_bias_last = true,
                                       bool is_bf16_out = false, bool no_bag = false,
                                       int output_bit_rate = -1) {
-  detail::Config config{input_bit_rate, block_size, has_weight, normalize_by_lengths, prefetch,
-                        is_weight_positional, use_offsets, output_stride, input_stride,
-                        scale_bias_last, no_bag};
+  detail::Config config{input_bit_rate, block_size,           has_weight,  normalize_by_lengths,
+                        prefetch,       is_weight_positional, use_offsets, output_stride,
+                        input_stride,   scale_bias_last,      no_bag};
   config.is_n_bit = true;
   config.output_bit_rate = output_bit_rate;
   config.out_type = detail::float_type<OutType>(is_bf16_out);
@@ -192,8 +201,9 @@ typename EmbeddingSpMDMRowWiseSparseKernelSignature<InType, IndexType, OffsetTyp
 GenerateEmbeddingSpMDMRowWiseSparse(std::int64_t block_size, bool has_weight,
                                     bool normalize_by_lengths, int prefetch = 16,
                                     bool is_weight_positional = false, bool use_offsets = true) {
-  detail::Config config{detail::bit_rate<InType>(), block_size, has_weight, normalize_by_lengths,
-                        prefetch, is_weight_positional, use_offsets};
+  detail::Config config{
+      detail::bit_rate<InType>(), block_size, has_weight, normalize_by_lengths, prefetch,
+      is_weight_positional,       use_offsets};
   config.is_row_wise_sparse = true;
   return detail::make_function<IndexType, OffsetType>(config);
 }
@@ -204,8 +214,8 @@ GenerateEmbeddingSpMDMNBitRowWiseSparse(int bit_rate, std::int64_t block_size, b
                                         bool normalize_by_lengths, int prefetch = 16,
                                         bool is_weight_positional = false,
                                         bool use_offsets = true) {
-  detail::Config config{bit_rate, block_size, has_weight, normalize_by_lengths, prefetch,
-                        is_weight_positional, use_offsets};
+  detail::Config config{bit_rate, block_size,           has_weight, normalize_by_lengths,
+                        prefetch, is_weight_positional, use_offsets};
   config.is_n_bit = true;
   config.is_row_wise_sparse = true;
   return detail::make_function<IndexType, OffsetType>(config);
@@ -243,9 +253,11 @@ detail::Outcome Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(
 }
 
 template <typename OutputType>
-detail::Outcome FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(
-    int bit_rate, const std::uint8_t* input, std::size_t input_rows, int input_columns,
-    OutputType* output, bool scale_bias_last = true) {
+detail::Outcome FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(int bit_rate,
+                                                             const std::uint8_t* input,
+                                                             std::size_t input_rows,
+                                                             int input_columns, OutputType* output,
+                                                             bool scale_bias_last = true) {
   return {detail::dequantize(
       {bit_rate, true, input, input_rows, input_columns, output, detail::float_type<OutputType>()},
       scale_bias_last, FloatType::float16)};

@@ -13,11 +13,11 @@ enum Held { kCodes, kMagic, kPick, kRepeat = kPick + 4, kShifts, kMask };
 
 a64::Vec scalar_view(Vec reg, std::size_t bytes) {
   switch (bytes) {
-    case 1: return a64::b(reg.id);
-    case 2: return a64::h(reg.id);
+    case 1: return a64::VecB(reg.id);
+    case 2: return a64::VecH(reg.id);
     case 4: return a64::s(reg.id);
     case 8: return a64::d(reg.id);
-    default: return a64::q(reg.id);
+    default: return a64::v(reg.id);
   }
 }
 
@@ -33,7 +33,7 @@ void NeonEmitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
   if (pattern.size() == 1 && pattern[0] == 0) {
     as_.embedUInt32(0x6f00e400 | dst.id);  // movi dst.2d, #0
   } else {
-    as_.ldr(a64::q(dst.id), a64::ptr(pooled(pattern)));
+    as_.ldr(v(dst), a64::ptr(pooled(pattern)));
   }
 }
 
@@ -95,7 +95,7 @@ void NeonEmitter::store(Mem mem, Vec value, FloatType type, std::size_t count) {
 }
 
 void NeonEmitter::broadcast(Vec dst, Mem mem, FloatType type) {
-  as_.ld1r(type == FloatType::float32 ? s4(dst) : v(dst).h4(), bare(mem));
+  as_.ld1r(type == FloatType::float32 ? s4(dst) : v(dst).h8(), bare(mem));
   widen_floats(dst, type);
 }
 

@@ -14,7 +14,8 @@ class Avx512Emitter final : public X86Emitter {
   // get the first eight and odd lanes the rest.
   Decoder make_decoder(unsigned bits) override {
     if (bits == 8) return {bits, {}};
-    const Vec shifts = lane_constants([&](std::uint32_t i) { return bits == 4 ? i / 2 * 4 : i * 2; });
+    const Vec shifts =
+        lane_constants([&](std::uint32_t i) { return bits == 4 ? i / 2 * 4 : i * 2; });
     const Vec floats = lane_constants([&](std::uint32_t i) {
       return std::bit_cast<std::uint32_t>(static_cast<float>(i % (1U << bits)));
     });

@@ -8,9 +8,9 @@ namespace {
 
 using Id = x86::Gp;
 // rdi holds the arguments, and r11 is the scratch register.
-constexpr std::array<unsigned, 13> kPool = {Id::kIdAx,  Id::kIdCx,  Id::kIdDx, Id::kIdSi, Id::kIdBx,
-                                            Id::kIdBp,  Id::kIdR8,  Id::kIdR9, Id::kIdR10,
-                                            Id::kIdR12, Id::kIdR13, Id::kIdR14, Id::kIdR15};
+constexpr std::array<unsigned, 13> kPool = {
+    Id::kIdAx, Id::kIdCx,  Id::kIdDx,  Id::kIdSi,  Id::kIdBx,  Id::kIdBp, Id::kIdR8,
+    Id::kIdR9, Id::kIdR10, Id::kIdR12, Id::kIdR13, Id::kIdR14, Id::kIdR15};
 constexpr std::array kCalleeSaved = {x86::rbx, x86::rbp, x86::r12, x86::r13, x86::r14, x86::r15};
 
 x86::CondCode condition(Cond cond) {

@@ -1,0 +1,22 @@
+# Compiles and runs each ```cpp block of the README and the docs. A block without `main` becomes
+# the body of one, behind its own #include lines.
+file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
+
+foreach(page IN LISTS pages)
+  get_filename_component(stem "${page}" NAME_WE)
+  file(READ "${page}" rest)
+  set(number 0)
+  while(rest MATCHES "```cpp\n([^`]*)```(.*)")
+    set(code "${CMAKE_MATCH_1}")
+    set(rest "${CMAKE_MATCH_2}")
+    if(NOT code MATCHES "int main" AND code MATCHES "^((#include [^\n]*\n)*)(.*)")
+      set(code "${CMAKE_MATCH_1}#include <cstdio>\n#include <vector>\nint main() {${CMAKE_MATCH_3}}\n")
+    endif()
+    math(EXPR number "${number} + 1")
+    set(name "doc_${stem}_${number}")
+    file(GENERATE OUTPUT "${CMAKE_CURRENT_BINARY_DIR}/${name}.cc" CONTENT "${code}")
+    quantjit_example(${name} "${CMAKE_CURRENT_BINARY_DIR}/${name}.cc")
+    add_test(NAME ${name} COMMAND ${name})
+  endwhile()
+endforeach()

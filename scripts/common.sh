@@ -1,0 +1,46 @@
+# shellcheck shell=bash disable=SC2034
+# Sourced by the other scripts. It moves to the root of the checkout.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/quantjit
+peers=$cache/peers
+venv=$cache/venv
+host_arch=$(uname -m)
+foreign_arch=$([[ $host_arch == x86_64 ]] && echo aarch64 || echo x86_64)
+foreign_root=$PWD/build/deps/$foreign_arch
+
+say() { printf '==> %s\n' "$*" >&2; }
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+# Runs a command, and shows its output only if it fails.
+quietly() {
+  local log status=0
+  log=$(mktemp)
+  "$@" >"$log" 2>&1 || status=$?
+  ((status == 0)) || cat "$log" >&2
+  rm -f "$log"
+  return "$status"
+}
+
+# build PRESET "TARGET..." [CMAKE_OPTION...]
+build() {
+  local targets
+  read -ra targets <<<"$2"
+  say "Building $2 in build/$1"
+  quietly cmake --preset "$1" "${@:3}"
+  quietly cmake --build "build/$1" -j "$(nproc)" --target "${targets[@]}" -- --quiet
+}
+
+# Runs a program built for either architecture under QEMU: emulate ARCH CPU PROGRAM [ARG...]
+emulate() {
+  if [[ $1 == "$host_arch" ]]; then
+    "qemu-$1" -cpu "$2" "${@:3}"
+  else
+    "qemu-$1" -cpu "$2" -L "/usr/$1-linux-gnu" \
+      -E "LD_LIBRARY_PATH=/usr/$1-linux-gnu/lib:$foreign_root/usr/lib/$1-linux-gnu" "${@:3}"
+  fi
+}

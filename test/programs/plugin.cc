@@ -1,0 +1,20 @@
+// A shared library with quantjit inside, as a server's plug-in or a Python module would be.
+#include <unistd.h>
+
+#include <array>
+
+#include <quantjit/embedding.h>
+
+#include "cpu_facts.h"
+
+extern "C" bool plugin_sees_the_cpu_rightly(bool has_avx2, bool has_avx512) {
+  using namespace quantjit;
+  const std::array<float, 2> row = {0, 255};
+  const std::array<std::int32_t, 1> zero = {0};
+  std::array<float, 2> out{};
+  const auto bag = EmbeddingBag::create(*EmbeddingTable::quantize(row, {.rows = 1, .dim = 2}));
+  return bag.ok() && bag->run({zero, zero}, out).ok() && out == row &&
+         (bag->isa() >= Isa::avx2) == has_avx2 && (bag->isa() >= Isa::avx512) == has_avx512 &&
+         cpu_facts().detected &&
+         static_cast<long>(cpu_facts().l1_bytes) == sysconf(_SC_LEVEL1_DCACHE_SIZE);
+}

@@ -1,0 +1,94 @@
+// Shared plans, the default pool, and fork.
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "server/process.h"
+#include "support/fuzz.h"
+
+namespace quantjit::test {
+namespace {
+
+QUANTJIT_PER_OPERATOR(Threads);
+
+/// Whether two of the pool's tasks run at the same time.
+bool pool_runs_in_parallel() {
+  struct Meeting {
+    std::atomic<int> arrived = 0;
+    std::atomic<bool> alone = false;
+  } meeting;
+  const auto meet = [](void* context, std::size_t /*index*/) {
+    auto& [arrived, alone] = *static_cast<Meeting*>(context);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(20);
+    for (++arrived; arrived < 2 && !alone; std::this_thread::yield()) {
+      if (std::chrono::steady_clock::now() > deadline) alone = true;
+    }
+  };
+  default_pool().parallel_for(2, {meet, &meeting});
+  return !meeting.alone;
+}
+
+TEST(DefaultPool, RunsEachTaskOnceAtAnySize) {
+  for (const std::size_t threads : {4U, 1U, 2U, 7U, 0U}) {
+    must(set_num_threads(threads));
+    EXPECT_GE(num_threads(), std::max<std::size_t>(threads, 1));
+    EXPECT_TRUE(num_threads() == 1 || pool_runs_in_parallel());
+    for (std::size_t count = 0; count < 300; ++count) {
+      std::vector<int> calls(count);
+      default_pool().parallel_for(
+          count, {[](void* data, std::size_t i) { ++static_cast<int*>(data)[i]; }, calls.data()});
+      ASSERT_EQ(calls, std::vector<int>(count, 1));
+    }
+  }
+  EXPECT_TRUE(fails_with(set_num_threads(1025), "thread count is 1025"));
+}
+
+TEST_P(Threads, ShareAPlanAndThePool) {
+  must(set_num_threads(3));
+  const Job job = must(GetParam().make({.large = true}));
+  BackwardsExecutor backwards;
+  const std::vector<float> expected = job.result();
+  EXPECT_TRUE(same_bits(job.result(&backwards), expected));
+  EXPECT_GT(backwards.tasks, 1U);
+
+  std::vector<std::jthread> threads(8);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      std::vector<float> out(job.out_size);
+      for (int round = 0; round < 10; ++round) {
+        EXPECT_FALSE(job.run_malformed(out, &default_pool()).ok());
+        EXPECT_TRUE(same_bits(job.result(&default_pool()), expected));
+      }
+    });
+  }
+}
+
+TEST_P(Threads, ParentAndChildGoOnAfterForkInABusyProcess) {
+  if (is_sanitized()) GTEST_SKIP() << "sanitizers do not survive a fork among threads";
+  must(set_num_threads(3));
+  const Job old = must(GetParam().make({.large = true}));
+  const std::vector<float> expected = old.result();
+  const auto old_and_new_plans_work = [&](std::size_t shape) {
+    EXPECT_TRUE(same_bits(old.result(&default_pool()), expected));
+    EXPECT_TRUE(same_bits(must(GetParam().make({.shape = shape})).result(),
+                          must(GetParam().make({.shape = shape, .isa = Isa::reference})).result()));
+  };
+  const std::jthread generator([](const std::stop_token& stop) {
+    for (std::size_t shape = 0; !stop.stop_requested(); ++shape)
+      must(GetParam().make({.shape = shape % 50'000}));
+  });
+  const std::jthread pool_user([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) old.result(&default_pool());
+  });
+  for (std::size_t round = 0; round < 20; ++round) {
+    ASSERT_TRUE(passes_in_child([&] {
+      EXPECT_TRUE(pool_runs_in_parallel());
+      // Enough shapes to meet every shard of the cache.
+      for (std::size_t shape = 0; shape < 20; ++shape) old_and_new_plans_work(60'000 + shape);
+    }));
+    old_and_new_plans_work(70'000 + round);
+  }
+}
+
+}  // namespace
+}  // namespace quantjit::test
