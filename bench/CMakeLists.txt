@@ -23,3 +23,6 @@ quantjit_benchmark(EmbeddingVariantsBenchmark embedding_variants.cc)
 quantjit_benchmark(EmbeddingModelsBenchmark embedding_models.cc)
 quantjit_benchmark(QuantizerBenchmark quantizers.cc)
 quantjit_benchmark(GenerationBenchmark generation.cc)
+
+add_executable(dump_kernels dump_kernels.cc)
+target_link_libraries(dump_kernels PRIVATE quantjit_internal)

@@ -172,7 +172,7 @@ class ModelBench {
 void register_cases() {
   for (const Model& model : models()) {
     for (const std::size_t batch : {1U, 32U, 256U}) {
-      const std::string name = model.name + " batch " + std::to_string(batch);
+      const std::string name = model.name + " batch=" + std::to_string(batch);
       add_case("models, one thread/" + name,
                [=](benchmark::State& state) { ModelBench(model, batch).run_on_one_thread(state); });
       add_case("models, all threads/" + name, [=](benchmark::State& state) {

@@ -35,6 +35,8 @@ build() {
   quietly cmake --build "build/$1" -j "$(nproc)" --target "${targets[@]}" -- --quiet
 }
 
+build_dir() { [[ $1 == "$host_arch" ]] && echo build/release || echo "build/$1"; }
+
 # Runs a program built for either architecture under QEMU: emulate ARCH CPU PROGRAM [ARG...]
 emulate() {
   if [[ $1 == "$host_arch" ]]; then

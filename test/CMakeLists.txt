@@ -18,6 +18,7 @@ endfunction()
 
 # Results, on every instruction set. This is the program that the emulators run too.
 test_program(kernels SOURCES kernels/*.cc LINK test_support ARGS --gtest_brief=1)
+target_link_options(kernels_test PRIVATE -Wl,--wrap=_ZN8quantjit10to_float16Ef) # See bochs_ties.cc.
 
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1)
