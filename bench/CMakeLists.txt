@@ -6,7 +6,7 @@ target_include_directories(bench_support PUBLIC .)
 target_link_libraries(bench_support PUBLIC quantjit_internal benchmark::benchmark)
 if(QUANTJIT_PEERS_DIR)
   target_compile_definitions(bench_support PUBLIC QUANTJIT_WITH_PEERS)
-  target_link_libraries(bench_support PUBLIC peer_fbgemm)
+  target_link_libraries(bench_support PUBLIC peer_fbgemm peer_onnxruntime)
 endif()
 
 add_custom_target(benchmarks)
@@ -22,6 +22,7 @@ target_compile_definitions(EmbeddingSpMDM8BitBenchmarkOutTypeFloat16 PRIVATE ONL
 quantjit_benchmark(EmbeddingVariantsBenchmark embedding_variants.cc)
 quantjit_benchmark(EmbeddingModelsBenchmark embedding_models.cc)
 quantjit_benchmark(QuantizerBenchmark quantizers.cc)
+quantjit_benchmark(LinearBenchmark linear.cc)
 quantjit_benchmark(GenerationBenchmark generation.cc)
 
 add_executable(dump_kernels dump_kernels.cc)

@@ -3,10 +3,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "pages.h"
 #include "support/compare.h"
+#include "support/data.h"
 #include "support/fbgemm_lookup.h"
-#include "support/random.h"
 #include "support/tables.h"
 
 namespace quantjit::bench {
@@ -50,8 +49,8 @@ class ModelBench {
       : model_(model),
         batch_(batch),
         tables_(tables_of(model)),
-        out_memory_(allocate_pages(batch * width() * sizeof(float))),
-        out_(reinterpret_cast<float*>(out_memory_.get()), batch * width()) {
+        out_memory_(batch * width()),
+        out_(out_memory_.values) {
     for (const std::size_t lookups : model.lookups) {
       for (std::size_t bag = 0; bag < batch; ++bag) {
         offsets_.push_back(offsets_.back() + static_cast<std::int32_t>(lookups));
@@ -161,7 +160,7 @@ class ModelBench {
   const Model& model_;
   std::size_t batch_;
   const std::vector<EmbeddingTable>& tables_;
-  std::shared_ptr<std::uint8_t> out_memory_;
+  AlignedFloats out_memory_;
   std::span<float> out_;
   std::vector<std::int32_t> offsets_{0};
   std::vector<Indices> calls_;

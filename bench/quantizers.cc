@@ -5,8 +5,8 @@
 #include "ref/floats.h"
 #include "ref/row_geometry.h"
 #include "support/compare.h"
+#include "support/data.h"
 #include "support/fbgemm_lookup.h"
-#include "support/random.h"
 
 #ifdef QUANTJIT_WITH_PEERS
 #include <fbgemm/QuantUtils.h>

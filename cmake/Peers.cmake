@@ -5,9 +5,15 @@ if(NOT torch_include)
 endif()
 list(GET torch_include 0 torch_include)
 
-# libtorch exports FBGEMM's own C++ API.
+# libtorch exports FBGEMM's own C++ API. Some of its headers name asmjit's types.
 add_library(peer_fbgemm INTERFACE)
-target_include_directories(peer_fbgemm SYSTEM INTERFACE "${torch_include}")
+target_include_directories(peer_fbgemm SYSTEM INTERFACE "${torch_include}" "${asmjit_dir}/src")
 target_link_libraries(peer_fbgemm INTERFACE
   "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" "${QUANTJIT_PEERS_DIR}/lib/libc10.so")
+target_compile_options(peer_fbgemm INTERFACE "-DASMJIT_LIBRARY_MAKE_VERSION(a,b,c)=((a)<<16|(b)<<8|(c))")
 target_link_options(peer_fbgemm INTERFACE -Wl,--allow-shlib-undefined)
+
+add_library(peer_onnxruntime INTERFACE)
+target_include_directories(peer_onnxruntime SYSTEM INTERFACE
+  "${QUANTJIT_PEERS_DIR}/include/onnxruntime" "${QUANTJIT_PEERS_DIR}/include/onnxruntime/core/session")
+target_link_libraries(peer_onnxruntime INTERFACE "${QUANTJIT_PEERS_DIR}/lib/libonnxruntime.so")

@@ -15,6 +15,8 @@ CORES = {
     "neon_i8mm": ["neoverse-v2"],
 }
 VECTOR_ARITHMETIC = re.compile(r"%[xyz]mm|\bv\d+\.")
+# Without VNNI a multiply-add is two instructions.
+MULTIPLIES = re.compile(r"vpdpbusd|vpmaddwd|vpaddd|vfmadd|smlal|sdot|usmmla|fmla")
 
 
 def run(command: list[str], text: str) -> str:
@@ -46,9 +48,12 @@ def simulate(loop: list[str], core: str) -> tuple[float, float]:
 def estimate(kernel: Path, isa: str, core: str) -> dict[str, str | float]:
     loop = longest_hot_loop(kernel, core)
     cycles, _ = simulate(loop, core)
-    _, bound = simulate([line for line in loop if VECTOR_ARITHMETIC.search(line)], core)
-    row_format = kernel.name.split("-")[1]
-    return {"name": f"embedding estimates/{row_format} {core}", "cycles": cycles, "bound": bound}
+    kind, data_type = kernel.name.split("-")[:2]
+    essential = VECTOR_ARITHMETIC if kind == "embedding" else MULTIPLIES
+    _, bound = simulate([line for line in loop if essential.search(line)], core)
+    if kind == "embedding":
+        return {"name": f"embedding estimates/{data_type} {core}", "cycles": cycles, "bound": bound}
+    return {"name": f"linear estimates/{isa}, {data_type} {core}", "percent": 100 * bound / cycles}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <quantjit/types.h>
 
 #include "error.h"
+#include "ref/floats.h"
 
 namespace quantjit {
 
@@ -95,11 +97,39 @@ inline void require_type(FloatType given, FloatType planned, const char* what) {
   }
 }
 
+inline void require_in_range(std::size_t value, std::size_t low, std::size_t high,
+                             const char* what) {
+  require(value >= low && value <= high, what, " is ", value, ", outside [", low, ", ", high, "]");
+}
+
+/// Names the first value that is NaN or infinite.
+inline void require_finite(ConstFloatSpan values, const char* what) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const float value = ref::load_float(values.data(), values.type(), i);
+    require(std::isfinite(value), what, " element ", i, " is ", value);
+  }
+}
+
+/// An optional vector of one finite value per output.
+inline void require_empty_or_finite(std::span<const float> values, std::size_t size,
+                                    const char* what) {
+  if (!values.empty()) require_exact_size(values, size, what);
+  require_finite(values, what);
+}
+
+inline void require_scale_log2(int value, const char* what) {
+  require(value >= -60 && value <= 60, what, " is ", value, ", outside [-60, 60]");
+}
+
+inline void validate(const Activation& activation) {
+  require(activation.min <= activation.max, "the activation clamps to [", activation.min, ", ",
+          activation.max, "], which is empty");
+}
+
 inline void validate(const OutputFormat& format) {
   require_enum(format.type, FloatType::bfloat16, "the output type");
   require_enum(format.overflow, Overflow::saturate, "overflow");
-  require(format.scale_log2 >= -126 && format.scale_log2 <= 126, "scale_log2 is ",
-          format.scale_log2, ", outside [-126, 126]");
+  require_scale_log2(format.scale_log2, "scale_log2");
   require(format.type == FloatType::float16 ||
               (format.scale_log2 == 0 && format.overflow == Overflow::infinity),
           "an output scale and saturation need float16 output, not ", type_name(format.type));

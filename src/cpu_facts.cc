@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <mutex>
 
 #if __has_include(<cpuinfo.h>)
@@ -75,7 +76,13 @@ CpuFacts read_facts() { return {}; }
 CpuFacts& stored_facts() {
   static constinit std::once_flag once;
   static constinit CpuFacts facts;
-  std::call_once(once, [] { facts = read_facts(); });
+  static constinit std::atomic<bool> known = false;
+  if (!known) {
+    // Not under `once`: this waits for the loader's lock, whose holder may be making a plan.
+    const CpuFacts found = read_facts();
+    std::call_once(once, [&] { facts = found; });
+    known = true;
+  }
   return facts;
 }
 

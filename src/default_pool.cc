@@ -1,5 +1,6 @@
 // The default pool. All its state is a few constant-initialized atomics, so it works in global
 // constructors and destructors, and the child of a fork only has to reset them.
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -74,6 +75,21 @@ std::size_t allowed_cpus() {
   return static_cast<std::size_t>(std::clamp<long>(count, 1, kMaxThreads));
 }
 
+/// Workers never end, so a plug-in that holds their code must outlive its dlclose.
+void keep_this_module_loaded() {
+  Dl_info module;
+  if (dladdr(reinterpret_cast<void*>(&keep_this_module_loaded), &module) == 0) return;
+  if (void* handle = dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+    dlclose(handle);
+}
+
+/// A new thread inherits its creator's CPUs, and a request thread may be pinned to one.
+void allow_all_of_the_process_cpus(pthread_t thread) {
+  cpu_set_t cpus;
+  if (sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0)
+    pthread_setaffinity_np(thread, sizeof(cpus), &cpus);
+}
+
 class Pool final : public Executor {
  public:
   void parallel_for(std::size_t count, Task task) override {
@@ -93,7 +109,8 @@ class Pool final : public Executor {
   }
 
   std::size_t size() {
-    if (size_ == 0) resize(0);
+    std::size_t unset = 0;
+    if (size_ == unset) size_.compare_exchange_strong(unset, allowed_cpus());
     return size_;
   }
 
@@ -147,6 +164,7 @@ class Pool final : public Executor {
   // If the system refuses a thread, the job is simply shared among fewer.
   void start_workers() {
     if (started_ + 1 >= size_) return;
+    keep_this_module_loaded();
     sigset_t blocked;
     sigset_t before;
     sigfillset(&blocked);  // The application's signals belong to the application's threads.
@@ -156,6 +174,7 @@ class Pool final : public Executor {
     for (pthread_t thread{}; started_ + 1 < size_; ++started_) {
       if (pthread_create(&thread, nullptr, entry, this) != 0) break;
       pthread_setname_np(thread, "quantjit");
+      allow_all_of_the_process_cpus(thread);
       pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);

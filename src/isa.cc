@@ -71,13 +71,16 @@ IsaChoice preferred_isa() {
 
 }  // namespace
 
-IsaChoice choose_isa(std::optional<Isa> requested) {
+IsaChoice hope_for_isa(std::optional<Isa> requested) {
   if (requested) {
     require_enum(*requested, Isa::neon_i8mm, "isa");
     require_on_cpu(*requested, "the options ask for");
   }
-  const IsaChoice choice =
-      requested ? IsaChoice{*requested, "set in the options"} : preferred_isa();
+  return requested ? IsaChoice{*requested, "set in the options"} : preferred_isa();
+}
+
+IsaChoice choose_isa(std::optional<Isa> requested) {
+  const IsaChoice choice = hope_for_isa(requested);
   if (choice.isa == Isa::reference || jit::may_map_code()) return choice;
   if (requested) {
     fail(StatusCode::unsupported, "the options ask for ", isa_name(choice.isa), ", but ",

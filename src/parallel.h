@@ -5,6 +5,8 @@
 
 #include <quantjit/executor.h>
 
+#include "float_mode.h"
+
 namespace quantjit {
 
 /// Calls `body(i)` for each i below `count`, through `executor` if there is one and it can help.
@@ -15,8 +17,19 @@ void parallel_for(Executor* executor, std::size_t count, Body body) {
     for (std::size_t i = 0; i < count; ++i) body(i);
     return;
   }
-  const auto call = [](void* context, std::size_t i) { (*static_cast<Body*>(context))(i); };
-  executor->parallel_for(count, Task{call, &body});
+  struct Context {
+    Body& body;
+    std::uint64_t caller_mode;
+  } context{body, float_mode()};
+  // Another thread may flush subnormals to zero where the caller does not, or the reverse.
+  const auto call = [](void* address, std::size_t i) {
+    const Context& shared = *static_cast<Context*>(address);
+    const std::uint64_t own_mode = float_mode();
+    if (own_mode != shared.caller_mode) set_float_mode(shared.caller_mode);
+    shared.body(i);
+    if (own_mode != shared.caller_mode) set_float_mode(own_mode);
+  };
+  executor->parallel_for(count, Task{call, &context});
 }
 
 /// Calls `body(begin, end)` on pieces of [0, count) that are `grain` long, or once on all of it

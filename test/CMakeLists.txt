@@ -26,12 +26,19 @@ test_program(global_lifetime SOURCES programs/global_lifetime.cc LINK test_suppo
 add_test(NAME hidden_sys COMMAND global_lifetime_test --hide-sys)
 set_tests_properties(hidden_sys PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION ".")
 
+add_library(plugin SHARED programs/plugin.cc)
+target_link_libraries(plugin PRIVATE quantjit_internal -Wl,--exclude-libs,ALL)
+test_program(unload_plugin SOURCES programs/unload_plugin.cc LINK ${CMAKE_DL_LIBS} ARGS $<TARGET_FILE:plugin>)
+add_dependencies(unload_plugin_test plugin)
+
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
   test_program(parity SOURCES parity/*.cc LINK test_support peer_fbgemm ARGS --gtest_brief=1)
 
-  add_library(plugin SHARED programs/plugin.cc)
-  target_link_libraries(plugin PRIVATE quantjit_internal)
   test_program(libtorch_first SOURCES programs/beside_libtorch.cc
                LINK "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" peer_fbgemm plugin)
   test_program(libtorch_last SOURCES programs/beside_libtorch.cc LINK plugin peer_fbgemm)
 endif()
+
+# For scripts/real-models, which calls it from Python.
+add_library(real_layers MODULE EXCLUDE_FROM_ALL real/layers.cc)
+target_link_libraries(real_layers PRIVATE quantjit::quantjit)

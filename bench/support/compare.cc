@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <cstdlib>
 #include <iostream>
 #include <numeric>
@@ -28,7 +29,7 @@ double median(std::vector<double> values) {
 }  // namespace
 
 double compare(benchmark::State& state, const std::function<void()>& ours,
-               std::vector<Contender> rivals, const std::function<void()>& prepare) {
+               std::vector<Contender> rivals, const std::function<void()>& prepare, Warmth warmth) {
   std::erase_if(rivals, [](const Contender& rival) { return !rival.run; });
   rivals.push_back({"", ours});
   std::vector<std::size_t> order(rivals.size());
@@ -39,7 +40,10 @@ double compare(benchmark::State& state, const std::function<void()>& ours,
   std::vector<std::vector<double>> times(rivals.size());
   while (state.KeepRunning()) {
     std::shuffle(order.begin(), order.end(), shuffler);
-    for (const std::size_t i : order) times[i].push_back(time_once(rivals[i].run, prepare));
+    for (const std::size_t i : order) {
+      times[i].push_back(
+          time_once(rivals[i].run, warmth == Warmth::warm ? rivals[i].run : prepare));
+    }
     state.SetIterationTime(times.back().back() * 1e-9);
   }
   for (std::size_t i = 0; i + 1 < rivals.size(); ++i) {
@@ -58,6 +62,19 @@ void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
     ratio = time_once(rival.run, prepare) / our_time;
   }
   state.counters["x " + rival.name] = median(ratios);
+}
+
+std::function<void()> repeated(const std::function<void()>& run, std::size_t times) {
+  if (!run) return {};
+  return [run, times] {
+    for (std::size_t i = 0; i < times; ++i) run();
+  };
+}
+
+double rms_difference(std::span<const float> a, std::span<const float> b) {
+  double sum = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) sum += std::pow(a[i] - b[i], 2);
+  return std::sqrt(sum / static_cast<double>(a.size()));
 }
 
 void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body) {

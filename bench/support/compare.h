@@ -4,6 +4,7 @@
 #include <benchmark/benchmark.h>
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,15 +17,24 @@ struct Contender {
   std::function<void()> run;  ///< Empty for a peer that this build lacks.
 };
 
+/// With `warm`, a contender runs once untimed before each timed run.
+enum class Warmth { as_found, warm };
+
 /// Runs one round per benchmark iteration: each contender once, in a shuffled order, after an
 /// untimed `prepare`. For each rival it sets the counter "x NAME" to the median of the rival's time
 /// over ours. Returns our median time in nanoseconds.
 double compare(benchmark::State& state, const std::function<void()>& ours,
-               std::vector<Contender> rivals, const std::function<void()>& prepare = {});
+               std::vector<Contender> rivals, const std::function<void()>& prepare = {},
+               Warmth warmth = Warmth::as_found);
 
 /// The same ratio for a rival too slow to take part in every round.
 void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
                      const Contender& rival, const std::function<void()>& prepare = {});
+
+/// Empty if `run` is.
+std::function<void()> repeated(const std::function<void()>& run, std::size_t times);
+
+double rms_difference(std::span<const float> a, std::span<const float> b);
 
 /// Registers "group/case". The report has one table per group.
 void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body);

@@ -6,8 +6,8 @@
 #include "pages.h"
 #include "ref/floats.h"
 #include "support/compare.h"
+#include "support/data.h"
 #include "support/fbgemm_lookup.h"
-#include "support/random.h"
 #include "support/tables.h"
 
 namespace quantjit::bench {

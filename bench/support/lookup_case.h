@@ -46,7 +46,7 @@ struct LookupCase {
 };
 
 /// Registers "group/pattern dim".
-void add_lookup_case(const std::string& group, const LookupCase& lookup_case,
+void add_lookup_case(const std::string& group, const LookupCase& setup,
                      const std::string& label = "");
 
 }  // namespace quantjit::bench

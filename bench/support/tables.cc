@@ -7,7 +7,7 @@
 #include "ref/floats.h"
 #include "ref/row_geometry.h"
 #include "support/compare.h"
-#include "support/random.h"
+#include "support/data.h"
 
 namespace quantjit::bench {
 

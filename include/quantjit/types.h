@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <type_traits>
 
@@ -35,10 +36,18 @@ enum class Overflow { infinity, saturate };
 /// How an operator stores its fp32 results.
 struct OutputFormat {
   FloatType type = FloatType::float32;
-  /// fp16 only: results are multiplied by 2^scale_log2 before they are rounded. -126 to 126.
+  /// fp16 only: results are multiplied by 2^scale_log2 before they are rounded. -60 to 60.
   int scale_log2 = 0;
   /// fp16 only. `saturate` turns anything larger, infinity too, into +-65504. NaN stays NaN.
   Overflow overflow = Overflow::infinity;
+};
+
+/// A clamp that an operator applies to its results. It passes NaN on. The default does nothing.
+struct Activation {
+  float min = -std::numeric_limits<float>::infinity();
+  float max = std::numeric_limits<float>::infinity();
+
+  static constexpr Activation relu() { return {.min = 0}; }
 };
 
 namespace detail {

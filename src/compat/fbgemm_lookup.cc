@@ -1,5 +1,7 @@
 #include <quantjit/compat/fbgemm.h>
 
+#include <array>
+
 #include "checks.h"
 #include "compat/fbgemm_formats.h"
 #include "embedding/diagnose.h"
@@ -10,14 +12,19 @@
 namespace quantjit::fbgemm {
 namespace {
 
-Status& thread_error() {
-  thread_local Status error;
-  return error;
-}
+// It has no destructor, so a kernel may still fail in a global one.
+struct ThreadError {
+  StatusCode code;
+  std::array<char, 256> message;
+};
+constinit thread_local ThreadError thread_error{};
 
 }  // namespace
 
-const Status& last_error() { return thread_error(); }
+Status last_error() {
+  if (thread_error.code == StatusCode::ok) return {};
+  return guarded([] { fail(thread_error.code, thread_error.message.data()); });
+}
 
 namespace detail {
 namespace {
@@ -77,6 +84,7 @@ class Kernels {
                                          : jit::Lookahead{}) {}
 
   void run(const Call& call) const {
+    if (call.output_size == 0 && call.index_size == 0) return;
     const ref::EmbeddingShape& shape = plain_.shape();
     const Lookups lookups = make_lookups(call);
     const Bags bags(lookups, shape.mode,
@@ -165,13 +173,14 @@ std::shared_ptr<const Kernel> generate(const Config& config) {
 }
 
 bool run(const Kernel* kernel, const Call& call) {
-  Status status = guarded([&] {
+  const Status status = guarded([&] {
     if (kernel == nullptr) throw std::bad_alloc();
     if (!kernel->kernels.ok()) unwrap(kernel->kernels.status());
     kernel->kernels->run(call);
   });
   if (status.ok()) return true;
-  thread_error() = std::move(status);
+  thread_error = {status.code(), {}};
+  status.message().copy(thread_error.message.data(), thread_error.message.size() - 1);
   return false;
 }
 

@@ -14,8 +14,9 @@ void dequantize_rows(std::span<const std::uint8_t> packed, const ref::RowGeometr
   require_size(out, checked_product(rows, geometry.dim, "the output"), "the output");
   const std::size_t row_bytes = geometry.dim * size_of(out.type());
   require_apart({out.data(), rows * row_bytes}, packed, "the table");
-  const LookupKernel kernel(choose_isa(options.isa).isa,
-                            {.row = geometry, .mode = Pooling::none, .output = {out.type()}}, {});
+  const LookupKernel kernel = with_isa(options.isa, [&](Isa isa) {
+    return LookupKernel(isa, {.row = geometry, .mode = Pooling::none, .output = {out.type()}}, {});
+  });
   parallel_ranges(options.executor, rows, (std::size_t{1} << 20) / row_bytes,
                   [&](std::size_t begin, std::size_t end) {
                     kernel({.table = packed.data(),

@@ -19,10 +19,10 @@ RowQuantizer::RowQuantizer(ConstFloatSpan weights, const TableSpec& spec,
   require(options.range == RangeMethod::min_max || geometry_.bits < 8,
           "min_error is for int4 and int2 rows, not ", ref::format_name(spec.format));
   require_exact_size(weights, checked_product(spec.rows, spec.dim, "the table"), "weights");
-  const Isa isa = choose_isa(options.isa).isa;
-  if (isa != Isa::reference && options.range == RangeMethod::min_max) {
-    kernel_ = jit::quantize_kernel(isa, weights.type(), geometry_);
-  }
+  kernel_ = with_isa(options.isa, [&](Isa isa) {
+    const bool generates = isa != Isa::reference && options.range == RangeMethod::min_max;
+    return generates ? jit::quantize_kernel(isa, weights.type(), geometry_) : nullptr;
+  });
 }
 
 ref::SourceRow RowQuantizer::source(std::size_t row) const {

@@ -7,8 +7,7 @@ namespace quantjit {
 ref::RowGeometry checked_geometry(const TableSpec& spec) {
   require_enum(spec.format, RowFormat::float32, "the row format");
   require_enum(spec.layout, RowLayout::tbe, "the row layout");
-  require(spec.dim >= 1 && spec.dim <= kMaxEmbeddingDim, "the dimension is ", spec.dim,
-          ", outside [1, ", kMaxEmbeddingDim, "]");
+  require_in_range(spec.dim, 1, kMaxEmbeddingDim, "the dimension");
   const ref::RowGeometry geometry(spec);
   require(geometry.stride >= geometry.row_bytes, "the row stride is ", geometry.stride,
           " bytes, less than a row's ", geometry.row_bytes);

@@ -11,7 +11,9 @@ namespace quantjit::jit {
 
 bool cpu_supports(Isa isa);
 
-/// `isa` is one that `cpu_supports`.
+/// These take any instruction set of the architecture, whether the CPU has it or not.
+TileShape tile_shape(Isa isa);
+DotFormat dot_format(Isa isa);
 std::unique_ptr<Emitter> make_emitter(Isa isa);
 
 }  // namespace quantjit::jit

@@ -161,6 +161,13 @@ class EmbeddingGenerator {
     take_first_row(panel, sums);
     if (shape_.mode != Pooling::none) {
       e_.jump_if(position_, Cond::equal, bag_end_, summed);
+      if (shape_.mode != Pooling::max && shape_.order == ref::SumOrder::biases_apart) {
+        e_.jump_if(bag_length(), Cond::above, ref::kCarryBlock,
+                   e_.out_of_line([this, panel, sums, summed] {
+                     take_long_bag(panel, sums);
+                     e_.jump(summed);
+                   }));
+      }
       take_other_rows(panel, sums);
     }
     e_.bind(summed);
@@ -195,6 +202,40 @@ class EmbeddingGenerator {
     } else {
       for_rows_until(bag_end_, panel, [&] { take_row(panel, sums); });
     }
+  }
+
+  /// Takes the rest of the bag as if it were several, each of ref::kCarryBlock lookups.
+  void take_long_bag(const Panel& panel, Sums sums) {
+    const Mem true_end = e_.local();
+    const Label top = e_.label();
+    const auto total = [&](std::size_t i) {
+      return e_.spill_area() + i * e_.lanes() * sizeof(float);
+    };
+    const auto for_totals = [&](auto step) {
+      const Emitter::Scope scope(e_);
+      const Vec spare = e_.constant(-0.0F);
+      for (std::size_t i = 0; i < sums.size(); ++i) step(sums[i], total(i), spare);
+    };
+    const auto store = [&](Mem mem, Vec value) {
+      e_.store(mem, value, FloatType::float32, e_.lanes());
+    };
+    const auto load = [&](Vec value, Mem mem) {
+      e_.load(value, mem, FloatType::float32, e_.lanes());
+    };
+    for_totals([&](Vec /*sum*/, Mem slot, Vec minus_zero) { store(slot, minus_zero); });
+    e_.store(true_end, bag_end_);
+    e_.bind(top);
+    e_.address(bag_end_, at(position_) + ref::kCarryBlock);
+    e_.apply(IntOp::min, bag_end_, true_end);
+    take_other_rows(panel, sums);
+    for_totals([&](Vec sum, Mem slot, Vec spare) {
+      load(spare, slot);
+      e_.add(spare, spare, sum);
+      store(slot, spare);
+      e_.fill(sum, -0.0F);
+    });
+    e_.jump_if(position_, Cond::below, true_end, top);
+    for_totals([&](Vec sum, Mem slot, Vec /*spare*/) { load(sum, slot); });
   }
 
   void sum_with_biases_apart(const Panel& panel, Sums sums) {

@@ -32,7 +32,8 @@ std::vector<Vec> Emitter::vecs(std::size_t count) {
 Mem Emitter::local() { return at(target_.stack) + 8 * take(kSlots, kLocals, "stack slots"); }
 
 Label Emitter::out_of_line(std::function<void()> body) {
-  return out_of_line_.emplace_back(label(), std::move(body)).first;
+  out_of_line_.push_back({label(), taken_, std::move(body)});
+  return out_of_line_.back().start;
 }
 
 void Emitter::repeat(std::size_t count, const std::function<void()>& body) {
@@ -47,6 +48,12 @@ void Emitter::repeat(std::size_t count, const std::function<void()>& body) {
   jump_if(left, Cond::not_equal, 0, top);
 }
 
+void Emitter::for_pieces(std::size_t total, std::size_t size,
+                         const std::function<void(std::size_t)>& body) {
+  repeat(total / size, [&] { body(size); });
+  repeat(total % size != 0 ? 1 : 0, [&] { body(total % size); });
+}
+
 void Emitter::fill(Vec dst, float value) {
   fill(dst, std::array{std::bit_cast<std::uint32_t>(value)});
 }
@@ -58,10 +65,12 @@ Vec Emitter::constant(float value) {
 }
 
 Code Emitter::finish() {
-  taken_ = {target_.gps.size(), target_.vecs, kLocals};
-  for (const auto& [start, body] : std::exchange(out_of_line_, {})) {
-    bind(start);
-    body();
+  while (!out_of_line_.empty()) {  // A body may add more.
+    for (const Deferred& deferred : std::exchange(out_of_line_, {})) {
+      taken_ = deferred.taken;
+      bind(deferred.start);
+      deferred.body();
+    }
   }
   return assemble();
 }

@@ -16,6 +16,7 @@
 #include <quantjit/types.h>
 
 #include "jit/operands.h"
+#include "jit/tile.h"
 
 namespace quantjit::jit {
 
@@ -64,11 +65,13 @@ class Emitter {
   std::size_t free_vecs() const { return target_.vecs - taken_[kVecs]; }
   Gp gp();
   Gp gp(Operand value);
-  /// Successive calls give consecutive registers.
+  /// Successive calls give neighbouring registers.
   Vec vec();
   std::vector<Vec> vecs(std::size_t count);
   /// A 64-bit stack slot.
   Mem local();
+  /// Stack space for as many vectors as there are registers. There is only this one.
+  Mem spill_area() const { return at(target_.stack) + 8 * kLocals; }
   /// The field of the kernel's argument struct at this offset.
   Mem arg(std::size_t offset) const { return at(target_.args) + offset; }
   /// A loop-invariant value in its cheapest form: as it is on x86, in a register on AArch64.
@@ -82,13 +85,16 @@ class Emitter {
   virtual void jump_if(Gp a, Cond cond, Operand b, Label target) = 0;
   virtual void ret(Operand value) = 0;
   /// Returns the label of `body`, which is emitted after the kernel's end and must not fall out of
-  /// its own. The scopes of the call are gone by then, so it may take no registers.
+  /// its own. It finds the same registers taken as here.
   Label out_of_line(std::function<void()> body);
   /// Emits `body`, which jumps back to the label it is given. The loop is aligned and named in
   /// dumps.
   virtual void hot_loop(const std::function<void(Label top)>& body) = 0;
   /// Runs `body` `count` times, counting in a register if that is more than once.
   void repeat(std::size_t count, const std::function<void()>& body);
+  /// Covers `total` with pieces of `size` and a shorter last one, and tells `body` which it has.
+  void for_pieces(std::size_t total, std::size_t size,
+                  const std::function<void(std::size_t)>& body);
   Code finish();
 
   // Integers.
@@ -106,7 +112,8 @@ class Emitter {
   virtual void store(Mem mem, Gp value) = 0;
   /// Adds a small constant to a 64-bit word of memory.
   virtual void add(Mem mem, int amount) = 0;
-  virtual void prefetch(Mem mem) = 0;
+  virtual void prefetch(Mem mem, CacheLevel level) = 0;
+  void prefetch(Mem mem) { prefetch(mem, CacheLevel::l1); }
 
   // Vectors of fp32. A destination may be one of the sources.
 
@@ -127,20 +134,43 @@ class Emitter {
   virtual Vec spread(Vec value) = 0;
   virtual void copy(Vec dst, Vec value) = 0;
 
-  virtual void apply(FloatOp op, Vec dst, Vec a, Vec b) = 0;
-  void add(Vec dst, Vec a, Vec b) { apply(FloatOp::add, dst, a, b); }
-  void sub(Vec dst, Vec a, Vec b) { apply(FloatOp::sub, dst, a, b); }
-  void mul(Vec dst, Vec a, Vec b) { apply(FloatOp::mul, dst, a, b); }
-  void div(Vec dst, Vec a, Vec b) { apply(FloatOp::div, dst, a, b); }
+  virtual void apply(VecOp op, Vec dst, Vec a, Vec b) = 0;
+  void add(Vec dst, Vec a, Vec b) { apply(VecOp::add, dst, a, b); }
+  void sub(Vec dst, Vec a, Vec b) { apply(VecOp::sub, dst, a, b); }
+  void mul(Vec dst, Vec a, Vec b) { apply(VecOp::mul, dst, a, b); }
+  void div(Vec dst, Vec a, Vec b) { apply(VecOp::div, dst, a, b); }
   /// dst = a * b + c, rounded once. `b` may be a single lane that the back end itself chose.
   virtual void fma(Vec dst, Vec a, Vec b, Vec c) = 0;
   /// Combines all lanes, in an order that varies by CPU, and leaves the result in each.
-  virtual void reduce(FloatOp op, Vec value) = 0;
+  virtual void reduce(VecOp op, Vec value) = 0;
   /// In place, as their namesakes in ref/floats.h.
   virtual void at_least(Vec value, Vec bound) = 0;
   virtual void at_most(Vec value, Vec bound) = 0;
   virtual void maximum(Vec value, Vec other) = 0;
   virtual void round_to_float16(Vec value) = 0;
+
+  // Vectors of int32.
+
+  /// Sign-extends a whole vector from elements of 1, 2 or 4 bytes.
+  virtual void load_ints(Vec dst, Mem mem, std::size_t element_bytes) = 0;
+  /// Both round to nearest even.
+  virtual void ints_to_floats(Vec dst, Vec value) = 0;
+  virtual void floats_to_ints(Vec dst, Vec value) = 0;
+
+  // Whole steps on a tile of a matrix product; see jit/tile.h for the layouts.
+
+  /// Adds the outer products of `depth` inputs of each row, at most kFloatStep, and as many rows of
+  /// weights.
+  virtual void add_outer_products(const Tile& sums, std::span<const Mem> inputs, Mem weights,
+                                  FloatType weight_type, std::size_t depth) = 0;
+  /// Adds the exact dot products of kDotStep codes and weights of 8 or 4 bits.
+  virtual void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
+                                unsigned bits) = 0;
+  /// Swaps between one row per vector and the order that `add_dot_products` works in.
+  virtual void reorder_dot_sums(const Tile& /*sums*/) {}
+  /// Like `store_codes` at 8 bits, for whole vectors, in the form that `add_dot_products` reads.
+  /// It may write junk up to the next multiple of kDotStep.
+  virtual void store_activations(Mem mem, std::span<const Vec> values) = 0;
 
   // Whole steps on quantized rows, which each back end does its own way.
 
@@ -157,8 +187,8 @@ class Emitter {
                       const UseVector& use) = 0;
   /// Puts lanes that are in the decoder's order into the row's.
   virtual void restore_order(const Decoder& /*decoder*/, Vec /*value*/) {}
-  /// Rounds up to four vectors, all of whose lanes are in range, to nearest even, and stores the
-  /// bytes that hold the first `count` as codes. The vectors do not survive.
+  /// Rounds up to four vectors to nearest even, and stores the bytes that hold the first `count`
+  /// as codes. 8-bit codes saturate; narrower ones must be in range. The vectors do not survive.
   virtual void store_codes(Mem mem, std::span<const Vec> values, unsigned bits,
                            std::size_t count) = 0;
 
@@ -171,6 +201,7 @@ class Emitter {
     Gp stack;
   };
   static constexpr std::size_t kLocals = 16;
+  std::size_t frame_bytes() const { return 8 * kLocals + target_.vecs * lanes() * sizeof(float); }
 
   explicit Emitter(const Target& target) : target_(target) {}
   virtual Code assemble() = 0;
@@ -181,7 +212,12 @@ class Emitter {
 
   Target target_;
   std::array<std::size_t, 3> taken_{};
-  std::vector<std::pair<Label, std::function<void()>>> out_of_line_;
+  struct Deferred {
+    Label start;
+    std::array<std::size_t, 3> taken;
+    std::function<void()> body;
+  };
+  std::vector<Deferred> out_of_line_;
 };
 
 }  // namespace quantjit::jit

@@ -56,9 +56,12 @@ struct Operand {
 /// Comparisons are unsigned, so one test finds both negative and too large values.
 enum class Cond { equal, not_equal, below, below_equal, above, above_equal };
 
+enum class CacheLevel { l1, l2 };
+
 enum class IntOp { add, sub, mul, bit_and, min };
 
 /// `min` and `max` are the fastest forms: their result for a NaN, and a zero's sign, vary by CPU.
-enum class FloatOp { add, sub, mul, div, min, max };
+/// The last three take the lanes as int32, and wrap.
+enum class VecOp { add, sub, mul, div, min, max, add_ints, sub_ints, mul_ints };
 
 }  // namespace quantjit::jit

@@ -1,5 +1,6 @@
 #include "jit/output_stage.h"
 
+#include <bit>
 #include <cmath>
 
 #include "checks.h"
@@ -7,19 +8,31 @@
 
 namespace quantjit::jit {
 
+void activate(Emitter& e, std::span<const Vec> values, const Activation& activation) {
+  const auto clamp = [&](float limit, void (Emitter::*apply)(Vec, Vec)) {
+    const Emitter::Scope scope(e);
+    const Vec bound = e.constant(limit);
+    for (const Vec value : values) (e.*apply)(value, bound);
+  };
+  if (activation.min != Activation{}.min) clamp(activation.min, &Emitter::at_least);
+  if (activation.max != Activation{}.max) clamp(activation.max, &Emitter::at_most);
+}
+
+std::string activation_name(const Activation& activation) {
+  if (activation.min == Activation{}.min && activation.max == Activation{}.max) return "";
+  return concat("-clamp", std::bit_cast<std::uint32_t>(activation.min), "_",
+                std::bit_cast<std::uint32_t>(activation.max));
+}
+
 void store_output(Emitter& e, Mem out, std::span<const Vec> values, const OutputFormat& format,
                   std::size_t count) {
-  const auto with_constant = [&](float value, auto step) {
-    const Emitter::Scope scope(e);
-    const Vec constant = e.constant(value);
-    for (const Vec vector : values) step(vector, constant);
-  };
   if (format.scale_log2 != 0) {
-    with_constant(std::ldexp(1.0F, format.scale_log2), [&](Vec v, Vec by) { e.mul(v, v, by); });
+    const Emitter::Scope scope(e);
+    const Vec factor = e.constant(std::ldexp(1.0F, format.scale_log2));
+    for (const Vec value : values) e.mul(value, value, factor);
   }
   if (format.overflow == Overflow::saturate) {
-    with_constant(-ref::kFloat16Max, [&](Vec v, Vec bound) { e.at_least(v, bound); });
-    with_constant(ref::kFloat16Max, [&](Vec v, Vec bound) { e.at_most(v, bound); });
+    activate(e, values, {-ref::kFloat16Max, ref::kFloat16Max});
   }
   for (std::size_t first = 0; first < count; first += e.lanes()) {
     e.store(out + first * size_of(format.type), values[first / e.lanes()], format.type,

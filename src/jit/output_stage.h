@@ -14,7 +14,11 @@ namespace quantjit::jit {
 void store_output(Emitter& e, Mem out, std::span<const Vec> values, const OutputFormat& format,
                   std::size_t count);
 
+/// The generated form of ref::activate.
+void activate(Emitter& e, std::span<const Vec> values, const Activation& activation);
+
 /// For kernel names.
+std::string activation_name(const Activation& activation);
 std::string output_name(const OutputFormat& format);
 
 }  // namespace quantjit::jit

@@ -111,8 +111,8 @@ class QuantizeGenerator {
         e_.sub(value, value, bias);
         e_.mul(value, value, inverse);
         if (geometry_.bits == 8) continue;  // Only a grid rounded to fp16 can miss the range.
-        e_.apply(FloatOp::max, value, value, zero);
-        e_.apply(FloatOp::min, value, value, levels);
+        e_.apply(VecOp::max, value, value, zero);
+        e_.apply(VecOp::min, value, value, levels);
       }
       if (count * geometry_.bits % 8 != 0) clear_spare_lanes(values.back(), count % e_.lanes());
       e_.store_codes(out, values, geometry_.bits, count);

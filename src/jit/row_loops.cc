@@ -30,8 +30,8 @@ RowRange find_range(Emitter& e, const FloatRow& row) {
   const bool is_long = row.count >= kBlockVectors * e.lanes();
   const RowRange second = is_long ? start_range(e, range.min) : range;
   const auto take = [&](const RowRange& into) {
-    e.apply(FloatOp::min, into.min, into.min, values);
-    e.apply(FloatOp::max, into.max, into.max, values);
+    e.apply(VecOp::min, into.min, into.min, values);
+    e.apply(VecOp::max, into.max, into.max, values);
     e.fma(into.probe, values, minus_zero, into.probe);
   };
   const auto take_vector = [&](Mem mem, std::size_t number) {
@@ -58,13 +58,13 @@ RowRange find_range(Emitter& e, const FloatRow& row) {
     take_vector(at(row.data) + (row.count * size - vector_bytes), 1);
   }
 
-  const auto finish = [&](FloatOp op, Vec result, Vec other) {
+  const auto finish = [&](VecOp op, Vec result, Vec other) {
     if (is_long) e.apply(op, result, result, other);
     if (row.count >= e.lanes()) e.reduce(op, result);
   };
-  finish(FloatOp::min, range.min, second.min);
-  finish(FloatOp::max, range.max, second.max);
-  finish(FloatOp::add, range.probe, second.probe);
+  finish(VecOp::min, range.min, second.min);
+  finish(VecOp::max, range.max, second.max);
+  finish(VecOp::add, range.probe, second.probe);
   return range;
 }
 
@@ -74,22 +74,16 @@ void for_blocks(Emitter& e, const FloatRow& row, Mem out, std::size_t out_bits,
   const Gp from = e.gp(row.data);
   const Gp to = e.gp();
   e.address(to, out);
-  const auto block = [&](std::size_t count) {
-    const Emitter::Scope block_scope(e);
+  e.for_pieces(row.count, kBlockVectors * e.lanes(), [&](std::size_t count) {
     const std::vector<Vec> values = e.vecs(ceil_div(count, e.lanes()));
     for (std::size_t first = 0; first < count; first += e.lanes()) {
       e.load(values[first / e.lanes()], at(from) + first * size_of(row.type), row.type,
              std::min(e.lanes(), count - first));
     }
     use(values, count, at(to));
-  };
-  const std::size_t width = kBlockVectors * e.lanes();
-  e.repeat(row.count / width, [&] {
-    block(width);
-    e.add(from, width * size_of(row.type));
-    e.add(to, width * out_bits / 8);
+    e.add(from, count * size_of(row.type));
+    e.add(to, count * out_bits / 8);
   });
-  if (row.count % width != 0) block(row.count % width);
 }
 
 void jump_unless_below(Emitter& e, Vec value, float limit, Label target) {

@@ -32,12 +32,16 @@ class Pool {
 
   /// Blocks count every lookup that follows the first live one, skipped or not.
   void next_lookup() {
-    if (!empty_ && since_first_++ % kBiasBlock == 0) fold_biases();
+    if (empty_) return;
+    if (since_first_ % kBiasBlock == 0) fold_biases();
+    if (since_first_ % kCarryBlock == 0 && since_first_ != 0) carry();
+    ++since_first_;
   }
 
   void store(void* out, std::uint64_t divisor) {
     fold_biases();
     for (std::size_t i = 0; i < count_; ++i) {
+      if (carried_) sums_[i] += totals_[i];
       if (shape_.mode == Pooling::mean && !empty_) sums_[i] *= 1.0F / static_cast<float>(divisor);
       store_output(out, shape_.output, first_column_ + i, sums_[i]);
     }
@@ -91,10 +95,21 @@ class Pool {
     biases_.reset();
   }
 
+  void carry() {
+    if (shape_.mode == Pooling::max || shape_.order == SumOrder::fbgemm) return;
+    for (std::size_t i = 0; i < count_; ++i) {
+      totals_[i] = carried_ ? totals_[i] + sums_[i] : sums_[i];
+      sums_[i] = -0.0F;
+    }
+    carried_ = true;
+  }
+
   const EmbeddingShape& shape_;
   std::size_t first_column_;
   std::size_t count_;
   std::array<float, kColumns> sums_{};
+  std::array<float, kColumns> totals_;  // NOLINT(*-member-init): see `carried_`
+  bool carried_ = false;
   std::optional<float> biases_;
   std::size_t since_first_ = 0;
   bool empty_ = true;

@@ -16,6 +16,10 @@ namespace quantjit::ref {
 /// meet. Joining them after this many lookups keeps both small.
 constexpr std::size_t kBiasBlock = 64;
 
+/// In a long bag the same rows come again and again, and their rounding errors add up. So after
+/// this many lookups the sums move to a second set of totals, and start afresh.
+constexpr std::size_t kCarryBlock = 8 * kBiasBlock;
+
 enum class SumOrder {
   biases_apart,
   fbgemm,  ///< sum = fma(scale, code, sum + bias), from zero.

@@ -29,6 +29,15 @@ inline float load_float(const void* data, FloatType type, std::size_t index) {
                                     : to_float(load<BFloat16>(data, index));
 }
 
+/// Consecutive floats of any type.
+struct SourceRow {
+  const void* data;
+  FloatType type;
+  std::size_t size;
+
+  float operator[](std::size_t index) const { return load_float(data, type, index); }
+};
+
 inline std::int64_t load_index(const void* data, IndexType type, std::size_t index) {
   return type == IndexType::int32 ? load<std::int32_t>(data, index)
                                   : load<std::int64_t>(data, index);
@@ -45,6 +54,10 @@ void store_output(void* data, const OutputFormat& format, std::size_t index, flo
 /// Clamps. They pass NaN on, and leave a zero's sign alone when the bound is zero too.
 inline float at_least(float value, float bound) { return bound > value ? bound : value; }
 inline float at_most(float value, float bound) { return bound < value ? bound : value; }
+
+inline float activate(float value, const Activation& activation) {
+  return at_most(at_least(value, activation.min), activation.max);
+}
 
 /// IEEE 754's maximum: NaN wins, and +0 is above -0.
 float maximum(float a, float b);

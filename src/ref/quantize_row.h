@@ -11,15 +11,6 @@ namespace quantjit::ref {
 /// Keeps the 8-bit inverse scale finite for a constant row.
 constexpr float kRangeEpsilon = 1e-8F;
 
-/// One row of weights.
-struct SourceRow {
-  const void* data;
-  FloatType type;
-  std::size_t size;
-
-  float operator[](std::size_t index) const { return load_float(data, type, index); }
-};
-
 struct Range {
   float min;
   float max;

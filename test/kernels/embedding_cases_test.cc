@@ -177,9 +177,16 @@ TEST_P(EmbeddingCases, ABagOfOneIsTheDequantizedRow) {
 
 TEST_P(EmbeddingCases, LongBagsStayAccurate) {
   Random random(3);
-  const TableSpec spec{.rows = 5000, .dim = 32};
-  const auto table = must(EmbeddingTable::quantize(random.gaussians(spec.rows * spec.dim), spec));
-  for (const std::size_t length : {100U, 1000U, 100'000U}) {
+  using Sizes = std::pair<std::size_t, std::size_t>;
+  for (const auto& [rows, length] : {Sizes{5000, 100},
+                                     {5000, 1000},
+                                     {5000, 100'000},
+                                     {100, 100'000},
+                                     {10, 100'000},
+                                     {2, 100'000},
+                                     {10, 500}}) {
+    const TableSpec spec{.rows = rows, .dim = 32};
+    const auto table = must(EmbeddingTable::quantize(random.gaussians(spec.rows * spec.dim), spec));
     Ints indices(length);
     std::vector<double> uses(spec.rows);
     for (std::int64_t& index : indices) {
@@ -191,7 +198,8 @@ TEST_P(EmbeddingCases, LongBagsStayAccurate) {
       exact[i % spec.dim] +=
           uses[i / spec.dim] * stored_value(table.packed(), spec, i / spec.dim, i % spec.dim);
     }
-    EXPECT_LT(relative_error(must(pool(table, {}, indices)), exact), 2e-5) << length;
+    EXPECT_LT(relative_error(must(pool(table, {}, indices)), exact), 2e-5)
+        << length << " of " << rows;
   }
 }
 

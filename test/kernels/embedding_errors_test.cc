@@ -30,7 +30,7 @@ TEST(EmbeddingErrors, BadOptions) {
   EXPECT_TRUE(fails_with(with({.padding_idx = -4}), "padding_idx is -4"));
   EXPECT_TRUE(fails_with(with({.mode = Pooling{7}}), "pooling mode"));
   EXPECT_TRUE(fails_with(with({.output = {.scale_log2 = 1}}), "need float16 output"));
-  EXPECT_TRUE(fails_with(with({.output = {FloatType::float16, 127}}), "scale_log2 is 127"));
+  EXPECT_TRUE(fails_with(with({.output = {FloatType::float16, 61}}), "scale_log2 is 61"));
   EXPECT_TRUE(
       fails_with(with({.mode = Pooling::none, .weights = WeightFormat::positional}), "need bags"));
   const Isa foreign = available_isas().back() >= Isa::neon ? Isa::avx2 : Isa::neon;

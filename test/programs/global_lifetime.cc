@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <string_view>
 
+#include <quantjit/compat/fbgemm.h>
+
 #include "cpu_facts.h"
 #include "support/expect.h"
 #include "support/jobs.h"
@@ -26,6 +28,9 @@ std::size_t fingerprint() {
     bytes += isa_name(job.isa.isa);
     bytes.append(reinterpret_cast<const char*>(out.data()), out.size() * sizeof(float));
   }
+  const auto kernel = quantjit::fbgemm::GenerateEmbeddingSpMDM<float, int>(0, false, false);
+  if (!kernel(0, 0, 0, nullptr, nullptr, nullptr, nullptr, nullptr))
+    bytes += quantjit::fbgemm::last_error().message();
   return std::hash<std::string>{}(bytes);
 }
 

@@ -7,6 +7,11 @@
 
 #include "cpu_facts.h"
 
+extern "C" void plugin_starts_the_pool() {
+  if (quantjit::set_num_threads(2).ok())
+    quantjit::default_pool().parallel_for(2, {[](void*, std::size_t) {}, nullptr});
+}
+
 extern "C" bool plugin_sees_the_cpu_rightly(bool has_avx2, bool has_avx512) {
   using namespace quantjit;
   const std::array<float, 2> row = {0, 255};

@@ -1,8 +1,10 @@
 // Shared plans, the default pool, and fork.
 #include <atomic>
 #include <chrono>
+#include <latch>
 #include <thread>
 
+#include "parallel.h"
 #include "server/process.h"
 #include "support/fuzz.h"
 
@@ -41,6 +43,44 @@ TEST(DefaultPool, RunsEachTaskOnceAtAnySize) {
     }
   }
   EXPECT_TRUE(fails_with(set_num_threads(1025), "thread count is 1025"));
+}
+
+TEST(DefaultPool, TasksRunInTheCallersFloatMode) {
+  must(set_num_threads(2));
+  ASSERT_TRUE(pool_runs_in_parallel());
+  const std::uint64_t usual = float_mode();
+  for (const std::uint64_t mode : {usual | kFlushToZero, usual}) {
+    std::latch both(2);
+    set_float_mode(mode);
+    parallel_for(&default_pool(), 2, [&](std::size_t /*index*/) {
+      both.arrive_and_wait();
+      EXPECT_EQ(float_mode(), mode);
+    });
+  }
+}
+
+TEST(DefaultPool, WorkersMayUseAllCpusWhoeverStartsThem) {
+  if (is_sanitized()) GTEST_SKIP() << "sanitizers do not survive a fork among threads";
+  const auto cpus = [] {
+    cpu_set_t set;
+    sched_getaffinity(0, sizeof(set), &set);
+    return CPU_COUNT(&set);
+  };
+  EXPECT_TRUE(passes_in_child([&, all = cpus()] {
+    must(set_num_threads(2));
+    std::jthread([&] {
+      cpu_set_t one{};
+      CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
+      sched_setaffinity(0, sizeof(one), &one);
+      std::latch both(2);
+      std::atomic<int> seen = 0;
+      parallel_for(&default_pool(), 2, [&](std::size_t /*index*/) {
+        both.arrive_and_wait();
+        seen += cpus();
+      });
+      EXPECT_EQ(seen, 1 + all);
+    }).join();
+  }));
 }
 
 TEST_P(Threads, ShareAPlanAndThePool) {

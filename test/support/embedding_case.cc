@@ -72,7 +72,8 @@ EmbeddingCase::EmbeddingCase(Random& random, std::size_t dim, bool awkward)
     row = random.one_in(5) ? -1 : static_cast<std::int32_t>(random.between(0, spec.rows - 1));
   }
   if (random.one_in(3)) options.padding_idx = random.between(0, index_limit() - 1);
-  const auto longest = random.pick<std::size_t>({1, 3, 20, 150});
+  const auto longest = random.one_in(30) ? random.pick<std::size_t>({513, 514, 1100})
+                                         : random.pick<std::size_t>({1, 3, 20, 150});
   draw_bags(random, random.between(0, longest < 20 && dim < 100 ? 300 : 5), longest);
 }
 

@@ -72,10 +72,15 @@ float Random::awkward_float() {
 OutputFormat Random::output_format() {
   OutputFormat format{up_to(FloatType::bfloat16)};
   if (format.type == FloatType::float16 && one_in(2)) {
-    format.scale_log2 = pick({-126, -20, -3, 0, 5, 14, 126});
+    format.scale_log2 = pick({-60, -20, -3, 0, 5, 14, 60});
     format.overflow = up_to(Overflow::saturate);
   }
   return format;
+}
+
+Activation Random::activation() {
+  return pick(
+      {Activation{}, Activation{}, Activation::relu(), Activation{-0.5F, 6}, Activation{.max = 0}});
 }
 
 void for_each_seed(std::size_t cases, const std::function<void(Random&)>& body) {

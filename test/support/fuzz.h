@@ -41,6 +41,7 @@ class Random {
   float awkward_float();
   /// Any type; for fp16, sometimes with a scale or saturation.
   OutputFormat output_format();
+  Activation activation();
 
  private:
   std::uint64_t state_;

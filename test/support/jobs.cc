@@ -1,6 +1,7 @@
 #include "support/jobs.h"
 
 #include <quantjit/embedding.h>
+#include <quantjit/linear.h>
 
 #include "support/expect.h"
 #include "support/fuzz.h"
@@ -33,6 +34,28 @@ Result<Job> embedding_job(const JobSpec& job) {
   return Job{{bag->isa(), bag->isa_reason()}, lengths.size() * dim, good, runner()};
 }
 
+template <WeightType kType>
+Result<Job> linear_job(const JobSpec& job) {
+  const LinearShape shape =
+      job.large ? LinearShape{200, 150} : LinearShape{1 + job.shape % 63, 1 + job.shape / 63 % 8};
+  const float ceiling = 100 + static_cast<float>(job.shape);
+  const std::size_t rows = job.large ? 150 : 3;
+  Random random(1);
+  const auto layer =
+      Linear::create(shape, random.gaussians(shape.inputs * shape.outputs), {},
+                     {.weight_type = kType, .activation = {0, ceiling}, .isa = job.isa});
+  if (!layer.ok()) return layer.status();
+  const auto runner = [plan = *layer,
+                       in = random.gaussians(rows * shape.inputs)](std::size_t count) {
+    return [plan, in, count](std::span<float> out, Executor* executor) {
+      std::array<std::byte, 1 << 17> scratch;  // NOLINT(*-member-init)
+      return plan.run(in, count, out, {.executor = executor, .scratch = scratch});
+    };
+  };
+  return Job{
+      {layer->isa(), layer->isa_reason()}, rows * shape.outputs, runner(rows), runner(rows + 1)};
+}
+
 }  // namespace
 
 std::vector<float> Job::result(Executor* executor) const {
@@ -41,6 +64,10 @@ std::vector<float> Job::result(Executor* executor) const {
   return out;
 }
 
-std::vector<Operator> operators() { return {{"embedding", embedding_job}}; }
+std::vector<Operator> operators() {
+  return {{"embedding", embedding_job},
+          {"int8_linear", linear_job<WeightType::int8>},
+          {"fp16_linear", linear_job<WeightType::float16>}};
+}
 
 }  // namespace quantjit::test

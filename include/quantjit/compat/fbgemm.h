@@ -20,7 +20,7 @@ using float16 = std::uint16_t;
 using bfloat16 = std::uint16_t;
 
 /// Why the last kernel that returned false on this thread did so.
-QUANTJIT_API const Status& last_error();
+QUANTJIT_API Status last_error();
 
 template <typename InType, typename IndexType, typename OffsetType = std::int32_t,
           typename OutType = float>

@@ -17,6 +17,14 @@ bool cpu_supports(Isa isa) {
   }
 }
 
-std::unique_ptr<Emitter> make_emitter(Isa /*isa*/) { return std::make_unique<NeonEmitter>(); }
+TileShape tile_shape(Isa /*isa*/) { return {4, 4}; }
+
+DotFormat dot_format(Isa isa) {
+  if (isa == Isa::neon_i8mm) return {.depth = 8, .row_group = 2};
+  if (isa == Isa::neon_dot) return {.depth = 4, .code_offset = 128};
+  return {.depth = 1, .code_bytes = 2};
+}
+
+std::unique_ptr<Emitter> make_emitter(Isa isa) { return std::make_unique<NeonEmitter>(isa); }
 
 }  // namespace quantjit::jit

@@ -9,29 +9,29 @@ namespace quantjit::jit {
 namespace {
 
 /// The registers of a Decoder.
-enum Held { kCodes, kMagic, kPick, kRepeat = kPick + 4, kShifts, kMask };
-
-a64::Vec scalar_view(Vec reg, std::size_t bytes) {
-  switch (bytes) {
-    case 1: return a64::VecB(reg.id);
-    case 2: return a64::VecH(reg.id);
-    case 4: return a64::s(reg.id);
-    case 8: return a64::d(reg.id);
-    default: return a64::v(reg.id);
-  }
-}
-
-a64::Vec element_view(Vec reg, std::size_t offset, std::size_t bytes) {
-  const auto index = static_cast<std::uint32_t>(offset / bytes);
-  if (bytes == 1) return a64::v(reg.id).b(index);
-  return bytes == 2 ? a64::v(reg.id).h(index) : a64::v(reg.id).s(index);
-}
+enum Held { kMagic, kCodes, kPick, kRepeat = kPick + 4, kShifts, kMask };
 
 }  // namespace
 
+a64::Vec NeonEmitter::scalar_view(Vec reg, std::size_t bytes) {
+  switch (bytes) {
+    case 1: return v(reg).b();
+    case 2: return v(reg).h();
+    case 4: return v(reg).s();
+    case 8: return v(reg).d();
+    default: return v(reg);
+  }
+}
+
+a64::Vec NeonEmitter::element_view(Vec reg, std::size_t offset, std::size_t bytes) {
+  const auto index = static_cast<std::uint32_t>(offset / bytes);
+  if (bytes == 1) return v(reg).b(index);
+  return bytes == 2 ? v(reg).h(index) : v(reg).s(index);
+}
+
 void NeonEmitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
   if (pattern.size() == 1 && pattern[0] == 0) {
-    as_.embedUInt32(0x6f00e400 | dst.id);  // movi dst.2d, #0
+    as_.embedUInt32(0x6f00e400 | v(dst).id());  // movi dst.2d, #0
   } else {
     as_.ldr(v(dst), a64::ptr(pooled(pattern)));
   }
@@ -100,7 +100,7 @@ void NeonEmitter::broadcast(Vec dst, Mem mem, FloatType type) {
 }
 
 void NeonEmitter::broadcast(Vec dst, Gp value) {
-  as_.scvtf(a64::s(dst.id), native(value));
+  as_.scvtf(v(dst).s(), native(value));
   as_.dup(s4(dst), v(dst).s(0));
 }
 
@@ -117,10 +117,11 @@ void NeonEmitter::copy(Vec dst, Vec value) {
   if (dst.id != value.id) as_.mov(b16(dst), b16(value));
 }
 
-void NeonEmitter::apply(FloatOp op, Vec dst, Vec a, Vec b) {
-  constexpr std::array kInstructions = {a64::Inst::kIdFadd_v, a64::Inst::kIdFsub_v,
-                                        a64::Inst::kIdFmul_v, a64::Inst::kIdFdiv_v,
-                                        a64::Inst::kIdFmin_v, a64::Inst::kIdFmax_v};
+void NeonEmitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
+  constexpr std::array kInstructions = {
+      a64::Inst::kIdFadd_v, a64::Inst::kIdFsub_v, a64::Inst::kIdFmul_v,
+      a64::Inst::kIdFdiv_v, a64::Inst::kIdFmin_v, a64::Inst::kIdFmax_v,
+      a64::Inst::kIdAdd_v,  a64::Inst::kIdSub_v,  a64::Inst::kIdMul_v};
   as_.emit(kInstructions[static_cast<std::size_t>(op)], s4(dst), s4(a), multiplier(b));
 }
 
@@ -133,7 +134,7 @@ void NeonEmitter::fma(Vec dst, Vec a, Vec b, Vec c) {
   copy(dst, sum);
 }
 
-void NeonEmitter::reduce(FloatOp op, Vec value) {
+void NeonEmitter::reduce(VecOp op, Vec value) {
   const Scope scope(*this);
   const Vec other = vec();
   as_.ext(b16(other), b16(value), b16(value), 8);
@@ -158,12 +159,21 @@ void NeonEmitter::at_most(Vec value, Vec bound) {
   replace_where_greater(value, bound, value, bound);
 }
 
-void NeonEmitter::maximum(Vec value, Vec other) { apply(FloatOp::max, value, value, other); }
+void NeonEmitter::maximum(Vec value, Vec other) { apply(VecOp::max, value, value, other); }
 
 void NeonEmitter::round_to_float16(Vec value) {
   as_.fcvtn(v(value).h4(), s4(value));
   widen_floats(value, FloatType::float16);
 }
+
+void NeonEmitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
+  load_bytes(dst, mem, lanes() * element_bytes);
+  if (element_bytes == 1) as_.sshll(v(dst).h8(), v(dst).b8(), 0);
+  if (element_bytes <= 2) as_.sshll(s4(dst), v(dst).h4(), 0);
+}
+
+void NeonEmitter::ints_to_floats(Vec dst, Vec value) { as_.scvtf(s4(dst), s4(value)); }
+void NeonEmitter::floats_to_ints(Vec dst, Vec value) { as_.fcvtns(s4(dst), s4(value)); }
 
 RowTerms NeonEmitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
   const Vec pair = vec();
@@ -185,7 +195,7 @@ Vec NeonEmitter::add_bias(Vec sum, Vec bias) {
 // Neoverse cores convert integers to floats at a quarter of the rate at which they add. So a table
 // look-up drops each code into the mantissa of 2^23, and a subtraction takes that away again.
 Decoder NeonEmitter::make_decoder(unsigned bits) {
-  Decoder decoder{bits, {vec(), constant(0x1p23F)}};
+  Decoder decoder{bits, {constant(0x1p23F), vec()}};
   for (unsigned vector = 0; vector < 4; ++vector) {
     decoder.held.push_back(
         byte_constants([&](unsigned i) { return i % 4 == 0 ? 4 * vector + i / 4 : 16 + i; }));
@@ -221,18 +231,25 @@ void NeonEmitter::decode(const Decoder& decoder, Mem codes, std::size_t count, s
   }
 }
 
+Vec NeonEmitter::pack_bytes(std::span<const Vec> values) {
+  for (const Vec value : values) floats_to_ints(value, value);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    i % 2 == 0 ? as_.sqxtn(v(values[i]).h4(), s4(values[i]))
+               : as_.sqxtn2(v(values[i - 1]).h8(), s4(values[i]));
+  }
+  as_.sqxtun(v(values[0]).b8(), v(values[0]).h8());
+  if (values.size() > 2) as_.sqxtun2(b16(values[0]), v(values[2]).h8());
+  return values[0];
+}
+
 void NeonEmitter::store_codes(Mem mem, std::span<const Vec> values, unsigned bits,
                               std::size_t count) {
-  for (const Vec value : values) as_.fcvtns(s4(value), s4(value));
-  const auto nth = [&](std::size_t i) { return v(values[std::min(i, values.size() - 1)]); };
-  as_.uzp1(nth(0).h8(), nth(0).h8(), nth(1).h8());
-  if (values.size() > 2) as_.uzp1(nth(2).h8(), nth(2).h8(), nth(3).h8());
-  as_.uzp1(nth(0).b16(), nth(0).b16(), nth(2).b16());
+  const Vec bytes = pack_bytes(values);
   for (unsigned width = bits; width < 8; width *= 2) {  // Merges neighbouring codes.
-    as_.usra(nth(0).h8(), nth(0).h8(), 8 - width);
-    as_.uzp1(nth(0).b16(), nth(0).b16(), nth(0).b16());
+    as_.usra(v(bytes).h8(), v(bytes).h8(), 8 - width);
+    as_.uzp1(b16(bytes), b16(bytes), b16(bytes));
   }
-  store_bytes(mem, values[0], ceil_div(count * bits, 8));
+  store_bytes(mem, bytes, ceil_div(count * bits, 8));
 }
 
 }  // namespace quantjit::jit

@@ -28,12 +28,13 @@ a64::Shift shift_for(unsigned scale) {
 
 A64ScalarEmitter::A64ScalarEmitter() : AsmjitEmitter({4, 32, kPool, Gp{0}, Gp{a64::Gp::kIdSp}}) {
   as_.embedUInt32(0xd503245f);  // bti c
-  as_.sub(a64::sp, a64::sp, 8 * kLocals + kSavedBytes);
+  as_.sub(a64::sp, a64::sp, kSavedBytes);
   transfer_callee_saved(true);
+  as_.sub(a64::sp, a64::sp, frame_bytes());
 }
 
 void A64ScalarEmitter::transfer_callee_saved(bool save) {
-  int offset = 8 * kLocals;
+  int offset = 0;
   for (unsigned id = 19; id < 29; id += 2, offset += 16) {
     as_.emit(save ? a64::Inst::kIdStp : a64::Inst::kIdLdp, a64::x(id), a64::x(id + 1),
              a64::ptr(a64::sp, offset));
@@ -46,8 +47,9 @@ void A64ScalarEmitter::transfer_callee_saved(bool save) {
 
 void A64ScalarEmitter::ret(Operand value) {
   mov(Gp{0}, value);
+  as_.add(a64::sp, a64::sp, frame_bytes());
   transfer_callee_saved(false);
-  as_.add(a64::sp, a64::sp, 8 * kLocals + kSavedBytes);
+  as_.add(a64::sp, a64::sp, kSavedBytes);
   as_.ret(a64::x30);
 }
 
@@ -146,13 +148,13 @@ void A64ScalarEmitter::add(Mem mem, int amount) {
   as_.str(value, word);
 }
 
-// asmjit lacks prfm and prfum. Both are encoded here as "for loading, to L1, keep".
-void A64ScalarEmitter::prefetch(Mem mem) {
+// asmjit lacks prfm and prfum. Both are encoded here as "for loading, keep".
+void A64ScalarEmitter::prefetch(Mem mem, CacheLevel level) {
   const a64::Mem target = mem.index ? bare(mem) : native(mem, 8);
   const auto offset = static_cast<std::uint32_t>(target.offsetLo32());
   const bool scaled = target.offsetLo32() >= 0 && offset % 8 == 0;
   as_.embedUInt32((scaled ? 0xf9800000 | offset / 8 << 10 : 0xf8800000 | (offset & 0x1ff) << 12) |
-                  target.baseId() << 5);
+                  target.baseId() << 5 | (level == CacheLevel::l1 ? 0U : 2U));
 }
 
 }  // namespace quantjit::jit

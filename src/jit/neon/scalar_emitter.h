@@ -14,6 +14,7 @@ class A64ScalarEmitter : public AsmjitEmitter<a64::Assembler> {
   using Emitter::add;
   using Emitter::apply;
   using Emitter::load;
+  using Emitter::prefetch;
   using Emitter::store;
 
   Operand hoist(Operand value) override { return gp(value); }
@@ -27,7 +28,7 @@ class A64ScalarEmitter : public AsmjitEmitter<a64::Assembler> {
   void load(Gp dst, Mem mem, IndexType type) override;
   void store(Mem mem, Gp value) override;
   void add(Mem mem, int amount) override;
-  void prefetch(Mem mem) override;
+  void prefetch(Mem mem, CacheLevel level) override;
 
  protected:
   A64ScalarEmitter();

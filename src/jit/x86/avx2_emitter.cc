@@ -7,7 +7,7 @@ namespace {
 
 class Avx2Emitter final : public X86Emitter {
  public:
-  Avx2Emitter() : X86Emitter(8, 16) {}
+  Avx2Emitter() : X86Emitter(8, 16, false) {}
 
   Decoder make_decoder(unsigned bits) override {
     if (bits == 8) return {bits, {}};
@@ -39,7 +39,8 @@ class Avx2Emitter final : public X86Emitter {
 
   /// Calls `move(instruction, offset, size)` on pieces of 8, 4, 2 and 1 bytes.
   template <class Move>
-  static void for_pieces(std::size_t bytes, std::array<asmjit::InstId, 4> instructions, Move move) {
+  static void for_byte_pieces(std::size_t bytes, std::array<asmjit::InstId, 4> instructions,
+                              Move move) {
     for (std::size_t i = 0, offset = 0; i < 4; ++i) {
       const std::size_t size = std::size_t{8} >> i;
       if ((bytes & size) == 0) continue;
@@ -52,10 +53,11 @@ class Avx2Emitter final : public X86Emitter {
     namespace I = x86::Inst;
     const Mem rest = mem + (bytes & 16);
     fill(dst, 0.0F);
-    for_pieces(bytes, {I::kIdVpinsrq, I::kIdVpinsrd, I::kIdVpinsrw, I::kIdVpinsrb},
-               [&](asmjit::InstId insert, std::size_t offset, std::size_t size) {
-                 as_.emit(insert, xmm(dst), xmm(dst), native(rest + offset, size), offset / size);
-               });
+    for_byte_pieces(bytes, {I::kIdVpinsrq, I::kIdVpinsrd, I::kIdVpinsrw, I::kIdVpinsrb},
+                    [&](asmjit::InstId insert, std::size_t offset, std::size_t size) {
+                      as_.emit(insert, xmm(dst), xmm(dst), native(rest + offset, size),
+                               offset / size);
+                    });
     if (bytes < 16) return;
     const x86::Ymm whole = x86::ymm(dst.id);
     as_.vinsertf128(whole, whole, xmm(dst), 1);
@@ -69,10 +71,10 @@ class Avx2Emitter final : public X86Emitter {
       as_.vextractf128(xmm(value), x86::ymm(value.id), 1);
     }
     const Mem rest = mem + (bytes & 16);
-    for_pieces(bytes, {I::kIdVpextrq, I::kIdVpextrd, I::kIdVpextrw, I::kIdVpextrb},
-               [&](asmjit::InstId extract, std::size_t offset, std::size_t size) {
-                 as_.emit(extract, native(rest + offset, size), xmm(value), offset / size);
-               });
+    for_byte_pieces(bytes, {I::kIdVpextrq, I::kIdVpextrd, I::kIdVpextrw, I::kIdVpextrb},
+                    [&](asmjit::InstId extract, std::size_t offset, std::size_t size) {
+                      as_.emit(extract, native(rest + offset, size), xmm(value), offset / size);
+                    });
   }
 
   void mark_nans(Vec dst, Vec a, Vec b) override {

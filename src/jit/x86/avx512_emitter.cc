@@ -7,7 +7,7 @@ namespace {
 
 class Avx512Emitter final : public X86Emitter {
  public:
-  Avx512Emitter() : X86Emitter(16, 32) {}
+  explicit Avx512Emitter(bool has_vnni) : X86Emitter(16, 32, has_vnni) {}
 
   // Narrow codes are broadcast by the load itself, shifted per lane, and looked up by their four
   // lowest bits, which both masks and converts. Sixteen 4-bit codes fill two words, so even lanes
@@ -75,6 +75,8 @@ class Avx512Emitter final : public X86Emitter {
 
 }  // namespace
 
-std::unique_ptr<Emitter> make_avx512_emitter() { return std::make_unique<Avx512Emitter>(); }
+std::unique_ptr<Emitter> make_avx512_emitter(bool has_vnni) {
+  return std::make_unique<Avx512Emitter>(has_vnni);
+}
 
 }  // namespace quantjit::jit

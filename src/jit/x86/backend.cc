@@ -18,8 +18,15 @@ bool cpu_supports(Isa isa) {
   }
 }
 
+TileShape tile_shape(Isa isa) { return isa == Isa::avx2 ? TileShape{2, 8} : TileShape{4, 16}; }
+
+// Without VNNI the byte product saturates, so both sides are widened to 16 bits.
+DotFormat dot_format(Isa isa) {
+  return isa == Isa::avx512_vnni ? DotFormat{.depth = 4} : DotFormat{.depth = 2, .code_bytes = 2};
+}
+
 std::unique_ptr<Emitter> make_emitter(Isa isa) {
-  return isa == Isa::avx2 ? make_avx2_emitter() : make_avx512_emitter();
+  return isa == Isa::avx2 ? make_avx2_emitter() : make_avx512_emitter(isa == Isa::avx512_vnni);
 }
 
 }  // namespace quantjit::jit

@@ -27,13 +27,13 @@ X86ScalarEmitter::X86ScalarEmitter(std::size_t lanes, std::size_t vecs)
   as_.addEncodingOptions(asmjit::EncodingOptions::kOptimizedAlign);
   as_.endbr64();
   for (const auto& reg : kCalleeSaved) as_.push(reg);
-  as_.sub(x86::rsp, 8 * kLocals);
+  as_.sub(x86::rsp, frame_bytes());
 }
 
 void X86ScalarEmitter::ret(Operand value) {
   mov(Gp{Id::kIdAx}, value);
   as_.vzeroupper();
-  as_.add(x86::rsp, 8 * kLocals);
+  as_.add(x86::rsp, frame_bytes());
   for (std::size_t i = kCalleeSaved.size(); i-- > 0;) as_.pop(kCalleeSaved[i]);
   as_.ret();
 }
@@ -102,6 +102,8 @@ void X86ScalarEmitter::store(Mem mem, Gp value) { as_.mov(native(mem, 8), native
 
 void X86ScalarEmitter::add(Mem mem, int amount) { as_.add(native(mem, 8), amount); }
 
-void X86ScalarEmitter::prefetch(Mem mem) { as_.prefetcht0(native(mem)); }
+void X86ScalarEmitter::prefetch(Mem mem, CacheLevel level) {
+  level == CacheLevel::l1 ? as_.prefetcht0(native(mem)) : as_.prefetcht1(native(mem));
+}
 
 }  // namespace quantjit::jit

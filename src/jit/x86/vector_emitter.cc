@@ -115,10 +115,11 @@ void X86Emitter::copy(Vec dst, Vec value) {
   if (dst.id != value.id) as_.vmovaps(full(dst), full(value));
 }
 
-void X86Emitter::apply(FloatOp op, Vec dst, Vec a, Vec b) {
-  constexpr std::array kInstructions = {x86::Inst::kIdVaddps, x86::Inst::kIdVsubps,
-                                        x86::Inst::kIdVmulps, x86::Inst::kIdVdivps,
-                                        x86::Inst::kIdVminps, x86::Inst::kIdVmaxps};
+void X86Emitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
+  constexpr std::array kInstructions = {
+      x86::Inst::kIdVaddps, x86::Inst::kIdVsubps, x86::Inst::kIdVmulps,
+      x86::Inst::kIdVdivps, x86::Inst::kIdVminps, x86::Inst::kIdVmaxps,
+      x86::Inst::kIdVpaddd, x86::Inst::kIdVpsubd, x86::Inst::kIdVpmulld};
   as_.emit(kInstructions[static_cast<std::size_t>(op)], full(dst), full(a), full(b));
 }
 
@@ -131,7 +132,7 @@ void X86Emitter::fma(Vec dst, Vec a, Vec b, Vec c) {
   }
 }
 
-void X86Emitter::reduce(FloatOp op, Vec value) {
+void X86Emitter::reduce(VecOp op, Vec value) {
   const Scope scope(*this);
   const Vec other = vec();
   for (std::size_t group = lanes() / 2; group >= 1; group /= 2) {
@@ -145,14 +146,14 @@ void X86Emitter::reduce(FloatOp op, Vec value) {
 }
 
 // vmaxps and vminps return their second source for a NaN or a tie.
-void X86Emitter::at_least(Vec value, Vec bound) { apply(FloatOp::max, value, bound, value); }
-void X86Emitter::at_most(Vec value, Vec bound) { apply(FloatOp::min, value, bound, value); }
+void X86Emitter::at_least(Vec value, Vec bound) { apply(VecOp::max, value, bound, value); }
+void X86Emitter::at_most(Vec value, Vec bound) { apply(VecOp::min, value, bound, value); }
 
 void X86Emitter::maximum(Vec value, Vec other) {
   const Scope scope(*this);
   const Vec one_way = vec();
-  apply(FloatOp::max, one_way, other, value);
-  apply(FloatOp::max, value, value, other);
+  apply(VecOp::max, one_way, other, value);
+  apply(VecOp::max, value, value, other);
   // The two agree, unless they hold a NaN or zeros of both signs.
   const Vec both = vec();
   as_.vandps(full(both), full(one_way), full(value));
@@ -164,6 +165,15 @@ void X86Emitter::round_to_float16(Vec value) {
   as_.vcvtps2ph(half(value), full(value), kNearestEven);
   as_.vcvtph2ps(full(value), half(value));
 }
+
+void X86Emitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
+  if (element_bytes == 4) return load_bytes(dst, mem, vector_bytes());
+  as_.emit(element_bytes == 1 ? x86::Inst::kIdVpmovsxbd : x86::Inst::kIdVpmovsxwd, full(dst),
+           native(mem));
+}
+
+void X86Emitter::ints_to_floats(Vec dst, Vec value) { as_.vcvtdq2ps(full(dst), full(value)); }
+void X86Emitter::floats_to_ints(Vec dst, Vec value) { as_.vcvtps2dq(full(dst), full(value)); }
 
 RowTerms X86Emitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
   RowTerms terms{vec(), vec()};
@@ -220,7 +230,7 @@ void X86Emitter::merge_neighbouring_codes(Vec bytes, unsigned bits) {
 void X86Emitter::store_codes(Mem mem, std::span<const Vec> values, unsigned bits,
                              std::size_t count) {
   const Scope scope(*this);
-  for (const Vec value : values) as_.vcvtps2dq(full(value), full(value));
+  for (const Vec value : values) floats_to_ints(value, value);
   const Vec bytes = values[0];
   const auto nth = [&](std::size_t i) { return full(values[std::min(i, values.size() - 1)]); };
   as_.vpackssdw(nth(0), nth(0), nth(1));

@@ -22,13 +22,23 @@ class X86Emitter : public X86ScalarEmitter {
   void first_lane(Gp dst, Vec value) override;
   Vec spread(Vec value) override;
   void copy(Vec dst, Vec value) override;
-  void apply(FloatOp op, Vec dst, Vec a, Vec b) override;
+  void apply(VecOp op, Vec dst, Vec a, Vec b) override;
   void fma(Vec dst, Vec a, Vec b, Vec c) override;
-  void reduce(FloatOp op, Vec value) override;
+  void reduce(VecOp op, Vec value) override;
   void at_least(Vec value, Vec bound) override;
   void at_most(Vec value, Vec bound) override;
   void maximum(Vec value, Vec other) override;
   void round_to_float16(Vec value) override;
+
+  void load_ints(Vec dst, Mem mem, std::size_t element_bytes) override;
+  void ints_to_floats(Vec dst, Vec value) override;
+  void floats_to_ints(Vec dst, Vec value) override;
+
+  void add_outer_products(const Tile& sums, std::span<const Mem> inputs, Mem weights,
+                          FloatType weight_type, std::size_t depth) override;
+  void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
+                        unsigned bits) override;
+  void store_activations(Mem mem, std::span<const Vec> values) override;
 
   RowTerms load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) override;
   Vec add_bias(Vec sum, Vec bias) override;
@@ -37,7 +47,8 @@ class X86Emitter : public X86ScalarEmitter {
   void store_codes(Mem mem, std::span<const Vec> values, unsigned bits, std::size_t count) override;
 
  protected:
-  using X86ScalarEmitter::X86ScalarEmitter;
+  X86Emitter(std::size_t lanes, std::size_t vecs, bool has_vnni)
+      : X86ScalarEmitter(lanes, vecs), has_vnni_(has_vnni) {}
 
   std::size_t vector_bytes() const { return 4 * lanes(); }
   /// The narrowest view of the register that holds this many bytes.
@@ -72,9 +83,12 @@ class X86Emitter : public X86ScalarEmitter {
   void widen_floats(Vec dst, const asmjit::Operand& source, FloatType type);
   void round_to_bfloat16_bits(Vec value);
   void merge_neighbouring_codes(Vec bytes, unsigned bits);
+  void load_dot_weights(Vec dst, Mem mem, unsigned bits, bool high_half);
+
+  bool has_vnni_;
 };
 
 std::unique_ptr<Emitter> make_avx2_emitter();
-std::unique_ptr<Emitter> make_avx512_emitter();
+std::unique_ptr<Emitter> make_avx512_emitter(bool has_vnni);
 
 }  // namespace quantjit::jit

@@ -1,9 +1,12 @@
+// Data for the benchmarks.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <random>
 #include <vector>
+
+#include "pages.h"
 
 namespace quantjit::bench {
 
@@ -26,5 +29,15 @@ inline std::vector<float> gaussians(std::size_t count) {
   for (float& value : values) value = normal(engine);
   return values;
 }
+
+/// Zeros that start on a cache line, as a tensor library's would.
+struct AlignedFloats {
+  explicit AlignedFloats(std::size_t count)
+      : memory(allocate_pages(count * sizeof(float))),
+        values(reinterpret_cast<float*>(memory.get()), count) {}
+
+  std::shared_ptr<std::uint8_t> memory;
+  std::span<float> values;
+};
 
 }  // namespace quantjit::bench

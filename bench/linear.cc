@@ -1,0 +1,159 @@
+// The linear suite: the layers of DLRM-DCNv2, quantization included.
+#include <algorithm>
+#include <cmath>
+
+#include "error.h"
+#include "support/compare.h"
+#include "support/data.h"
+#include "support/linear_peers.h"
+#include "support/peaks.h"
+
+namespace quantjit::bench {
+namespace {
+
+using Run = std::function<void()>;
+
+class LinearBench {
+ public:
+  LinearBench(const LinearShape& shape, std::size_t rows)
+      : weights_(gaussians(shape.inputs * shape.outputs)),
+        bias_(gaussians(shape.outputs)),
+        in_(rows * shape.inputs),
+        out_(rows * shape.outputs),
+        problem_{shape, rows, weights_, bias_, in_.values, out_.values},
+        multiply_adds_(static_cast<double>(rows * weights_.size())),
+        calls_(std::clamp<std::size_t>(
+            (std::size_t{1} << 27) / (std::max<std::size_t>(rows, 8) * weights_.size()), 1, 200)) {
+    std::ranges::copy(gaussians(in_.values.size()), in_.values.begin());
+  }
+
+  void against_int8_peers(benchmark::State& state) {
+    const std::array<float, 1> one = {1};
+    std::array<float, 1> nothing{};
+    const Run fbgemm = checked(fbgemm_dynamic_linear(problem_), 0.05);
+    const Run onnxruntime = checked(onnxruntime_linear(problem_), 0.05);
+    std::vector<Contender> rivals = {
+        {"FBGEMM", fbgemm},
+        {"ONNX RT", onnxruntime},
+        {"empty call", onnxruntime_linear({{1, 1}, 1, one, one, one, nothing})},
+        {"peak", int8_peak(multiply_adds_)}};
+    measure(state, ours({}), rivals);
+    if (onnxruntime) state.counters["x ONNX RT"].value -= state.counters["x empty call"].value;
+    state.counters.erase("x empty call");
+    state.counters["packed"] = static_cast<double>(layer({}).packed_size()) /
+                               static_cast<double>(weights_.size() + bias_.size() * sizeof(float));
+  }
+
+  void against_our_int8(benchmark::State& state, const LinearOptions& options) {
+    measure(state, ours(options), {{"int8", ours({})}});
+  }
+
+  void against_fp16_peer(benchmark::State& state) {
+    std::ranges::fill(bias_, 0);
+    std::vector<Contender> rivals = {{"FBGEMM", checked(fbgemm_fp16_gemm(problem_), 1e-3)},
+                                     {"peak", fp32_peak(multiply_adds_)}};
+    measure(state, ours({.weight_type = WeightType::float16}), rivals);
+  }
+
+  void on_all_threads(benchmark::State& state) {
+    measure(state, ours({}, &default_pool()), {{"one thread", ours({})}});
+    state.counters["threads"] = static_cast<double>(num_threads());
+  }
+
+ private:
+  Linear layer(const LinearOptions& options) const {
+    return must(Linear::create(problem_.shape, weights_, bias_, options));
+  }
+
+  /// The reference is slow and the rows are independent, so the last few stand for all.
+  std::vector<float> last_rows(LinearOptions options) const {
+    const std::size_t rows = std::min<std::size_t>(problem_.rows, 7);
+    std::vector<float> out(rows * problem_.shape.outputs);
+    options.isa = Isa::reference;
+    must(layer(options).run(problem_.in.last(rows * problem_.shape.inputs), rows, out));
+    return out;
+  }
+
+  Run ours(const LinearOptions& options, Executor* executor = nullptr) const {
+    const Linear plan = layer(options);
+    Run run = [this, plan, executor,
+               scratch = std::vector<std::byte>(plan.scratch_size(problem_.rows))]() mutable {
+      must(plan.run(problem_.in, problem_.rows, problem_.out,
+                    {.executor = executor, .scratch = scratch}));
+    };
+    std::ranges::fill(problem_.out, NAN);
+    run();
+    const std::vector<float> expected = last_rows(options);
+    check(std::ranges::equal(expected, problem_.out.last(expected.size())),
+          "a result differs from the reference");
+    return run;
+  }
+
+  /// The tolerance is relative to the size of a typical output.
+  Run checked(const Run& peer, double tolerance) const {
+    if (!peer) return {};
+    std::ranges::fill(problem_.out, NAN);
+    peer();
+    const std::vector<float> expected = last_rows({.weight_type = WeightType::float32});
+    check(rms_difference(problem_.out.last(expected.size()), expected) <
+              tolerance * std::sqrt(problem_.shape.inputs),
+          "a peer's result is wrong");
+    return peer;
+  }
+
+  /// Each side first runs untimed, so that it finds its own weights in the cache.
+  void measure(benchmark::State& state, const Run& run, std::vector<Contender> rivals) const {
+    for (Contender& rival : rivals) rival.run = repeated(rival.run, calls_);
+    const double time = compare(state, repeated(run, calls_), rivals, {}, Warmth::warm) /
+                        static_cast<double>(calls_);
+    state.counters["us"] = time / 1000;
+    state.counters["GOP/s"] = 2 * multiply_adds_ / time;
+  }
+
+  std::vector<float> weights_;
+  std::vector<float> bias_;
+  AlignedFloats in_;
+  AlignedFloats out_;
+  LinearProblem problem_;
+  double multiply_adds_;
+  std::size_t calls_;
+};
+
+void add_cases(const LinearShape& shape, std::size_t rows, bool is_large) {
+  const auto add = [&](const char* group,
+                       std::function<void(LinearBench&, benchmark::State&)> body) {
+    add_case(concat(group, "/", shape.inputs, "x", shape.outputs, " M=", rows),
+             [=](benchmark::State& state) {
+               LinearBench bench(shape, rows);
+               body(bench, state);
+             });
+  };
+  const auto variant = [](const LinearOptions& options) {
+    return [options](LinearBench& bench, benchmark::State& state) {
+      bench.against_our_int8(state, options);
+    };
+  };
+  add(is_large ? "linear int8" : "linear int8 thin", &LinearBench::against_int8_peers);
+  add("linear fp16", &LinearBench::against_fp16_peer);
+  if (!is_large) return;
+  add("linear groups of 128", variant({.weight_group = 128, .activation_group = 128}));
+  add("linear int4", variant({.weight_type = WeightType::int4}));
+  add("linear int8 all threads", &LinearBench::on_all_threads);
+}
+
+}  // namespace
+
+void register_cases() {
+  for (const LinearShape shape : {LinearShape{512, 256},
+                                  {479, 1024},
+                                  {1024, 1024},
+                                  {3456, 512},
+                                  {512, 3456},
+                                  {13, 512},
+                                  {256, 1}}) {
+    for (const std::size_t rows : {1U, 4U, 16U, 64U, 256U})
+      add_cases(shape, rows, shape.inputs * shape.outputs > 100'000);
+  }
+}
+
+}  // namespace quantjit::bench

@@ -1,0 +1,235 @@
+// The quantized matrix product. A tile's integer sums stay in registers for a whole segment of K.
+// Where K has several segments, their float sums wait in memory, which leaves the tile as large.
+#include "jit/dot_generator.h"
+
+#include "jit/output_stage.h"
+
+namespace quantjit::jit {
+namespace {
+
+constexpr std::size_t kPrefetchDistance = 2048;
+
+class DotGenerator {
+ public:
+  DotGenerator(Emitter& e, const DotLayout& layout, const DotPanel& panel,
+               const ref::Epilogue& epilogue)
+      : e_(e),
+        layout_(layout),
+        epilogue_(epilogue),
+        panel_(panel),
+        width_(round_up(panel.columns, e.lanes())),
+        tile_codes_(e.gp(e.arg(offsetof(DotArgs, codes)))),
+        terms_(e.gp(e.arg(offsetof(DotArgs, terms)))),
+        out_(e.gp(e.arg(offsetof(DotArgs, out)))),
+        partial_sums_(e.gp(e.arg(offsetof(DotArgs, partial_sums)))),
+        codes_(e.gp()),
+        weights_(e.gp()) {}
+
+  Code generate() {
+    const Gp rows = e_.gp(e_.arg(offsetof(DotArgs, rows)));
+    const Label top = e_.label();
+    const Label last = e_.label();
+    e_.jump_if(rows, Cond::below, kTileRows, last);
+    e_.bind(top);
+    multiply_tile(kTileRows);
+    e_.add(tile_codes_, kTileRows * layout_.code_row_bytes());
+    e_.add(terms_, kTileRows * layout_.term_row_bytes() -
+                       layout_.grouping.segments() * sizeof(SegmentTerms));
+    e_.sub(rows, kTileRows);
+    e_.jump_if(rows, Cond::above_equal, kTileRows, top);
+    e_.bind(last);
+    for (std::size_t count = 1; count < kTileRows; ++count) {
+      const Label next = e_.label();
+      e_.jump_if(rows, Cond::not_equal, count, next);
+      multiply_tile(count);
+      e_.bind(next);
+    }
+    e_.ret(0);
+    return e_.finish();
+  }
+
+ private:
+  bool has_segments() const { return layout_.grouping.segments() > 1; }
+  Mem term(std::size_t row, std::size_t field) const {
+    return at(terms_) + row * layout_.term_row_bytes() + field;
+  }
+  Mem partial_sum(const Tile& tile, std::size_t row, std::size_t vector) const {
+    return at(partial_sums_) + (row * tile.vectors + vector) * e_.lanes() * sizeof(float);
+  }
+
+  void multiply_tile(std::size_t rows) {
+    const Emitter::Scope scope(e_);
+    const std::size_t vectors = width_ / e_.lanes();
+    const Tile padded{e_.vecs(round_up(rows, layout_.format.row_group) * vectors), vectors};
+    Tile tile = padded;
+    tile.sums.resize(rows * vectors);
+    e_.mov(codes_, tile_codes_);
+    e_.mov(weights_, e_.arg(offsetof(DotArgs, panel)));
+    if (has_segments()) clear_partial_sums(tile);
+    e_.for_pieces(layout_.grouping.inputs, layout_.grouping.segment(), [&](std::size_t count) {
+      start_from_zero_points(tile);
+      sum_products(padded, count);
+      scale_segment(tile, count);
+      e_.add(terms_, sizeof(SegmentTerms));
+    });
+    finish(tile);
+  }
+
+  void clear_partial_sums(const Tile& tile) {
+    e_.fill(tile.sums[0], -0.0F);
+    for (std::size_t i = 0; i < tile.sums.size(); ++i) {
+      e_.store(partial_sum(tile, 0, i), tile.sums[0], FloatType::float32, e_.lanes());
+    }
+  }
+
+  /// Calls `use(sum, column's value, row's value)` for each sum of the tile.
+  template <class LoadColumn, class Use>
+  void combine(const Tile& tile, LoadColumn load_column, std::size_t row_field, Use use) {
+    const Emitter::Scope scope(e_);
+    const std::vector<Vec> columns = e_.vecs(tile.vectors);
+    const Vec row_value = e_.vec();
+    for (std::size_t i = 0; i < tile.vectors; ++i) load_column(columns[i], i * e_.lanes());
+    for (std::size_t row = 0; row < tile.rows(); ++row) {
+      e_.broadcast(row_value, term(row, row_field), FloatType::float32);
+      for (std::size_t i = 0; i < tile.vectors; ++i) use(row, i, columns[i], row_value);
+    }
+  }
+
+  auto ints_at(Mem mem, std::size_t size) {
+    return [this, mem, size](Vec dst, std::size_t column) {
+      e_.load_ints(dst, mem + column * size, size);
+    };
+  }
+
+  auto floats_at(Mem mem) {
+    return [this, mem](Vec dst, std::size_t column) {
+      e_.load(dst, mem + column * sizeof(float), FloatType::float32, e_.lanes());
+    };
+  }
+
+  // The sums may wrap on the way, but they end within int32.
+  void start_from_zero_points(const Tile& tile) {
+    combine(tile, ints_at(at(weights_), layout_.column_sum_bytes()),
+            offsetof(SegmentTerms, zero_point),
+            [&](std::size_t row, std::size_t i, Vec column_sum, Vec zero_point) {
+              e_.apply(VecOp::mul_ints, tile.row(row)[i], column_sum, zero_point);
+            });
+    if (!layout_.has_zero_points) return;
+    const Emitter::Scope scope(e_);
+    const Vec product = e_.vec();
+    combine(tile, ints_at(at(weights_) + layout_.zero_points_offset(width_), 1),
+            offsetof(SegmentTerms, code_sum),
+            [&](std::size_t row, std::size_t i, Vec zero_point, Vec code_sum) {
+              e_.apply(VecOp::mul_ints, product, zero_point, code_sum);
+              e_.apply(VecOp::add_ints, tile.row(row)[i], tile.row(row)[i], product);
+            });
+  }
+
+  void sum_products(const Tile& tile, std::size_t count) {
+    const Emitter::Scope scope(e_);
+    const DotFormat& format = layout_.format;
+    const Gp end = e_.gp();
+    e_.add(weights_, layout_.codes_offset(width_));
+    e_.address(end, at(weights_) + layout_.code_bytes(count, width_));
+    e_.reorder_dot_sums(tile);
+    e_.hot_loop([&](Label top) {
+      add_step(tile);
+      prefetch(tile.rows());
+      e_.add(codes_, kDotStep * format.code_bytes * format.row_group);
+      e_.add(weights_, layout_.code_bytes(kDotStep, width_));
+      e_.jump_if(weights_, Cond::below, end, top);
+    });
+    e_.reorder_dot_sums(tile);
+  }
+
+  // A small tile has too few sums to hide the dot product's latency. Summing each step apart lets
+  // successive steps overlap, and integers do not mind the order.
+  void add_step(const Tile& tile) {
+    const Emitter::Scope scope(e_);
+    const bool apart = layout_.format.code_bytes == 1 && tile.sums.size() < 8;
+    const Tile target = apart ? Tile{e_.vecs(tile.sums.size()), tile.vectors} : tile;
+    for (std::size_t i = 0; apart && i < tile.sums.size(); ++i) e_.fill(target.sums[i], 0.0F);
+    e_.add_dot_products(target, at(codes_), layout_.code_row_bytes(), at(weights_), layout_.bits);
+    for (std::size_t i = 0; apart && i < tile.sums.size(); ++i) {
+      e_.apply(VecOp::add_ints, tile.sums[i], tile.sums[i], target.sums[i]);
+    }
+  }
+
+  // A whole tile leaves the hardware prefetcher time enough. The weights are our own, so running
+  // past their end is harmless.
+  void prefetch(std::size_t rows) {
+    if (!panel_.is_far || rows == kTileRows) return;
+    for (std::size_t offset = 0; offset < layout_.code_bytes(kDotStep, width_);
+         offset += kCacheLine) {
+      e_.prefetch(at(weights_) + kPrefetchDistance + offset);
+    }
+  }
+
+  void scale_segment(const Tile& tile, std::size_t count) {
+    const bool grouped = layout_.has_group_scales();
+    const std::size_t behind = layout_.code_bytes(count, width_) + layout_.codes_offset(width_) -
+                               layout_.scales_offset(width_);
+    const Emitter::Scope scope(e_);
+    const Vec before = e_.vec();
+    const auto load_scale = [&](Vec dst, std::size_t column) {
+      if (grouped) floats_at(at(weights_) + (0 - behind))(dst, column);
+    };
+    combine(tile, load_scale, offsetof(SegmentTerms, scale),
+            [&](std::size_t row, std::size_t i, Vec weight_scale, Vec row_scale) {
+              const Vec sum = tile.row(row)[i];
+              const Vec last_factor = grouped ? weight_scale : row_scale;
+              e_.ints_to_floats(sum, sum);
+              if (grouped) e_.mul(sum, sum, row_scale);
+              if (!has_segments()) return e_.mul(sum, sum, last_factor);
+              e_.load(before, partial_sum(tile, row, i), FloatType::float32, e_.lanes());
+              e_.fma(before, sum, last_factor, before);
+              e_.copy(sum, before);
+              e_.store(partial_sum(tile, row, i), sum, FloatType::float32, e_.lanes());
+            });
+  }
+
+  void finish(const Tile& tile) {
+    for (std::size_t i = 0; i < tile.vectors && !layout_.has_group_scales(); ++i) {
+      const Emitter::Scope scope(e_);
+      const Vec scale = e_.vec();
+      floats_at(at(weights_))(scale, i * e_.lanes());
+      for (std::size_t row = 0; row < tile.rows(); ++row)
+        e_.mul(tile.row(row)[i], tile.row(row)[i], scale);
+    }
+    // The row's factor follows its last segment's terms.
+    combine(tile, floats_at(at(weights_) + layout_.bias_offset(width_)), 0,
+            [&](std::size_t row, std::size_t i, Vec bias, Vec factor) {
+              e_.fma(tile.row(row)[i], tile.row(row)[i], factor, bias);
+            });
+    activate(e_, tile.sums, epilogue_.activation);
+    for (std::size_t row = 0; row < tile.rows(); ++row) {
+      store_output(e_, at(out_), tile.row(row), epilogue_.output, panel_.columns);
+      e_.add(out_, e_.arg(offsetof(DotArgs, out_stride_bytes)));
+    }
+  }
+
+  Emitter& e_;
+  const DotLayout& layout_;
+  const ref::Epilogue& epilogue_;
+  DotPanel panel_;
+  std::size_t width_;  ///< The columns, padded to whole vectors.
+  Gp tile_codes_;
+  Gp terms_;
+  Gp out_;
+  Gp partial_sums_;
+  Gp codes_;
+  Gp weights_;
+};
+
+}  // namespace
+
+KernelPtr dot_kernel(Isa isa, const DotLayout& layout, const DotPanel& panel,
+                     const ref::Epilogue& epilogue) {
+  return get_kernel(
+      isa,
+      concat("dot-", layout.name(), "-n", panel.columns, panel.is_far ? "-far" : "",
+             activation_name(epilogue.activation), "-to-", output_name(epilogue.output)),
+      [&](Emitter& e) { return DotGenerator(e, layout, panel, epilogue).generate(); });
+}
+
+}  // namespace quantjit::jit

@@ -1,0 +1,90 @@
+#include "linear/float_product.h"
+
+#include "cpu_facts.h"
+#include "pages.h"
+
+namespace quantjit {
+
+FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> weights,
+                           FloatType weight_type, std::vector<float> bias,
+                           const ref::Epilogue& epilogue)
+    : shape_(shape),
+      weight_type_(weight_type),
+      out_size_(size_of(epilogue.output.type)),
+      panels_(isa, shape.outputs),
+      group_bytes_(panels_.last() * panel_bytes(0) + panel_bytes(panels_.last())),
+      bias_(std::move(bias)),
+      packed_(allocate_pages(shape.groups * group_bytes_)) {
+  // Every tile reads all of a pass's weights, so these should stay in L2 beside the next pass's.
+  const std::size_t block_bytes = panel_bytes(0) / shape.channels * ref::kChannelBlock;
+  blocks_per_pass_ = std::max<std::size_t>(1, cpu_facts().l2_bytes / knob("P", 4) / block_bytes);
+  for (std::size_t i = 0; i < panel_count(); ++i)
+    pack_panel(weights, i / panels_.count(), i % panels_.count());
+  const auto kernel_for = [&](std::size_t panel) {
+    return jit::float_tile_kernel(
+        isa, {shape.channels, shape.taps, panels_.columns(panel), weight_type}, epilogue);
+  };
+  kernel_ = kernel_for(0);
+  last_kernel_ = kernel_for(panels_.last());
+}
+
+std::size_t FloatProduct::panel_bytes(std::size_t panel) const {
+  return shape_.channels * shape_.taps * panels_.width(panel) * size_of(weight_type_);
+}
+
+std::uint8_t* FloatProduct::panel_weights(std::size_t group, std::size_t panel) const {
+  return packed_.get() + group * group_bytes_ + panel * panel_bytes(0);
+}
+
+void FloatProduct::pack_panel(std::span<const float> weights, std::size_t group,
+                              std::size_t panel) {
+  const std::size_t filter_size = shape_.channels * shape_.taps;
+  const float* filters =
+      &weights[(group * shape_.outputs + panels_.first_column(panel)) * filter_size];
+  std::uint8_t* packed = panel_weights(group, panel);
+  for (std::size_t block = 0; block < shape_.channels; block += ref::kChannelBlock) {
+    const std::size_t count = std::min(ref::kChannelBlock, shape_.channels - block);
+    for (std::size_t i = 0; i < shape_.taps * count; ++i) {
+      const std::size_t element = (block + i % count) * shape_.taps + i / count;
+      for (std::size_t column = 0; column < panels_.columns(panel); ++column) {
+        ref::store_float(packed, weight_type_, column, filters[column * filter_size + element]);
+      }
+      packed += panels_.width(panel) * size_of(weight_type_);
+    }
+  }
+}
+
+void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_panel,
+                       std::size_t end_panel) const {
+  // NOLINTNEXTLINE(*-member-init): the first pass writes what later ones read
+  alignas(kCacheLine) std::array<float, kMaxTiles * jit::kTileRows * jit::kMaxTileColumns>
+      partial_sums;
+  const std::size_t blocks = shape_.channels / ref::kChannelBlock;
+  // A lone tile reads each weight once anyway.
+  const std::size_t per_pass = tiles.size() == 1 ? blocks : blocks_per_pass_;
+  for (std::size_t i = first_panel; i < end_panel; ++i) {
+    const std::size_t group = i / panels_.count();
+    const std::size_t panel = i % panels_.count();
+    const std::size_t column = group * shape_.outputs + panels_.first_column(panel);
+    const std::size_t channel_bytes = shape_.taps * panels_.width(panel) * size_of(weight_type_);
+    for (std::size_t block = 0, end = 0; block == 0 || block < blocks;
+         block = std::max<std::size_t>(end, 1)) {
+      end = std::min(blocks, block + per_pass);
+      const std::size_t channel = block * ref::kChannelBlock;
+      const jit::FloatTileArgs args{
+          .tiles = tiles.data(),
+          .tiles_end = tiles.data() + tiles.size(),
+          .weights = panel_weights(group, panel) + channel * channel_bytes,
+          .whole_blocks = end - block,
+          .is_first = block == 0,
+          .is_last = end == blocks,
+          .in_offset = (group * shape_.channels + channel) * sizeof(float),
+          .out_offset = column * out_size_,
+          .bias = &bias_[column],
+          .partial_sums = partial_sums.data()};
+      (*(panel == panels_.last() ? last_kernel_ : kernel_))(&args);
+    }
+  }
+}
+
+}  // namespace quantjit

@@ -1,0 +1,23 @@
+// From a caller's weights to checked ones, in a form that is the same on every CPU.
+#pragma once
+
+#include <vector>
+
+#include <quantjit/linear.h>
+
+#include "ref/linear.h"
+
+namespace quantjit {
+
+// The shape and the options are valid; the arrays are checked here.
+
+ref::QuantizedMatrix quantize_weights(const LinearShape& shape, ConstFloatSpan weights,
+                                      const LinearOptions& options);
+ref::QuantizedMatrix import_weights(const LinearShape& shape, const QuantizedWeights& weights,
+                                    const LinearOptions& options);
+/// `count` finite weights, each rounded to `type`.
+std::vector<float> round_weights(ConstFloatSpan weights, std::size_t count, FloatType type);
+/// One finite value per output: zeros if `bias` is empty.
+std::vector<float> checked_bias(std::span<const float> bias, std::size_t outputs);
+
+}  // namespace quantjit

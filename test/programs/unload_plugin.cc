@@ -1,0 +1,10 @@
+// The pool's threads run the plug-in's code for good, so dlclose must leave it in place.
+#include <dlfcn.h>
+
+int main(int /*argc*/, char** argv) {
+  void* plugin = dlopen(argv[1], RTLD_NOW);
+  if (plugin == nullptr) return 1;
+  reinterpret_cast<void (*)()>(dlsym(plugin, "plugin_starts_the_pool"))();
+  dlclose(plugin);
+  return dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) != nullptr ? 0 : 2;
+}
