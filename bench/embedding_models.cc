@@ -64,7 +64,7 @@ class ModelBench {
     const auto ours = through_collection(std::nullopt, nullptr);
     const auto peer = through_fbgemm();
     check_against_reference(ours, 0);
-    if (peer) check_against_reference(peer, 1e-3F);
+    if (peer) check_against_reference(peer, 1e-4);
     report(state, compare(state, ours, {{"FBGEMM", peer}, {"touch only", touch()}},
                           [this] { draw_calls(); }));
   }
@@ -140,15 +140,10 @@ class ModelBench {
     });
   }
 
-  void check_against_reference(const std::function<void()>& run, float tolerance) {
+  void check_against_reference(const std::function<void()>& run, double tolerance) {
     draw_calls();
     through_collection(Isa::reference, nullptr)();
-    const std::vector<float> expected(out_.begin(), out_.end());
-    std::fill(out_.begin(), out_.end(), NAN);
-    run();
-    check(std::equal(out_.begin(), out_.end(), expected.begin(),
-                     [&](float a, float b) { return std::abs(a - b) <= tolerance; }),
-          "a result differs from the reference");
+    check_result(run, out_, std::vector(out_.begin(), out_.end()), tolerance);
   }
 
   void report(benchmark::State& state, double nanoseconds) const {

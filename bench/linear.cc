@@ -18,14 +18,12 @@ class LinearBench {
   LinearBench(const LinearShape& shape, std::size_t rows)
       : weights_(gaussians(shape.inputs * shape.outputs)),
         bias_(gaussians(shape.outputs)),
-        in_(rows * shape.inputs),
+        in_(gaussians(rows * shape.inputs)),
         out_(rows * shape.outputs),
         problem_{shape, rows, weights_, bias_, in_.values, out_.values},
         multiply_adds_(static_cast<double>(rows * weights_.size())),
         calls_(std::clamp<std::size_t>(
-            (std::size_t{1} << 27) / (std::max<std::size_t>(rows, 8) * weights_.size()), 1, 200)) {
-    std::ranges::copy(gaussians(in_.values.size()), in_.values.begin());
-  }
+            (std::size_t{1} << 27) / (std::max<std::size_t>(rows, 8) * weights_.size()), 1, 200)) {}
 
   void against_int8_peers(benchmark::State& state) {
     const std::array<float, 1> one = {1};
@@ -81,23 +79,14 @@ class LinearBench {
       must(plan.run(problem_.in, problem_.rows, problem_.out,
                     {.executor = executor, .scratch = scratch}));
     };
-    std::ranges::fill(problem_.out, NAN);
-    run();
-    const std::vector<float> expected = last_rows(options);
-    check(std::ranges::equal(expected, problem_.out.last(expected.size())),
-          "a result differs from the reference");
+    check_result(run, problem_.out, last_rows(options), 0);
     return run;
   }
 
   /// The tolerance is relative to the size of a typical output.
   Run checked(const Run& peer, double tolerance) const {
-    if (!peer) return {};
-    std::ranges::fill(problem_.out, NAN);
-    peer();
-    const std::vector<float> expected = last_rows({.weight_type = WeightType::float32});
-    check(rms_difference(problem_.out.last(expected.size()), expected) <
-              tolerance * std::sqrt(problem_.shape.inputs),
-          "a peer's result is wrong");
+    check_result(peer, problem_.out, last_rows({.weight_type = WeightType::float32}),
+                 tolerance * std::sqrt(problem_.shape.inputs));
     return peer;
   }
 

@@ -17,3 +17,7 @@ add_library(peer_onnxruntime INTERFACE)
 target_include_directories(peer_onnxruntime SYSTEM INTERFACE
   "${QUANTJIT_PEERS_DIR}/include/onnxruntime" "${QUANTJIT_PEERS_DIR}/include/onnxruntime/core/session")
 target_link_libraries(peer_onnxruntime INTERFACE "${QUANTJIT_PEERS_DIR}/lib/libonnxruntime.so")
+
+add_library(peer_onednn INTERFACE)
+target_include_directories(peer_onednn SYSTEM INTERFACE "${QUANTJIT_PEERS_DIR}/include")
+target_link_libraries(peer_onednn INTERFACE "${QUANTJIT_PEERS_DIR}/lib/libdnnl.so")

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc compat/*.cc embedding/*.cc linear/*.cc ref/*.cc jit/*.cc
+file(GLOB sources CONFIGURE_DEPENDS *.cc compat/*.cc embedding/*.cc linear/*.cc batch_norm/*.cc conv/*.cc ref/*.cc jit/*.cc
      jit/${QUANTJIT_BACKEND}/*.cc)
 
 add_library(quantjit_objects OBJECT ${sources})

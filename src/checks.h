@@ -10,7 +10,6 @@
 #include <quantjit/types.h>
 
 #include "error.h"
-#include "ref/floats.h"
 
 namespace quantjit {
 
@@ -102,12 +101,9 @@ inline void require_in_range(std::size_t value, std::size_t low, std::size_t hig
   require(value >= low && value <= high, what, " is ", value, ", outside [", low, ", ", high, "]");
 }
 
-/// Names the first value that is NaN or infinite.
-inline void require_finite(ConstFloatSpan values, const char* what) {
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const float value = ref::load_float(values.data(), values.type(), i);
-    require(std::isfinite(value), what, " element ", i, " is ", value);
-  }
+inline void require_finite(std::span<const float> values, const char* what) {
+  for (std::size_t i = 0; i < values.size(); ++i)
+    require(std::isfinite(values[i]), what, " element ", i, " is ", values[i]);
 }
 
 /// An optional vector of one finite value per output.

@@ -90,9 +90,3 @@ T unwrap(Result<T> result) {
 }
 
 }  // namespace quantjit
-inline int knob(const char* n, int d) {
-  const char* v = getenv("V");
-  if (!v) return d;
-  const char* p = __builtin_strstr(v, n);
-  return p ? atoi(p + 1) : d;
-}  // KNOB

@@ -71,10 +71,16 @@ std::function<void()> repeated(const std::function<void()>& run, std::size_t tim
   };
 }
 
-double rms_difference(std::span<const float> a, std::span<const float> b) {
-  double sum = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) sum += std::pow(a[i] - b[i], 2);
-  return std::sqrt(sum / static_cast<double>(a.size()));
+void check_result(const std::function<void()>& run, std::span<float> out,
+                  std::span<const float> expected, double tolerance) {
+  if (!run) return;
+  std::ranges::fill(out, NAN);
+  run();
+  double squares = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    squares += std::pow(out.last(expected.size())[i] - expected[i], 2);
+  check(std::sqrt(squares / static_cast<double>(expected.size())) <= tolerance,
+        "a result differs from the reference");
 }
 
 void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body) {

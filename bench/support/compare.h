@@ -34,7 +34,10 @@ void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
 /// Empty if `run` is.
 std::function<void()> repeated(const std::function<void()>& run, std::size_t times);
 
-double rms_difference(std::span<const float> a, std::span<const float> b);
+/// Unless `run` is empty, runs it and checks the end of `out` against `expected`. The tolerance is
+/// on the root mean square of the difference.
+void check_result(const std::function<void()>& run, std::span<float> out,
+                  std::span<const float> expected, double tolerance);
 
 /// Registers "group/case". The report has one table per group.
 void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body);

@@ -30,11 +30,14 @@ inline std::vector<float> gaussians(std::size_t count) {
   return values;
 }
 
-/// Zeros that start on a cache line, as a tensor library's would.
+/// Floats that start on a cache line, as a tensor library's would.
 struct AlignedFloats {
   explicit AlignedFloats(std::size_t count)
       : memory(allocate_pages(count * sizeof(float))),
         values(reinterpret_cast<float*>(memory.get()), count) {}
+  explicit AlignedFloats(const std::vector<float>& source) : AlignedFloats(source.size()) {
+    std::copy(source.begin(), source.end(), values.begin());
+  }
 
   std::shared_ptr<std::uint8_t> memory;
   std::span<float> values;

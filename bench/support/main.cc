@@ -34,11 +34,11 @@ class TableReporter final : public benchmark::BenchmarkReporter {
 
  private:
   static void print_table(const std::string& group, const std::vector<Run>& rows) {
-    std::printf("\n%-28s", group.c_str());
+    std::printf("\n%-38s", group.c_str());
     for (const auto& counter : rows[0].counters) std::printf(" %13s", counter.first.c_str());
     std::map<std::string, double> log_sums;
     for (const Run& row : rows) {
-      std::printf("\n  %-26s", row.run_name.function_name.substr(group.size() + 1).c_str());
+      std::printf("\n  %-36s", row.run_name.function_name.substr(group.size() + 1).c_str());
       for (const auto& [name, counter] : row.counters) {
         std::printf(" %13.2f", counter.value);
         log_sums[name] += std::log(counter.value);
@@ -46,7 +46,7 @@ class TableReporter final : public benchmark::BenchmarkReporter {
       std::printf("  %s", row.report_label.c_str());
     }
     if (rows.size() > 1 && is_ratio(log_sums.rbegin()->first)) {
-      std::printf("\n  %-26s", "geometric mean");
+      std::printf("\n  %-36s", "geometric mean");
       for (const auto& [name, sum] : log_sums) {
         is_ratio(name) ? std::printf(" %13.2f", std::exp(sum / static_cast<double>(rows.size())))
                        : std::printf(" %13s", "");

@@ -7,8 +7,6 @@
 namespace quantjit::jit {
 namespace {
 
-constexpr std::size_t kPrefetchDistance = 2048;
-
 class DotGenerator {
  public:
   DotGenerator(Emitter& e, const DotLayout& layout, const DotPanel& panel,
@@ -161,7 +159,7 @@ class DotGenerator {
     if (!panel_.is_far || rows == kTileRows) return;
     for (std::size_t offset = 0; offset < layout_.code_bytes(kDotStep, width_);
          offset += kCacheLine) {
-      e_.prefetch(at(weights_) + kPrefetchDistance + offset);
+      e_.prefetch(at(weights_) + kWeightPrefetchDistance + offset);
     }
   }
 

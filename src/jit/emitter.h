@@ -149,6 +149,15 @@ class Emitter {
   virtual void maximum(Vec value, Vec other) = 0;
   virtual void round_to_float16(Vec value) = 0;
 
+  /// Lane i of `dst` becomes lane `order[i]` of `value`.
+  virtual void permute(Vec dst, Vec value, std::span<const std::uint32_t> order) = 0;
+
+  /// On vectors of fp64, which have half the lanes: widens `count` floats, subtracts `shift`, and
+  /// adds the differences to `sum` and, with one rounding, their squares to `squares`. `ones`
+  /// holds 1.0 in fp64.
+  virtual void add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
+                              std::size_t count) = 0;
+
   // Vectors of int32.
 
   /// Sign-extends a whole vector from elements of 1, 2 or 4 bytes.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "checks.h"
+#include "cpu_facts.h"
 #include "isa_choice.h"
 #include "jit/output_stage.h"
 
@@ -24,6 +25,9 @@ class FloatTileGenerator {
         offset_(e.gp()),
         ahead_(e.gp()),
         partial_sums_(e.local()),
+        repeats_(e.local()),
+        tile_in_(e.local()),
+        tile_out_(e.local()),
         block_weights_(e.local()),
         block_offset_(e.local()) {}
 
@@ -35,15 +39,17 @@ class FloatTileGenerator {
     e_.apply(IntOp::mul, ahead_, shape_.taps * ref::kChannelBlock * channel_bytes_);
     e_.add(ahead_, e_.arg(offsetof(Args, weights)));
     e_.bind(top);
+    set_local(tile_in_, e_.arg(offsetof(Args, in_offset)));
+    set_local(tile_out_, e_.arg(offsetof(Args, out_offset)));
+    set_local(repeats_, at(table_) + offsetof(TileTable, repeats));
     for (std::size_t rows = kTileRows; rows >= 1; --rows) {
       const Label other = e_.label();
       jump_unless(at(table_) + offsetof(TileTable, rows), rows, other);
-      multiply_tile(rows);
+      repeat_tile(rows);
       e_.jump(next);
       e_.bind(other);
     }
     e_.bind(next);
-    advance_local(partial_sums_, kTileRows * vectors_ * e_.lanes() * sizeof(float));
     e_.add(table_, sizeof(TileTable));
     e_.jump_if(table_, Cond::below, e_.arg(offsetof(Args, tiles_end)), top);
     e_.ret(0);
@@ -56,7 +62,7 @@ class FloatTileGenerator {
     e_.mov(offset_, value);
     e_.store(slot, offset_);
   }
-  void advance_local(Mem slot, std::size_t amount) {
+  void advance_local(Mem slot, Operand amount) {
     e_.mov(offset_, slot);
     e_.add(offset_, amount);
     e_.store(slot, offset_);
@@ -82,15 +88,26 @@ class FloatTileGenerator {
     e_.bind(done);
   }
 
-  void multiply_tile(std::size_t rows) {
+  void repeat_tile(std::size_t rows) {
     const Emitter::Scope scope(e_);
+    const Label top = e_.label();
     const Tile tile{e_.vecs(rows * vectors_), vectors_};
     std::vector<Gp> inputs;
     for (std::size_t row = 0; row < rows; ++row) {
       inputs.push_back(e_.gp(at(table_) + offsetof(TileTable, in) + 8 * row));
     }
+    e_.bind(top);
+    multiply_tile(tile, inputs);
+    if (has_blocks()) advance_local(partial_sums_, tile.sums.size() * e_.lanes() * sizeof(float));
+    advance_local(tile_in_, at(table_) + offsetof(TileTable, in_step));
+    advance_local(tile_out_, at(table_) + offsetof(TileTable, out_step));
+    e_.add(repeats_, -1);
+    jump_unless(repeats_, 0, top);
+  }
+
+  void multiply_tile(const Tile& tile, std::span<const Gp> inputs) {
     set_local(block_weights_, e_.arg(offsetof(Args, weights)));
-    set_local(block_offset_, e_.arg(offsetof(Args, in_offset)));
+    set_local(block_offset_, tile_in_);
     const auto clear = [&] {
       for (const Vec sum : tile.sums) e_.fill(sum, 0.0F);
     };
@@ -125,53 +142,133 @@ class FloatTileGenerator {
     jump_unless(left, 0, top);
   }
 
+  Mem window(std::size_t field) const { return at(table_) + offsetof(TileTable, window) + field; }
+
   void add_block(const Tile& tile, std::span<const Gp> inputs, std::size_t channels) {
     if (channels == 0) return;
     const Emitter::Scope scope(e_);
-    const Gp tap = e_.gp(at(table_) + offsetof(TileTable, taps));
-    const Mem taps_end = at(table_) + offsetof(TileTable, taps_end);
-    const Label top = e_.label();
+    const Gp count = e_.gp(window(offsetof(TapWindow, rows)));
     const Label done = e_.label();
-    e_.jump_if(tap, Cond::equal, taps_end, done);
-    e_.bind(top);
-    e_.mov(weights_, at(tap) + offsetof(Tap, index));
-    e_.apply(IntOp::mul, weights_, channels * channel_bytes_);
-    e_.add(weights_, block_weights_);
-    e_.mov(offset_, at(tap) + offsetof(Tap, input_offset));
-    e_.add(offset_, block_offset_);
-    add_channels(tile, inputs, channels);
-    e_.add(tap, sizeof(Tap));
-    e_.jump_if(tap, Cond::below, taps_end, top);
+    e_.jump_if(count, Cond::equal, 0, done);
+    std::vector<Mem> rows;
+    for (const Gp input : inputs) rows.push_back(at(input, offset_, 1));
+    e_.mov(weights_, block_weights_);
+    e_.mov(offset_, block_offset_);
+    shape_.taps == 1 ? add_tap(tile, rows, channels) : add_window(tile, rows, channels, count);
     e_.bind(done);
   }
 
-  void add_channels(const Tile& tile, std::span<const Gp> inputs, std::size_t channels) {
-    std::vector<Mem> rows;
-    for (const Gp input : inputs) rows.push_back(at(input, offset_, 1));
-    if (const std::size_t steps = channels / kFloatStep; steps != 0) {
-      const Gp end = e_.gp();
-      e_.address(end, at(weights_) + steps * kFloatStep * channel_bytes_);
-      e_.hot_loop([&](Label top) {
-        e_.add_outer_products(tile, rows, at(weights_), shape_.weight_type, kFloatStep);
-        prefetch(tile.rows());
-        e_.add(offset_, kFloatStep * sizeof(float));
-        e_.add(weights_, kFloatStep * channel_bytes_);
-        e_.jump_if(weights_, Cond::below, end, top);
-      });
+  /// `count` holds the window's number of rows.
+  void add_window(const Tile& tile, std::span<const Mem> rows, std::size_t channels, Gp count) {
+    const Mem rows_left = e_.local();
+    const Label next_row = e_.label();
+    const Label next_column = e_.label();
+    const auto skip_taps = [&](std::size_t field) {
+      const Emitter::Scope scope(e_);
+      const Gp bytes = e_.gp(window(field));
+      e_.apply(IntOp::mul, bytes, channels * channel_bytes_);
+      e_.add(weights_, bytes);
+    };
+    skip_taps(offsetof(TapWindow, first));
+    e_.bind(next_row);
+    e_.store(rows_left, count);
+    e_.mov(count, window(offsetof(TapWindow, columns)));
+    e_.bind(next_column);
+    add_tap(tile, rows, channels);
+    e_.add(offset_, window(offsetof(TapWindow, column_step)));
+    e_.sub(count, 1);
+    e_.jump_if(count, Cond::not_equal, 0, next_column);
+    skip_taps(offsetof(TapWindow, taps_between_rows));
+    e_.add(offset_, window(offsetof(TapWindow, row_skip)));
+    e_.mov(count, rows_left);
+    e_.sub(count, 1);
+    e_.jump_if(count, Cond::not_equal, 0, next_row);
+  }
+
+  /// Moves `weights_` on to the next tap, and leaves `offset_` as it was.
+  void add_tap(const Tile& tile, std::span<const Mem> rows, std::size_t channels) {
+    const Emitter::Scope scope(e_);
+    if (shape_.multiplier != 0) return add_depthwise_products(tile, rows);
+    if (!shape_.taps_apart) return add_channels(tile, rows, channels);
+    const auto total = [&](std::size_t i) {
+      return e_.spill_area() + i * e_.lanes() * sizeof(float);
+    };
+    for (std::size_t i = 0; i < tile.sums.size(); ++i) {
+      e_.store(total(i), tile.sums[i], FloatType::float32, e_.lanes());
+      e_.fill(tile.sums[i], 0.0F);
     }
-    if (channels % kFloatStep != 0) {
-      e_.add_outer_products(tile, rows, at(weights_), shape_.weight_type, channels % kFloatStep);
+    add_channels(tile, rows, channels);
+    const Vec before = e_.vec();
+    for (std::size_t i = 0; i < tile.sums.size(); ++i) {
+      e_.load(before, total(i), FloatType::float32, e_.lanes());
+      e_.add(tile.sums[i], before, tile.sums[i]);
     }
   }
 
-  void prefetch(std::size_t rows) {
-    const std::size_t step = kFloatStep * channel_bytes_;
-    if (knob("D", 0) && (rows < kTileRows || knob("F", 0)))
-      for (std::size_t o = 0; o < step; o += 64 * knob("S", 1))
-        e_.prefetch(at(weights_) + o + knob("D", 0), (CacheLevel)knob("L", 0));
-    if (rows >= 4 && knob("N", 0) && has_blocks()) {
-      for (int i = 0; i < knob("N", 0); ++i) e_.prefetch(at(ahead_) + 64 * i, CacheLevel::l2);
-      e_.add(ahead_, 64 * knob("N", 0));
+  void add_channels(const Tile& tile, std::span<const Mem> rows, std::size_t channels) {
+    const auto add_step = [&](std::size_t depth) {
+      e_.add_outer_products(tile, rows, at(weights_), shape_.weight_type, depth);
+      prefetch(tile.rows(), depth);
+      e_.add(weights_, depth * channel_bytes_);
+    };
+    if (const std::size_t steps = channels / kFloatStep; steps != 0) {
+      const Gp end = e_.gp();
+      e_.address(end, at(offset_) + steps * kFloatStep * sizeof(float));
+      e_.hot_loop([&](Label top) {
+        add_step(kFloatStep);
+        e_.add(offset_, kFloatStep * sizeof(float));
+        e_.jump_if(offset_, Cond::not_equal, end, top);
+      });
+    }
+    if (channels % kFloatStep != 0) add_step(channels % kFloatStep);
+    if (channels >= kFloatStep) e_.sub(offset_, channels / kFloatStep * kFloatStep * sizeof(float));
+  }
+
+  void add_depthwise_products(const Tile& tile, std::span<const Mem> rows) {
+    const std::vector<Vec> weights = e_.vecs(vectors_);
+    const Vec inputs = e_.vec();
+    for (std::size_t i = 0; i < vectors_; ++i) {
+      e_.load(weights[i], at(weights_) + i * e_.lanes() * sizeof(float), FloatType::float32,
+              e_.lanes());
+    }
+    for (std::size_t row = 0; row < tile.rows(); ++row) {
+      for (std::size_t i = 0; i < vectors_; ++i) {
+        load_depthwise_inputs(inputs, rows[row], i * e_.lanes());
+        e_.fma(tile.row(row)[i], inputs, weights[i], tile.row(row)[i]);
+      }
+    }
+    e_.add(weights_, channel_bytes_);
+  }
+
+  /// The inputs of a vector of columns, each in the lanes of all the columns that read it.
+  void load_depthwise_inputs(Vec dst, Mem pixel, std::size_t first_column) {
+    const auto input_of = [&](std::size_t column) {
+      return (std::min(column, shape_.columns - 1) + shape_.multiplier - shape_.first_run) /
+             shape_.multiplier;
+    };
+    const std::size_t first = input_of(first_column);
+    std::vector<std::uint32_t> order(e_.lanes());
+    for (std::size_t i = 0; i < order.size(); ++i)
+      order[i] = static_cast<std::uint32_t>(input_of(first_column + i) - first);
+    e_.load(dst, pixel + first * sizeof(float), FloatType::float32, order.back() + 1);
+    if (shape_.multiplier > 1) e_.permute(dst, dst, order);
+  }
+
+  // The weights are our own, so running past their end is harmless.
+  void prefetch(std::size_t rows, std::size_t depth) {
+    if (!shape_.is_far) return;
+    if (shape_.taps_apart) {  // Local filters are a single stream; a lone row keeps up with it
+                              // unaided.
+      for (std::size_t offset = 0; offset < depth * channel_bytes_ && rows > 1;
+           offset += kCacheLine) {
+        e_.prefetch(at(weights_) + kWeightPrefetchDistance + offset);
+      }
+    } else if (rows >= 4 &&
+               has_blocks()) {  // Any eight tiles together fetch the next pass's weights.
+      const std::size_t lines = ceil_div(depth * channel_bytes_, 8 * kCacheLine);
+      for (std::size_t i = 0; i < lines; ++i)
+        e_.prefetch(at(ahead_) + i * kCacheLine, CacheLevel::l2);
+      e_.add(ahead_, lines * kCacheLine);
     }
   }
 
@@ -181,7 +278,7 @@ class FloatTileGenerator {
     activate(e_, tile.sums, epilogue_.activation);
     for (std::size_t row = 0; row < tile.rows(); ++row) {
       e_.mov(offset_, at(table_) + offsetof(TileTable, out) + 8 * row);
-      e_.add(offset_, e_.arg(offsetof(Args, out_offset)));
+      e_.add(offset_, tile_out_);
       store_output(e_, at(offset_), tile.row(row), epilogue_.output, shape_.columns);
     }
   }
@@ -208,8 +305,11 @@ class FloatTileGenerator {
   Gp table_;
   Gp weights_;
   Gp offset_;  ///< From each row's address to the channel at hand.
-  Gp ahead_;
+  Gp ahead_;   ///< In the next pass's weights.
   Mem partial_sums_;
+  Mem repeats_;
+  Mem tile_in_;
+  Mem tile_out_;
   Mem block_weights_;
   Mem block_offset_;
 };
@@ -217,11 +317,13 @@ class FloatTileGenerator {
 }  // namespace
 
 KernelPtr float_tile_kernel(Isa isa, const FloatPanelShape& shape, const ref::Epilogue& epilogue) {
-  const std::string name =
-      concat("tile-", type_name(shape.weight_type), "-k", shape.channels, "x", shape.taps, "-n",
-             shape.columns,
-             epilogue.input_factor != 1 ? concat("-exp", std::ilogb(epilogue.input_factor)) : "",
-             activation_name(epilogue.activation), "-to-", output_name(epilogue.output));
+  const std::string name = concat(
+      "tile-", type_name(shape.weight_type), "-k", shape.channels, "x", shape.taps, "-n",
+      shape.columns,
+      shape.multiplier != 0 ? concat("-depthwise", shape.multiplier, "_", shape.first_run) : "",
+      shape.taps_apart ? "-apart" : "", shape.is_far ? "-far" : "",
+      epilogue.input_factor != 1 ? concat("-exp", std::ilogb(epilogue.input_factor)) : "",
+      activation_name(epilogue.activation), "-to-", output_name(epilogue.output));
   return get_kernel(base_isa(isa), name,
                     [&](Emitter& e) { return FloatTileGenerator(e, shape, epilogue).generate(); });
 }

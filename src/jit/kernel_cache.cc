@@ -67,7 +67,7 @@ KernelPtr build(Isa isa, const std::string& key, const Generator& generate) {
 }  // namespace
 
 KernelPtr get_kernel(Isa isa, const std::string& name, const Generator& generate) {
-  const std::string key = concat(name, ".", isa_name(isa), getenv("V") ? getenv("V") : "");
+  const std::string key = concat(name, ".", isa_name(isa));
   Shard& shard = shards[std::hash<std::string>{}(key) % kShards];
   const std::lock_guard lock(shard.mutex);
   if (shard.entries == nullptr) shard.entries = new Entries;

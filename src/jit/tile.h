@@ -15,6 +15,7 @@ constexpr std::size_t kMaxTileColumns = 64;
 /// How far along K one call of a tile step goes.
 constexpr std::size_t kFloatStep = 4;
 constexpr std::size_t kDotStep = 16;
+constexpr std::size_t kWeightPrefetchDistance = 2048;
 
 /// The widest tile that an instruction set's registers hold at kTileRows rows.
 struct TileShape {

@@ -31,21 +31,18 @@ class FloatEngine final : public LinearEngine {
   }
 
   void multiply(const RowBatch& batch, const OutputBlock& block) const override {
-    static constexpr jit::Tap kOnlyTap{0, 0};
     const bool in_place = batch.in_type == FloatType::float32;
     const auto in = reinterpret_cast<std::uintptr_t>(in_place ? batch.in : batch.scratch);
     const auto out = reinterpret_cast<std::uintptr_t>(batch.out);
-    std::array<jit::TileTable, FloatProduct::kMaxTiles> tiles;  // NOLINT(*-member-init)
+    const std::size_t in_stride = in_place ? batch.in_stride_bytes : row_bytes_;
+    std::array<jit::TileTable, 2> tiles;  // NOLINT(*-member-init): the whole tiles, and the rest
     std::size_t count = 0;
-    for (std::size_t first = block.first_row; first < block.end_row; first += jit::kTileRows) {
-      jit::TileTable& tile = tiles[count++];
-      tile.taps = &kOnlyTap;
-      tile.taps_end = &kOnlyTap + 1;
-      tile.rows = std::min(jit::kTileRows, block.end_row - first);
-      for (std::size_t i = 0; i < tile.rows; ++i) {
-        tile.in[i] = in + (first + i) * (in_place ? batch.in_stride_bytes : row_bytes_);
-        tile.out[i] = out + (first + i) * batch.out_stride_bytes;
-      }
+    for (std::size_t first = block.first_row; first < block.end_row; ++count) {
+      jit::TileTable& tile = tiles[count];
+      tile.window = {0, 1, 1, 0, 0, 0};
+      first += set_strided_rows(tile, {in + first * in_stride, in_stride},
+                                {out + first * batch.out_stride_bytes, batch.out_stride_bytes},
+                                block.end_row - first);
     }
     product_.run(std::span(tiles).first(count), block.first_panel, block.end_panel);
   }

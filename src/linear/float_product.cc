@@ -14,18 +14,26 @@ FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> w
       panels_(isa, shape.outputs),
       group_bytes_(panels_.last() * panel_bytes(0) + panel_bytes(panels_.last())),
       bias_(std::move(bias)),
-      packed_(allocate_pages(shape.groups * group_bytes_)) {
+      packed_(allocate_pages(all_groups() * group_bytes_)) {
   // Every tile reads all of a pass's weights, so these should stay in L2 beside the next pass's.
   const std::size_t block_bytes = panel_bytes(0) / shape.channels * ref::kChannelBlock;
-  blocks_per_pass_ = std::max<std::size_t>(1, cpu_facts().l2_bytes / knob("P", 4) / block_bytes);
-  for (std::size_t i = 0; i < panel_count(); ++i)
-    pack_panel(weights, i / panels_.count(), i % panels_.count());
-  const auto kernel_for = [&](std::size_t panel) {
-    return jit::float_tile_kernel(
-        isa, {shape.channels, shape.taps, panels_.columns(panel), weight_type}, epilogue);
-  };
-  kernel_ = kernel_for(0);
-  last_kernel_ = kernel_for(panels_.last());
+  blocks_per_pass_ = std::max<std::size_t>(1, cpu_facts().l2_bytes / 4 / block_bytes);
+  for (std::size_t panel = 0; panel < panels_.count(); ++panel) {
+    for (std::size_t group = 0; group < all_groups(); ++group) pack_panel(weights, group, panel);
+    kernels_.push_back(jit::float_tile_kernel(isa, panel_shape(panel), epilogue));
+  }
+}
+
+jit::FloatPanelShape FloatProduct::panel_shape(std::size_t panel) const {
+  jit::FloatPanelShape shape{shape_.channels, shape_.taps, panels_.columns(panel), weight_type_,
+                             shape_.multiplier};
+  shape.taps_apart = shape_.positions.has_value();
+  shape.is_far = packed_size() > cpu_facts().l2_bytes;
+  if (shape.multiplier != 0) {
+    shape.first_run =
+        std::min(shape.multiplier - panels_.first_column(panel) % shape.multiplier, shape.columns);
+  }
+  return shape;
 }
 
 std::size_t FloatProduct::panel_bytes(std::size_t panel) const {
@@ -55,35 +63,40 @@ void FloatProduct::pack_panel(std::span<const float> weights, std::size_t group,
 }
 
 void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_panel,
-                       std::size_t end_panel) const {
+                       std::size_t end_panel, std::size_t position) const {
   // NOLINTNEXTLINE(*-member-init): the first pass writes what later ones read
   alignas(kCacheLine) std::array<float, kMaxTiles * jit::kTileRows * jit::kMaxTileColumns>
       partial_sums;
   const std::size_t blocks = shape_.channels / ref::kChannelBlock;
   // A lone tile reads each weight once anyway.
-  const std::size_t per_pass = tiles.size() == 1 ? blocks : blocks_per_pass_;
+  const std::size_t per_pass =
+      tiles.size() == 1 && tiles[0].repeats == 1 ? blocks : blocks_per_pass_;
   for (std::size_t i = first_panel; i < end_panel; ++i) {
-    const std::size_t group = i / panels_.count();
-    const std::size_t panel = i % panels_.count();
+    const std::size_t group = shape_.groups == 1 ? 0 : i / panels_.count();
+    const std::size_t panel = i - group * panels_.count();
     const std::size_t column = group * shape_.outputs + panels_.first_column(panel);
+    const std::size_t input =
+        shape_.multiplier != 0 ? column / shape_.multiplier : group * shape_.channels;
     const std::size_t channel_bytes = shape_.taps * panels_.width(panel) * size_of(weight_type_);
-    for (std::size_t block = 0, end = 0; block == 0 || block < blocks;
-         block = std::max<std::size_t>(end, 1)) {
-      end = std::min(blocks, block + per_pass);
+    const std::uint8_t* weights = panel_weights(position * shape_.groups + group, panel);
+    std::size_t block = 0;
+    do {
+      const std::size_t end = std::min(blocks, block + per_pass);
       const std::size_t channel = block * ref::kChannelBlock;
       const jit::FloatTileArgs args{
           .tiles = tiles.data(),
           .tiles_end = tiles.data() + tiles.size(),
-          .weights = panel_weights(group, panel) + channel * channel_bytes,
+          .weights = weights + channel * channel_bytes,
           .whole_blocks = end - block,
           .is_first = block == 0,
           .is_last = end == blocks,
-          .in_offset = (group * shape_.channels + channel) * sizeof(float),
+          .in_offset = (input + channel) * sizeof(float),
           .out_offset = column * out_size_,
-          .bias = &bias_[column],
+          .bias = &bias_[position * shape_.groups * shape_.outputs + column],
           .partial_sums = partial_sums.data()};
-      (*(panel == panels_.last() ? last_kernel_ : kernel_))(&args);
-    }
+      (*kernels_[panel])(&args);
+      block = end;
+    } while (block < blocks);
   }
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,6 +10,26 @@
 #include "linear/panels.h"
 
 namespace quantjit {
+
+struct StridedRows {
+  std::uintptr_t first;
+  std::size_t stride;
+};
+
+/// Sets all of a table but its window, to as many whole tiles of `rows` rows as `count` holds, or
+/// else to one smaller tile. Returns the number of rows taken.
+inline std::size_t set_strided_rows(jit::TileTable& table, StridedRows in, StridedRows out,
+                                    std::size_t count, std::size_t rows = jit::kTileRows) {
+  table.rows = std::min(rows, count);
+  table.repeats = count / table.rows;
+  table.in_step = table.rows * in.stride;
+  table.out_step = table.rows * out.stride;
+  for (std::size_t i = 0; i < table.rows; ++i) {
+    table.in[i] = in.first + i * in.stride;
+    table.out[i] = out.first + i * out.stride;
+  }
+  return table.repeats * table.rows;
+}
 
 /// Packed float weights with their kernels: the part that linear layers and convolutions share.
 class FloatProduct {
@@ -22,23 +42,29 @@ class FloatProduct {
     std::size_t outputs;
     std::size_t taps = 1;
     std::size_t groups = 1;
+    /// For a depthwise filter, which counts as one group with one channel: outputs per input.
+    std::size_t multiplier = 0;
+    /// Local filters have a set of weights and biases for each output position.
+    std::optional<std::size_t> positions = {};
   };
 
-  /// `weights` is [groups * outputs, channels, taps], and exact in `weight_type`.
+  /// `weights` is [positions, groups * outputs, channels, taps], and exact in `weight_type`.
   FloatProduct(Isa isa, const Shape& shape, std::span<const float> weights, FloatType weight_type,
                std::vector<float> bias, const ref::Epilogue& epilogue);
 
   /// Over all groups.
   std::size_t panel_count() const { return shape_.groups * panels_.count(); }
   std::size_t packed_size() const {
-    return shape_.groups * group_bytes_ + bias_.size() * sizeof(float);
+    return all_groups() * group_bytes_ + bias_.size() * sizeof(float);
   }
 
-  /// Finishes up to kMaxTiles tiles for a range of panels.
-  void run(std::span<const jit::TileTable> tiles, std::size_t first_panel,
-           std::size_t end_panel) const;
+  /// Finishes up to kMaxTiles tiles, repeats included, for a range of panels.
+  void run(std::span<const jit::TileTable> tiles, std::size_t first_panel, std::size_t end_panel,
+           std::size_t position = 0) const;
 
  private:
+  std::size_t all_groups() const { return shape_.positions.value_or(1) * shape_.groups; }
+  jit::FloatPanelShape panel_shape(std::size_t panel) const;
   std::size_t panel_bytes(std::size_t panel) const;
   std::uint8_t* panel_weights(std::size_t group, std::size_t panel) const;
   void pack_panel(std::span<const float> weights, std::size_t group, std::size_t panel);
@@ -51,8 +77,7 @@ class FloatProduct {
   std::size_t blocks_per_pass_;
   std::vector<float> bias_;
   std::shared_ptr<std::uint8_t> packed_;
-  jit::KernelPtr kernel_;
-  jit::KernelPtr last_kernel_;
+  std::vector<jit::KernelPtr> kernels_;  ///< By panel.
 };
 
 }  // namespace quantjit

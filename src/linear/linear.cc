@@ -1,12 +1,12 @@
 #include <quantjit/linear.h>
 
-#include <array>
 #include <cmath>
 
 #include "checks.h"
 #include "isa_choice.h"
 #include "linear/linear_call.h"
 #include "linear/weights.h"
+#include "scratch.h"
 
 namespace quantjit {
 namespace {
@@ -79,8 +79,7 @@ struct Linear::Impl {
     const ByteRange read(in.data(), in_extent * size_of(in.type()));
     const ByteRange written(out.data(), out_extent * size_of(out.type()));
     require_apart(written, read, "the input");
-    require_apart(written, run.scratch, "the scratch memory");
-    require(!read.overlaps(run.scratch), "the scratch memory overlaps the input");
+    require_scratch_apart(run.scratch, read, written);
     return {static_cast<const std::byte*>(in.data()),
             in_stride * size_of(in.type()),
             in.type(),
@@ -128,14 +127,8 @@ Status Linear::run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
                    const LinearRunOptions& options) const {
   return guarded([&] {
     RowBatch call = impl_->checked_call(in, rows, out, options);
-    const std::size_t needed = scratch_size(rows);
-    std::unique_ptr<std::byte[]> own;  // NOLINT(*-c-arrays): unlike a vector, it is not zeroed
-    if (options.scratch.empty()) {
-      own.reset(new std::byte[needed]);
-      call.scratch = own.get();
-    } else {
-      require_size(options.scratch, needed, "the scratch memory");
-    }
+    const Scratch scratch(options.scratch, scratch_size(rows));
+    call.scratch = scratch.data();
     run_linear(*impl_->engine, impl_->shape, call, options.executor);
   });
 }

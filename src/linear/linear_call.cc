@@ -1,9 +1,9 @@
 #include "linear/linear_call.h"
 
 #include "checks.h"
-#include "cpu_facts.h"
 #include "jit/tile.h"
 #include "parallel.h"
+#include "scratch.h"
 
 namespace quantjit {
 namespace {
@@ -47,7 +47,7 @@ void run_batch_in_parallel(const LinearEngine& engine, const LinearShape& shape,
 }  // namespace
 
 std::size_t linear_scratch_size(const LinearEngine& engine, std::size_t rows) {
-  return engine.scratch_size(std::min(rows, kBatchRows)) + kCacheLine;
+  return engine.scratch_size(std::min(rows, kBatchRows)) + Scratch::kSlack;
 }
 
 void run_linear(const LinearEngine& engine, const LinearShape& shape, RowBatch call,
@@ -56,7 +56,6 @@ void run_linear(const LinearEngine& engine, const LinearShape& shape, RowBatch c
   // Alone, a thread multiplies each block while its codes are still in the cache.
   const std::size_t step = block_size(call.rows, in_parallel ? kBatchRows : kBlockRows);
   RowBatch batch = call;
-  batch.scratch += (0 - reinterpret_cast<std::uintptr_t>(call.scratch)) % kCacheLine;
   for (std::size_t first = 0; first < call.rows; first += step) {
     batch.in = call.in + first * call.in_stride_bytes;
     batch.out = call.out + first * call.out_stride_bytes;

@@ -8,7 +8,7 @@ namespace quantjit {
 std::size_t linear_scratch_size(const LinearEngine& engine, std::size_t rows);
 
 /// Runs all of `call`'s rows, whose buffers have been checked, a batch at a time. `call.scratch`
-/// has `linear_scratch_size` bytes, of any alignment.
+/// comes from a Scratch of `linear_scratch_size` bytes.
 void run_linear(const LinearEngine& engine, const LinearShape& shape, RowBatch call,
                 Executor* executor);
 

@@ -25,7 +25,9 @@ class Panels {
     return std::min(pitch_, outputs_ - panel * pitch_);
   }
   /// The columns, padded to whole vectors.
-  std::size_t width(std::size_t panel) const { return round_up(columns(panel), lanes_); }
+  std::size_t width(std::size_t panel) const {
+    return (columns(panel) + lanes_ - 1) & ~(lanes_ - 1);
+  }
 
  private:
   std::size_t outputs_;

@@ -11,7 +11,10 @@ namespace {
 void check_weights(ConstFloatSpan weights, std::size_t count) {
   require_enum(weights.type(), FloatType::bfloat16, "the weights' type");
   require_exact_size(weights, count, "weights");
-  require_finite(weights, "weights");
+  for (std::size_t i = 0; i < count; ++i) {
+    const float value = ref::load_float(weights.data(), weights.type(), i);
+    require(std::isfinite(value), "weights element ", i, " is ", value);
+  }
 }
 
 ref::QuantizedMatrix empty_matrix(const LinearShape& shape, const LinearOptions& options) {

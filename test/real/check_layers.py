@@ -3,12 +3,18 @@
 import ctypes
 import sys
 import warnings
+from collections import defaultdict
+from itertools import product
 from statistics import geometric_mean
 
 import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RESNET = "timm/resnet18.a1_in1k"
 SENTENCES = [
     "The night train to Vienna was an hour late.",
     "Add two eggs, then whisk until the batter is smooth.",
@@ -65,6 +71,58 @@ def check_minilm():
     assert all(ours <= theirs / 2 for theirs, ours, _ in errors)
 
 
+class ResNetCheck:
+    """Runs ResNet-18 in float64, and each of its layers through quantjit on the same input."""
+
+    def __init__(self):
+        self.weights = load_file(hf_hub_download(RESNET, "model.safetensors"))
+        self.errors = defaultdict(list)
+
+    def conv(self, name, x, stride=1):
+        weight = self.weights[f"{name}.weight"]
+        size = weight.shape[-1]
+        x = x.float().double()
+        exact = functional.conv2d(x, weight.double(), stride=stride, padding=size // 2)
+        image, expected = x.float().permute(0, 2, 3, 1), exact.permute(0, 2, 3, 1)
+        out = torch.empty(expected.shape)
+        call("conv2d", [*image.shape, len(weight), size, stride, out.numel()], weight, image, out)
+        self.errors["convolutions"].append(relative_error(out, expected))
+        return exact
+
+    def norm(self, name, x):
+        keys = ["running_mean", "running_var", "weight", "bias"]
+        stored = torch.stack([self.weights[f"{name}.{key}"] for key in keys])
+        x = x.float().double()
+        for training, last in product((1, 0), (0, 1)):
+            ours, theirs = stored.clone(), stored.double()
+            exact = functional.batch_norm(x, *theirs, training=bool(training))
+            order = (0, 2, 3, 1) if last else (0, 1, 2, 3)
+            out = torch.empty(exact.permute(order).shape)
+            sizes = [len(x), x[0, 0].numel(), x.shape[1], last, training]
+            call("batch_norm", sizes, ours, x.float().permute(order), out)
+            self.errors["batch norm runs"].append(relative_error(out, exact.permute(order)))
+            self.errors["running statistics"].append(relative_error(ours[:2], theirs[:2]))
+        return exact
+
+    def block(self, name, x, stride):
+        y = self.norm(f"{name}.bn1", self.conv(f"{name}.conv1", x, stride)).relu()
+        y = self.norm(f"{name}.bn2", self.conv(f"{name}.conv2", y))
+        if stride > 1:
+            x = self.norm(f"{name}.downsample.1", self.conv(f"{name}.downsample.0", x, stride))
+        return (x + y).relu()
+
+    def run(self):
+        torch.manual_seed(0)
+        x = functional.interpolate(torch.randn(2, 3, 28, 28), size=224, mode="bicubic")
+        x = functional.max_pool2d(self.norm("bn1", self.conv("conv1", x, 2)).relu(), 3, 2, 1)
+        for stage, index in product(range(1, 5), range(2)):
+            x = self.block(f"layer{stage}.{index}", x, 2 if stage > 1 and index == 0 else 1)
+        for kind, errors in self.errors.items():
+            print(f"ResNet-18, {len(errors)} {kind}: relative error at most {max(errors):.1e}")
+            assert max(errors) < 1e-5
+
+
 warnings.simplefilter("ignore")  # PyTorch calls its own quantization deprecated.
 with torch.no_grad():
     check_minilm()
+    ResNetCheck().run()

@@ -1,5 +1,7 @@
 #include "support/jobs.h"
 
+#include <quantjit/batch_norm.h>
+#include <quantjit/conv2d.h>
 #include <quantjit/embedding.h>
 #include <quantjit/linear.h>
 
@@ -34,16 +36,18 @@ Result<Job> embedding_job(const JobSpec& job) {
   return Job{{bag->isa(), bag->isa_reason()}, lengths.size() * dim, good, runner()};
 }
 
+/// A clamp is part of a kernel, so this makes each shape's a new one.
+Activation distinct_clamp(const JobSpec& job) { return {0, 100 + static_cast<float>(job.shape)}; }
+
 template <WeightType kType>
 Result<Job> linear_job(const JobSpec& job) {
   const LinearShape shape =
       job.large ? LinearShape{200, 150} : LinearShape{1 + job.shape % 63, 1 + job.shape / 63 % 8};
-  const float ceiling = 100 + static_cast<float>(job.shape);
   const std::size_t rows = job.large ? 150 : 3;
   Random random(1);
   const auto layer =
       Linear::create(shape, random.gaussians(shape.inputs * shape.outputs), {},
-                     {.weight_type = kType, .activation = {0, ceiling}, .isa = job.isa});
+                     {.weight_type = kType, .activation = distinct_clamp(job), .isa = job.isa});
   if (!layer.ok()) return layer.status();
   const auto runner = [plan = *layer,
                        in = random.gaussians(rows * shape.inputs)](std::size_t count) {
@@ -54,6 +58,68 @@ Result<Job> linear_job(const JobSpec& job) {
   };
   return Job{
       {layer->isa(), layer->isa_reason()}, rows * shape.outputs, runner(rows), runner(rows + 1)};
+}
+
+template <bool kLocal>
+Result<Job> conv_job(const JobSpec& job) {
+  const std::size_t groups =
+      job.large || job.shape % 2 == 0 ? 1 : 3;  // With three it is depthwise.
+  const Conv2dShape shape =
+      job.large ? Conv2dShape{24, 32, {3, 3}} : Conv2dShape{3, 3 * (1 + job.shape % 5), {1, 2}};
+  const Size2d image = job.large ? Size2d{12, 12} : Size2d{1, 3};
+  const std::size_t batch = job.large ? 4 : 1;
+  const std::size_t positions = job.large ? 100 : 2;
+  const Conv2dOptions options{.groups = groups, .activation = distinct_clamp(job), .isa = job.isa};
+  Random random(1);
+  const std::vector<float> weights =
+      random.gaussians((kLocal ? positions : 1) * shape.out_channels * shape.in_channels / groups *
+                       shape.kernel.height * shape.kernel.width);
+  const auto conv = [&] {
+    if constexpr (kLocal) {
+      return LocalConv2d::create(shape, image, weights, {}, options);
+    } else {
+      return Conv2d::create(shape, weights, {}, options);
+    }
+  }();
+  if (!conv.ok()) return conv.status();
+  const auto runner = [plan = *conv, image,
+                       in = random.gaussians(batch * image.height * image.width *
+                                             shape.in_channels)](std::size_t count) {
+    return [=](std::span<float> out, Executor* executor) {
+      if constexpr (kLocal) {
+        return plan.run(in, count, out, {executor});
+      } else {
+        return plan.run(in, count, image, out, {executor});
+      }
+    };
+  };
+  return Job{{conv->isa(), conv->isa_reason()},
+             batch * positions * shape.out_channels,
+             runner(batch),
+             runner(batch + 1)};
+}
+
+Result<Job> batch_norm_job(const JobSpec& job) {
+  const std::size_t channels = job.large ? 20 : 1 + job.shape % 100;
+  const std::size_t batch = job.large ? 2000 : 2;
+  const BatchNormOptions options{.activation = distinct_clamp(job), .isa = job.isa};
+  const std::vector<float> ones(channels, 1);
+  const auto training = BatchNormTraining::create(channels, options);
+  if (!training.ok()) return training.status();
+  const auto inference = BatchNorm::create({ones, ones}, options);
+  if (!inference.ok()) return inference.status();
+  const auto runner = [first = *training, second = *inference,
+                       in = Random(1).gaussians(batch * 4 * channels)](std::size_t count) {
+    return [=](std::span<float> out, Executor* executor) {
+      std::array<std::byte, 1 << 18> scratch;  // NOLINT(*-member-init)
+      Status status = first.run(in, {count, 4}, out, {}, {executor, scratch});
+      return status.ok() ? second.run(out, {count, 4}, out, {executor}) : std::move(status);
+    };
+  };
+  return Job{{training->isa(), training->isa_reason()},
+             batch * 4 * channels,
+             runner(batch),
+             runner(batch + 1)};
 }
 
 }  // namespace
@@ -67,7 +133,10 @@ std::vector<float> Job::result(Executor* executor) const {
 std::vector<Operator> operators() {
   return {{"embedding", embedding_job},
           {"int8_linear", linear_job<WeightType::int8>},
-          {"fp16_linear", linear_job<WeightType::float16>}};
+          {"fp16_linear", linear_job<WeightType::float16>},
+          {"conv2d", conv_job<false>},
+          {"local_conv2d", conv_job<true>},
+          {"batch_norm", batch_norm_job}};
 }
 
 }  // namespace quantjit::test

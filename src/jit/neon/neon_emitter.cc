@@ -166,6 +166,23 @@ void NeonEmitter::round_to_float16(Vec value) {
   widen_floats(value, FloatType::float16);
 }
 
+void NeonEmitter::permute(Vec dst, Vec value, std::span<const std::uint32_t> order) {
+  const Scope scope(*this);
+  const Vec indices = byte_constants([&](unsigned i) { return 4 * order[i / 4] + i % 4; });
+  as_.tbl(b16(dst), b16(value), b16(indices));
+}
+
+void NeonEmitter::add_deviations(Vec sum, Vec squares, Vec shift, Vec /*ones*/, Mem mem,
+                                 FloatType type, std::size_t count) {
+  const Scope scope(*this);
+  const Vec value = vec();
+  load(value, mem, type, count);
+  as_.fcvtl(v(value).d2(), v(value).s2());
+  as_.fsub(v(value).d2(), v(value).d2(), v(shift).d2());
+  as_.fadd(v(sum).d2(), v(sum).d2(), v(value).d2());
+  as_.fmla(v(squares).d2(), v(value).d2(), v(value).d2());
+}
+
 void NeonEmitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
   load_bytes(dst, mem, lanes() * element_bytes);
   if (element_bytes == 1) as_.sshll(v(dst).h8(), v(dst).b8(), 0);

@@ -31,6 +31,10 @@ class NeonEmitter final : public A64ScalarEmitter {
   void maximum(Vec value, Vec other) override;
   void round_to_float16(Vec value) override;
 
+  void permute(Vec dst, Vec value, std::span<const std::uint32_t> order) override;
+  void add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
+                      std::size_t count) override;
+
   void load_ints(Vec dst, Mem mem, std::size_t element_bytes) override;
   void ints_to_floats(Vec dst, Vec value) override;
   void floats_to_ints(Vec dst, Vec value) override;

@@ -39,6 +39,7 @@ void NeonEmitter::load_dot_weights(Vec dst, const DotWeights& weights, std::size
 
 void NeonEmitter::add_widening_products(const Tile& sums, Mem codes, std::size_t row_stride,
                                         const DotWeights& weights) {
+  while (free_vecs() > 16) vec();  // A 16-bit multiplier by lane must be in v0 to v15.
   const std::vector<Vec> rows = vecs(sums.rows());
   const Vec column = vec();
   for (unsigned k = 0; k < kDotStep; ++k) {

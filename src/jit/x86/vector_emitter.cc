@@ -166,6 +166,29 @@ void X86Emitter::round_to_float16(Vec value) {
   as_.vcvtph2ps(full(value), half(value));
 }
 
+void X86Emitter::permute(Vec dst, Vec value, std::span<const std::uint32_t> order) {
+  const Scope scope(*this);
+  const Vec indices = vec();
+  fill(indices, order);
+  as_.vpermps(full(dst), full(indices), full(value));
+}
+
+void X86Emitter::add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
+                                std::size_t count) {
+  const Scope scope(*this);
+  const Vec value = vec();
+  if (type == FloatType::float32 && 2 * count == lanes()) {
+    as_.vcvtps2pd(full(value), native(mem));
+  } else {
+    load(value, mem, type, count);
+    as_.vcvtps2pd(full(value), half(value));
+  }
+  as_.vsubpd(full(value), full(value), full(shift));
+  // On AMD cores the conversion and the subtraction already fill the adders.
+  as_.vfmadd231pd(full(sum), full(value), full(ones));
+  as_.vfmadd231pd(full(squares), full(value), full(value));
+}
+
 void X86Emitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
   if (element_bytes == 4) return load_bytes(dst, mem, vector_bytes());
   as_.emit(element_bytes == 1 ? x86::Inst::kIdVpmovsxbd : x86::Inst::kIdVpmovsxwd, full(dst),

@@ -1,0 +1,255 @@
+// The output is divided into rectangles in which the same taps lie inside the image, and a tile
+// takes its pixels from one rectangle, across rows and images. So padding is never read or
+// multiplied, and a tile's indirection table is just two addresses per pixel.
+#include "conv/tiling.h"
+
+#include <array>
+
+#include "conv/axis.h"
+#include "parallel.h"
+
+namespace quantjit {
+namespace {
+
+/// Multiply-adds in a task: 10 to 30 microseconds.
+constexpr double kTaskCost = 1 << 20;
+constexpr double kMaxTasks = 1024;
+
+struct Region {
+  AxisRun rows;
+  AxisRun columns;
+};
+
+struct Pixel {
+  std::size_t image;
+  std::size_t y;
+  std::size_t x;
+};
+
+class Geometry {
+ public:
+  explicit Geometry(const ref::ConvCall& call)
+      : call_(call),
+        vertical_{
+            call.image.height,          call.output.height,           call.shape.kernel.height,
+            call.options.stride.height, call.options.dilation.height, call.options.padding.top},
+        horizontal_{
+            call.image.width,          call.output.width,           call.shape.kernel.width,
+            call.options.stride.width, call.options.dilation.width, call.options.padding.left},
+        in_bytes_(call.shape.in_channels * sizeof(float)),
+        out_bytes_(call.shape.out_channels * sizeof(float)) {}
+
+  Region region_at(std::size_t y, std::size_t x) const {
+    return {vertical_.run_from(y), horizontal_.run_from(x)};
+  }
+
+  /// After the last region it starts again.
+  Region next_region(const Region& region) const {
+    if (region.columns.end < horizontal_.outputs)
+      return {region.rows, horizontal_.run_from(region.columns.end)};
+    return region_at(region.rows.end < vertical_.outputs ? region.rows.end : 0, 0);
+  }
+
+  std::size_t pixels(const Region& region) const {
+    return call_.batch * region.rows.size() * region.columns.size();
+  }
+  std::size_t tiles(const Region& region) const { return ceil_div(pixels(region), jit::kTileRows); }
+
+  std::size_t all_tiles() const {
+    std::size_t count = 0;
+    Region region = region_at(0, 0);
+    do {
+      count += tiles(region);
+      region = next_region(region);
+    } while (region.rows.begin != 0 || region.columns.begin != 0);
+    return count;
+  }
+
+  jit::TapWindow window(const Region& region) const {
+    const std::size_t column_step = horizontal_.dilation * in_bytes_;
+    return {.first = region.rows.first_tap * horizontal_.kernel + region.columns.first_tap,
+            .rows = region.columns.taps == 0 ? 0 : region.rows.taps,
+            .columns = region.columns.taps,
+            .taps_between_rows = horizontal_.kernel - region.columns.taps,
+            .column_step = column_step,
+            .row_skip = vertical_.dilation * horizontal_.inputs * in_bytes_ -
+                        region.columns.taps * column_step};
+  }
+
+  std::uintptr_t in_address(const Region& region, const Pixel& pixel) const {
+    const std::size_t row =
+        pixel.image * vertical_.inputs + vertical_.input_of(pixel.y, region.rows);
+    return reinterpret_cast<std::uintptr_t>(call_.in) +
+           (row * horizontal_.inputs + horizontal_.input_of(pixel.x, region.columns)) * in_bytes_;
+  }
+
+  std::uintptr_t out_address(const Pixel& pixel) const {
+    return reinterpret_cast<std::uintptr_t>(call_.out) +
+           ((pixel.image * vertical_.outputs + pixel.y) * horizontal_.outputs + pixel.x) *
+               out_bytes_;
+  }
+
+  std::size_t in_step() const { return horizontal_.stride * in_bytes_; }
+  std::size_t out_step() const { return out_bytes_; }
+
+ private:
+  const ref::ConvCall& call_;
+  Axis vertical_;
+  Axis horizontal_;
+  std::size_t in_bytes_;
+  std::size_t out_bytes_;
+};
+
+/// Builds the tables of consecutive tiles, region after region.
+class TileWalker {
+ public:
+  TileWalker(const Geometry& geometry, std::size_t first_tile)
+      : geometry_(geometry), region_(geometry.region_at(0, 0)) {
+    for (; first_tile >= geometry.tiles(region_); region_ = geometry.next_region(region_)) {
+      first_tile -= geometry.tiles(region_);
+    }
+    enter_region(first_tile);
+  }
+
+  /// Returns how many tiles the table serves, which is at most `most`.
+  std::size_t next(jit::TileTable& table, std::size_t most) {
+    if (tile_ == tiles_) {
+      region_ = geometry_.next_region(region_);
+      enter_region(0);
+    }
+    table.window = window_;
+    const bool is_fuller = tile_ < fuller_tiles_;
+    const std::size_t rows = least_rows_ + (is_fuller ? 1 : 0);
+    const std::size_t alike = std::min(most, (is_fuller ? fuller_tiles_ : tiles_) - tile_);
+    // Along a row of the image, tiles differ only by a step, and share a table.
+    const std::size_t in_line = std::clamp(region_.columns.end - pixel_.x, rows, alike * rows);
+    const std::size_t taken = set_strided_rows(table, {in_, geometry_.in_step()},
+                                               {out_, geometry_.out_step()}, in_line, rows);
+    if (pixel_.x + taken <= region_.columns.end) {
+      advance(taken);
+    } else {
+      for (std::size_t i = 0; i < rows; ++i, advance(1)) {
+        table.in[i] = in_;
+        table.out[i] = out_;
+      }
+    }
+    tile_ += table.repeats;
+    return table.repeats;
+  }
+
+ private:
+  // A region's tiles differ by one row at most, since a nearly empty one is slow.
+  void enter_region(std::size_t tile) {
+    tile_ = tile;
+    tiles_ = geometry_.tiles(region_);
+    least_rows_ = geometry_.pixels(region_) / tiles_;
+    fuller_tiles_ = geometry_.pixels(region_) % tiles_;
+    window_ = geometry_.window(region_);
+    const std::size_t pixel = tile * least_rows_ + std::min(tile, fuller_tiles_);
+    const std::size_t row = pixel / region_.columns.size();
+    move_to({row / region_.rows.size(), region_.rows.begin + row % region_.rows.size(),
+             region_.columns.begin + pixel % region_.columns.size()});
+  }
+
+  void move_to(const Pixel& pixel) {
+    pixel_ = pixel;
+    in_ = geometry_.in_address(region_, pixel);
+    out_ = geometry_.out_address(pixel);
+  }
+
+  /// At most to the end of the region's row.
+  void advance(std::size_t pixels) {
+    in_ += pixels * geometry_.in_step();
+    out_ += pixels * geometry_.out_step();
+    pixel_.x += pixels;
+    if (pixel_.x < region_.columns.end) return;
+    const bool has_more_rows = pixel_.y + 1 < region_.rows.end;
+    move_to({has_more_rows ? pixel_.image : pixel_.image + 1,
+             has_more_rows ? pixel_.y + 1 : region_.rows.begin, region_.columns.begin});
+  }
+
+  const Geometry& geometry_;
+  Region region_;
+  jit::TapWindow window_{};
+  std::size_t tile_ = 0;
+  std::size_t tiles_ = 0;
+  std::size_t least_rows_ = 0;
+  std::size_t fuller_tiles_ = 0;
+  Pixel pixel_{};
+  std::uintptr_t in_ = 0;
+  std::uintptr_t out_ = 0;
+};
+
+std::size_t task_count(const ref::ConvCall& call, Executor* executor) {
+  if (executor == nullptr) return 1;
+  // Where each multiply-add needs a load of its own, it costs several.
+  const std::size_t channels = call.shape.in_channels / call.options.groups;
+  const double cost =
+      static_cast<double>(call.batch * call.output.height * call.output.width *
+                          call.shape.out_channels) *
+      static_cast<double>(call.shape.kernel.height * call.shape.kernel.width * (channels + 2)) *
+      (call.is_local ? 4 : 1);
+  return static_cast<std::size_t>(std::clamp(cost / kTaskCost, 1.0, kMaxTasks));
+}
+
+void run_position(const FloatProduct& product, const ref::ConvCall& call, const Geometry& geometry,
+                  std::size_t position) {
+  const std::size_t y = position / call.output.width;
+  const std::size_t x = position % call.output.width;
+  const Region region = geometry.region_at(y, x);
+  const std::size_t in_stride =
+      call.image.height * call.image.width * call.shape.in_channels * sizeof(float);
+  const std::size_t out_stride =
+      call.output.height * call.output.width * call.shape.out_channels * sizeof(float);
+  jit::TileTable table;  // NOLINT(*-member-init)
+  table.window = geometry.window(region);
+  for (std::size_t image = 0; image < call.batch;) {
+    image +=
+        set_strided_rows(table, {geometry.in_address(region, {image, y, x}), in_stride},
+                         {geometry.out_address({image, y, x}), out_stride},
+                         std::min(call.batch - image, FloatProduct::kMaxTiles * jit::kTileRows));
+    product.run({&table, 1}, 0, product.panel_count(), position);
+  }
+}
+
+}  // namespace
+
+void run_shared_filters(const FloatProduct& product, const ref::ConvCall& call,
+                        Executor* executor) {
+  const Geometry geometry(call);
+  const std::size_t tiles = geometry.all_tiles();
+  const std::size_t blocks = ceil_div(tiles, FloatProduct::kMaxTiles);
+  const std::size_t block_tiles = ceil_div(tiles, blocks);
+  // A small image has few blocks of tiles, and its outputs are divided as well.
+  const std::size_t tasks = task_count(call, executor);
+  const std::size_t task_tiles = ceil_div(blocks, tasks) * block_tiles;
+  const std::size_t panels = product.panel_count();
+  const std::size_t parts = std::clamp<std::size_t>(tasks / blocks, 1, panels);
+  parallel_for(executor, ceil_div(tiles, task_tiles) * parts, [&](std::size_t task) {
+    const std::size_t first_panel = panels * (task % parts) / parts;
+    const std::size_t end_panel = panels * (task % parts + 1) / parts;
+    const std::size_t begin = task / parts * task_tiles;
+    TileWalker walker(geometry, begin);
+    std::array<jit::TileTable, FloatProduct::kMaxTiles> tables;  // NOLINT(*-member-init)
+    for (std::size_t left = std::min(task_tiles, tiles - begin); left > 0;) {
+      std::size_t count = 0;
+      for (const std::size_t after = left - std::min(left, block_tiles); left > after; ++count) {
+        left -= walker.next(tables[count], left - after);
+      }
+      product.run(std::span(tables).first(count), first_panel, end_panel);
+    }
+  });
+}
+
+// A tile's rows are one position in several images, so each filter is read from memory once.
+void run_local_filters(const FloatProduct& product, const ref::ConvCall& call, Executor* executor) {
+  const Geometry geometry(call);
+  const std::size_t positions = call.output.height * call.output.width;
+  parallel_ranges(executor, positions, ceil_div(positions, task_count(call, executor)),
+                  [&](std::size_t begin, std::size_t end) {
+                    for (std::size_t position = begin; position < end; ++position)
+                      run_position(product, call, geometry, position);
+                  });
+}
+
+}  // namespace quantjit

@@ -1,0 +1,60 @@
+#include "ref/conv2d.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ref/linear.h"
+
+namespace quantjit::ref {
+namespace {
+
+/// `image` points at a group's first channel.
+float apply_filter(const ConvCall& call, const float* image, const float* filter, std::size_t y,
+                   std::size_t x) {
+  const Conv2dOptions& options = call.options;
+  const Size2d kernel = call.shape.kernel;
+  const std::size_t taps = kernel.height * kernel.width;
+  const std::size_t channels = call.shape.in_channels / options.groups;
+  float sum = 0;
+  for (std::size_t block = 0; block < channels; block += kChannelBlock) {
+    for (std::size_t tap = 0; tap < taps; ++tap) {
+      // Before the image's start these wrap, and so lie past its end.
+      const std::size_t row = y * options.stride.height +
+                              tap / kernel.width * options.dilation.height - options.padding.top;
+      const std::size_t column = x * options.stride.width +
+                                 tap % kernel.width * options.dilation.width - options.padding.left;
+      if (row >= call.image.height || column >= call.image.width) continue;
+      const float* pixel = image + (row * call.image.width + column) * call.shape.in_channels;
+      float chain = call.is_local ? 0 : sum;
+      for (std::size_t c = block; c < std::min(channels, block + kChannelBlock); ++c) {
+        chain = std::fma(pixel[c], filter[c * taps + tap], chain);
+      }
+      sum = call.is_local ? sum + chain : chain;
+    }
+  }
+  return sum;
+}
+
+}  // namespace
+
+void convolve_pixel(const ConvCall& call, std::span<const float> weights,
+                    std::span<const float> bias, std::size_t pixel) {
+  const Conv2dShape& shape = call.shape;
+  const std::size_t positions = call.output.height * call.output.width;
+  const std::size_t position = pixel % positions;
+  const std::size_t channels = shape.in_channels / call.options.groups;
+  const float* image =
+      call.in + pixel / positions * call.image.height * call.image.width * shape.in_channels;
+  for (std::size_t output = 0; output < shape.out_channels; ++output) {
+    const std::size_t group = output / (shape.out_channels / call.options.groups);
+    const std::size_t filter = (call.is_local ? position * shape.out_channels : 0) + output;
+    const float sum =
+        apply_filter(call, image + group * channels,
+                     &weights[filter * channels * shape.kernel.height * shape.kernel.width],
+                     position / call.output.width, position % call.output.width);
+    call.out[pixel * shape.out_channels + output] =
+        activate(sum + bias[filter], call.options.activation);
+  }
+}
+
+}  // namespace quantjit::ref
