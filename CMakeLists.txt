@@ -1,10 +1,12 @@
 cmake_minimum_required(VERSION 3.21)
-project(quantjit VERSION 0.1.0 LANGUAGES CXX
+project(quantjit VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Run-time generated CPU kernels for recommendation-model servers")
 
 option(QUANTJIT_BUILD_TESTS "Build the tests" OFF)
 option(QUANTJIT_BUILD_BENCHMARKS "Build the benchmarks" OFF)
 option(QUANTJIT_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(QUANTJIT_BUILD_TOOL "Build the command-line tool" ${PROJECT_IS_TOP_LEVEL})
+option(QUANTJIT_INSTALL "Add rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_WERROR "Treat warnings as errors" OFF)
 set(QUANTJIT_PEERS_DIR "" CACHE PATH "A conda prefix with the peers, for benchmarks and parity tests")
 
@@ -32,9 +34,11 @@ endfunction()
 
 find_package(Threads REQUIRED)
 include(cmake/Asmjit.cmake)
+include(cmake/FindOrFetch.cmake)
+quantjit_find_or_fetch(nlohmann_json 3.11 https://github.com/nlohmann/json.git v3.11.2)
 
 # The references spell out every rounding, so the compiler may neither fuse nor reorder arithmetic.
-add_compile_options(-ffp-contract=off -fno-fast-math -Wall -Wextra -Wshadow -Wconversion
+add_compile_options(-fno-fast-math -ffp-contract=off -Wall -Wextra -Wshadow -Wconversion
                     $<$<BOOL:${QUANTJIT_WERROR}>:-Werror>)
 
 if(QUANTJIT_BUILD_TESTS)
@@ -42,6 +46,12 @@ if(QUANTJIT_BUILD_TESTS)
 endif()
 
 add_subdirectory(src)
+if(QUANTJIT_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+if(QUANTJIT_BUILD_TOOL)
+  add_subdirectory(tools)
+endif()
 if(QUANTJIT_PEERS_DIR)
   include(cmake/Peers.cmake)
 endif()

@@ -25,6 +25,7 @@ quantjit_benchmark(QuantizerBenchmark quantizers.cc)
 quantjit_benchmark(LinearBenchmark linear.cc)
 quantjit_benchmark(BatchNormBenchmark batch_norm.cc)
 quantjit_benchmark(Conv2dBenchmark conv2d.cc)
+quantjit_benchmark(ModelFileBenchmark model_file.cc)
 quantjit_benchmark(GenerationBenchmark generation.cc)
 
 add_executable(dump_kernels dump_kernels.cc)

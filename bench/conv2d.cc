@@ -98,8 +98,9 @@ void run_shared(benchmark::State& state, const Layer& layer, std::size_t batch) 
   check_result(ours, out.values, last_image, 0);
   check_result(peer, out.values, last_image, 1e-5 * std::sqrt(fan_in));
 
-  const auto multiply_adds = static_cast<double>(batch * taps_inside(layer) * taps_inside(layer) *
-                                                 layer.outputs * (layer.inputs / layer.groups));
+  const std::size_t per_tap = layer.outputs * (layer.inputs / layer.groups);
+  const auto multiply_adds =
+      static_cast<double>(batch * taps_inside(layer) * taps_inside(layer) * per_tap);
   const std::vector<Contender> rivals = {{"oneDNN", peer}, {"peak", fp32_peak(multiply_adds)}};
   const double time = compare(state, ours, rivals, {}, Warmth::warm);
   state.counters["us"] = time / 1000;

@@ -110,7 +110,7 @@ class LinearBench {
 
 void add_cases(const LinearShape& shape, std::size_t rows, bool is_large) {
   const auto add = [&](const char* group,
-                       std::function<void(LinearBench&, benchmark::State&)> body) {
+                       const std::function<void(LinearBench&, benchmark::State&)>& body) {
     add_case(concat(group, "/", shape.inputs, "x", shape.outputs, " M=", rows),
              [=](benchmark::State& state) {
                LinearBench bench(shape, rows);

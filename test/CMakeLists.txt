@@ -20,6 +20,13 @@ endfunction()
 test_program(kernels SOURCES kernels/*.cc LINK test_support ARGS --gtest_brief=1)
 target_link_options(kernels_test PRIVATE -Wl,--wrap=_ZN8quantjit10to_float16Ef) # See bochs_ties.cc.
 
+test_program(model SOURCES model/*.cc server/process.cc LINK test_support ARGS --gtest_brief=1)
+target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+
+test_program(c_api SOURCES c_api/*.c LINK quantjit::quantjit)
+set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_compile_options(c_api_test PRIVATE -Wpedantic -Wno-missing-field-initializers)
+
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1)
 test_program(global_lifetime SOURCES programs/global_lifetime.cc LINK test_support)

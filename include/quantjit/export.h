@@ -1,5 +1,5 @@
-// Marks the symbols that a shared build exports. In a static build they are hidden, so a shared
-// library that links it does not export them in turn.
+/* Marks the symbols that a shared build exports. In a static build they are hidden, so a shared
+ * library that links it does not export them in turn. */
 #pragma once
 
 #ifdef QUANTJIT_BUILDING_SHARED

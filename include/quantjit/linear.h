@@ -90,6 +90,7 @@ class QUANTJIT_API Linear {
   Linear& operator=(const Linear&) = default;
 
  private:
+  friend struct PlanParts;
   struct Impl;
   explicit Linear(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 

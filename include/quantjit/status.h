@@ -14,6 +14,8 @@ enum class StatusCode {
   unsupported,       ///< This CPU or process cannot do what was asked.
   out_of_memory,
   internal,  ///< A fault in quantjit itself.
+  io_error,
+  bad_file,  ///< Truncated, inconsistent, too new, or no model file at all.
 };
 
 /// Success, or a code and a message that names the cause.

@@ -4,6 +4,7 @@
 #include "batch_norm/normalizer.h"
 #include "checks.h"
 #include "pages.h"
+#include "plan_parts.h"
 
 namespace quantjit {
 namespace {
@@ -47,12 +48,20 @@ struct BatchNorm::Impl {
       ref::set_coefficients(coefficients(), number++, channel.mean, channel.inverse_deviation,
                             channel.weight, channel.bias);
     }
+    for (const auto& [values, absent] : {std::pair{parameters.mean, 0.0F},
+                                         {parameters.variance, 0.0F},
+                                         {parameters.weight, 1.0F},
+                                         {parameters.bias, 0.0F}}) {
+      stored.insert(stored.end(), values.begin(), values.end());
+      stored.insert(stored.end(), number - values.size(), absent);
+    }
   }
 
   float* coefficients() const { return reinterpret_cast<float*>(memory.get()); }
 
   Normalizer normalizer;
   std::shared_ptr<std::uint8_t> memory;
+  std::vector<float> stored;  ///< For PlanParts.
 };
 
 Result<BatchNorm> BatchNorm::create(const BatchNormParameters& parameters,
@@ -69,6 +78,8 @@ Status BatchNorm::run(ConstFloatSpan in, BatchShape shape, FloatSpan out,
                      options.executor);
   });
 }
+
+std::vector<float> PlanParts::of(const BatchNorm& layer) { return layer.impl_->stored; }
 
 std::size_t BatchNorm::channels() const { return impl_->normalizer.channels(); }
 const BatchNormOptions& BatchNorm::options() const { return impl_->normalizer.options(); }

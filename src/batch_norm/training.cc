@@ -50,14 +50,15 @@ void update(float& running, double batch, double momentum) {
   running = static_cast<float>(momentum == 1 ? batch : (1 - momentum) * running + momentum * batch);
 }
 
-void conclude_channel(const TrainingStep& step, std::size_t channel, const Moments& moments,
-                      double eps, float* coefficients) {
-  const double inverse_deviation = 1 / std::sqrt(moments.variance() + eps);
-  ref::set_coefficients(coefficients, channel, moments.mean, inverse_deviation,
-                        step.weight.empty() ? 1 : step.weight[channel],
-                        step.bias.empty() ? 0 : step.bias[channel]);
+double inverse_deviation(const Moments& moments, double eps) {
+  return 1 / std::sqrt(moments.variance() + eps);
+}
+
+void store_statistics(const TrainingStep& step, std::size_t channel, const Moments& moments,
+                      double eps) {
   if (!step.mean.empty()) step.mean[channel] = moments.mean;
-  if (!step.inverse_deviation.empty()) step.inverse_deviation[channel] = inverse_deviation;
+  if (!step.inverse_deviation.empty())
+    step.inverse_deviation[channel] = inverse_deviation(moments, eps);
   if (!step.running_mean.empty()) update(step.running_mean[channel], moments.mean, step.momentum);
   if (!step.running_variance.empty()) {
     update(step.running_variance[channel],
@@ -108,10 +109,15 @@ Status BatchNormTraining::run(ConstFloatSpan in, BatchShape shape, FloatSpan out
         step.moments.empty() ? impl_->measure(view, scratch, options.executor) : step.moments;
     auto* coefficients = reinterpret_cast<float*>(scratch.data());
     std::fill_n(coefficients, normalizer.coefficient_count(), 0.0F);
-    for (std::size_t channel = 0; channel < moments.size(); ++channel) {
-      conclude_channel(step, channel, moments[channel], normalizer.options().eps, coefficients);
+    const double eps = normalizer.options().eps;
+    for (std::size_t i = 0; i < moments.size(); ++i) {
+      ref::set_coefficients(coefficients, i, moments[i].mean, inverse_deviation(moments[i], eps),
+                            step.weight.empty() ? 1 : step.weight[i],
+                            step.bias.empty() ? 0 : step.bias[i]);
     }
     normalizer.apply(view, coefficients, written.data(), options.executor);
+    // Last, since the caller's executor may fail.
+    for (std::size_t i = 0; i < moments.size(); ++i) store_statistics(step, i, moments[i], eps);
   });
 }
 

@@ -90,11 +90,12 @@ struct Conv2d::Impl {
                                 .taps = shape.kernel.height * shape.kernel.width,
                                 .groups = options.groups,
                                 .positions = positions};
-    if (channels == 1 && options.groups > 1 && !is_local) {
+    if (channels == 1 && options.groups > 1) {
       packing = {.channels = 1,
                  .outputs = shape.out_channels,
                  .taps = packing.taps,
-                 .multiplier = packing.outputs};
+                 .multiplier = packing.outputs,
+                 .positions = positions};
     }
     product.emplace(isa.isa, packing, filters, FloatType::float32, std::move(bias),
                     ref::Epilogue{.activation = options.activation});
@@ -159,6 +160,11 @@ Status Conv2d::run(std::span<const float> in, std::size_t batch, Size2d image, s
         {shape(), impl_->options, impl_->is_local, batch, image, output, in.data(), out.data()},
         options.executor);
   });
+}
+
+FloatWeights PlanParts::of(const Conv2d& layer) {
+  const Conv2d::Impl& plan = *layer.impl_;
+  return plan.product ? plan.product->unpack() : FloatWeights{plan.weights, plan.bias};
 }
 
 const Conv2dShape& Conv2d::shape() const { return impl_->shape; }

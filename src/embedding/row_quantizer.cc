@@ -12,8 +12,12 @@
 namespace quantjit {
 
 RowQuantizer::RowQuantizer(ConstFloatSpan weights, const TableSpec& spec,
-                           const QuantizeOptions& options)
-    : weights_(weights), rows_(spec.rows), geometry_(checked_geometry(spec)), options_(options) {
+                           const QuantizeOptions& options, std::size_t first_row)
+    : weights_(weights),
+      rows_(spec.rows),
+      first_row_(first_row),
+      geometry_(checked_geometry(spec)),
+      options_(options) {
   require_enum(weights.type(), FloatType::bfloat16, "the weights' type");
   require_enum(options.range, RangeMethod::min_error, "the range method");
   require(options.range == RangeMethod::min_max || geometry_.bits < 8,
@@ -65,8 +69,8 @@ void RowQuantizer::pack_all(std::uint8_t* packed) const {
 Status RowQuantizer::refusal(std::size_t row) const {
   const auto refuse = [&](const auto&... parts) {
     return Status(StatusCode::invalid_argument,
-                  concat("row ", row, " cannot be stored as ", ref::format_name(geometry_.format),
-                         ": ", parts...));
+                  concat("row ", first_row_ + row, " cannot be stored as ",
+                         ref::format_name(geometry_.format), ": ", parts...));
   };
   const ref::SourceRow values = source(row);
   for (std::size_t i = 0; i < values.size; ++i) {

@@ -11,7 +11,9 @@ namespace quantjit {
 /// Quantizes the rows of one matrix. The constructor checks everything but the destination.
 class RowQuantizer {
  public:
-  RowQuantizer(ConstFloatSpan weights, const TableSpec& spec, const QuantizeOptions& options);
+  /// Where the matrix is part of a larger one, messages number its rows from `first_row`.
+  RowQuantizer(ConstFloatSpan weights, const TableSpec& spec, const QuantizeOptions& options,
+               std::size_t first_row = 0);
 
   std::size_t packed_size() const { return rows_ * geometry_.stride; }
   const ref::RowGeometry& geometry() const { return geometry_; }
@@ -27,6 +29,7 @@ class RowQuantizer {
  private:
   ConstFloatSpan weights_;
   std::size_t rows_;
+  std::size_t first_row_;
   ref::RowGeometry geometry_;
   QuantizeOptions options_;
   jit::KernelPtr kernel_;

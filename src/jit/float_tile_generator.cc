@@ -188,8 +188,12 @@ class FloatTileGenerator {
   /// Moves `weights_` on to the next tap, and leaves `offset_` as it was.
   void add_tap(const Tile& tile, std::span<const Mem> rows, std::size_t channels) {
     const Emitter::Scope scope(e_);
-    if (shape_.multiplier != 0) return add_depthwise_products(tile, rows);
-    if (!shape_.taps_apart) return add_channels(tile, rows, channels);
+    const auto add_products = [&] {
+      const Emitter::Scope inner(e_);
+      shape_.multiplier != 0 ? add_depthwise_products(tile, rows)
+                             : add_channels(tile, rows, channels);
+    };
+    if (!shape_.taps_apart) return add_products();
     const auto total = [&](std::size_t i) {
       return e_.spill_area() + i * e_.lanes() * sizeof(float);
     };
@@ -197,7 +201,7 @@ class FloatTileGenerator {
       e_.store(total(i), tile.sums[i], FloatType::float32, e_.lanes());
       e_.fill(tile.sums[i], 0.0F);
     }
-    add_channels(tile, rows, channels);
+    add_products();
     const Vec before = e_.vec();
     for (std::size_t i = 0; i < tile.sums.size(); ++i) {
       e_.load(before, total(i), FloatType::float32, e_.lanes());

@@ -18,4 +18,9 @@ struct PanelColumns {
 void pack_dot_panel(const ref::QuantizedMatrix& weights, std::span<const float> bias,
                     const jit::DotLayout& layout, const PanelColumns& columns, std::uint8_t* panel);
 
+/// The inverse, into arrays that already have their sizes.
+void unpack_dot_panel(const std::uint8_t* panel, const jit::DotLayout& layout,
+                      const PanelColumns& columns, ref::QuantizedMatrix& weights,
+                      std::span<float> bias);
+
 }  // namespace quantjit

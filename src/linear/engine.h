@@ -7,6 +7,7 @@
 
 #include <quantjit/linear.h>
 
+#include "plan_parts.h"
 #include "ref/linear.h"
 
 namespace quantjit {
@@ -39,6 +40,7 @@ class LinearEngine {
 
   virtual std::size_t scratch_size(std::size_t rows) const = 0;
   virtual std::size_t packed_size() const = 0;
+  virtual LinearWeights unpack() const = 0;
   /// Into how many parts the outputs may be divided.
   virtual std::size_t panel_count() const = 0;
 

@@ -21,6 +21,11 @@ class FloatEngine final : public LinearEngine {
   std::size_t packed_size() const override { return product_.packed_size(); }
   std::size_t panel_count() const override { return product_.panel_count(); }
 
+  LinearWeights unpack() const override {
+    FloatWeights stored = product_.unpack();
+    return {std::move(stored.weights), std::move(stored.bias)};
+  }
+
   void prepare(const RowBatch& batch, std::size_t begin, std::size_t end) const override {
     if (batch.in_type == FloatType::float32) return;
     for (std::size_t row = begin; row < end; ++row) {

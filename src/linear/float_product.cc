@@ -2,8 +2,34 @@
 
 #include "cpu_facts.h"
 #include "pages.h"
+#include "ref/floats.h"
 
 namespace quantjit {
+
+template <class Visit>
+void FloatProduct::for_each_in_panel(std::size_t group, std::size_t panel, Visit visit) const {
+  const std::size_t filter_size = shape_.channels * shape_.taps;
+  const std::size_t first = (group * shape_.outputs + panels_.first_column(panel)) * filter_size;
+  std::uint8_t* packed = panel_weights(group, panel);
+  for (std::size_t block = 0; block < shape_.channels; block += ref::kChannelBlock) {
+    const std::size_t count = std::min(ref::kChannelBlock, shape_.channels - block);
+    for (std::size_t i = 0; i < shape_.taps * count; ++i) {
+      const std::size_t element = first + (block + i % count) * shape_.taps + i / count;
+      for (std::size_t column = 0; column < panels_.columns(panel); ++column) {
+        visit(element + column * filter_size, packed + column * size_of(weight_type_));
+      }
+      packed += panels_.width(panel) * size_of(weight_type_);
+    }
+  }
+}
+
+template <class Visit>
+void FloatProduct::for_each_weight(Visit visit) const {
+  for (std::size_t group = 0; group < all_groups(); ++group) {
+    for (std::size_t panel = 0; panel < panels_.count(); ++panel)
+      for_each_in_panel(group, panel, visit);
+  }
+}
 
 FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> weights,
                            FloatType weight_type, std::vector<float> bias,
@@ -18,8 +44,10 @@ FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> w
   // Every tile reads all of a pass's weights, so these should stay in L2 beside the next pass's.
   const std::size_t block_bytes = panel_bytes(0) / shape.channels * ref::kChannelBlock;
   blocks_per_pass_ = std::max<std::size_t>(1, cpu_facts().l2_bytes / 4 / block_bytes);
+  for_each_weight([&](std::size_t i, std::uint8_t* packed) {
+    ref::store_float(packed, weight_type, 0, weights[i]);
+  });
   for (std::size_t panel = 0; panel < panels_.count(); ++panel) {
-    for (std::size_t group = 0; group < all_groups(); ++group) pack_panel(weights, group, panel);
     kernels_.push_back(jit::float_tile_kernel(isa, panel_shape(panel), epilogue));
   }
 }
@@ -44,22 +72,12 @@ std::uint8_t* FloatProduct::panel_weights(std::size_t group, std::size_t panel) 
   return packed_.get() + group * group_bytes_ + panel * panel_bytes(0);
 }
 
-void FloatProduct::pack_panel(std::span<const float> weights, std::size_t group,
-                              std::size_t panel) {
-  const std::size_t filter_size = shape_.channels * shape_.taps;
-  const float* filters =
-      &weights[(group * shape_.outputs + panels_.first_column(panel)) * filter_size];
-  std::uint8_t* packed = panel_weights(group, panel);
-  for (std::size_t block = 0; block < shape_.channels; block += ref::kChannelBlock) {
-    const std::size_t count = std::min(ref::kChannelBlock, shape_.channels - block);
-    for (std::size_t i = 0; i < shape_.taps * count; ++i) {
-      const std::size_t element = (block + i % count) * shape_.taps + i / count;
-      for (std::size_t column = 0; column < panels_.columns(panel); ++column) {
-        ref::store_float(packed, weight_type_, column, filters[column * filter_size + element]);
-      }
-      packed += panels_.width(panel) * size_of(weight_type_);
-    }
-  }
+FloatWeights FloatProduct::unpack() const {
+  std::vector<float> weights(bias_.size() * shape_.channels * shape_.taps);
+  for_each_weight([&](std::size_t i, const std::uint8_t* packed) {
+    weights[i] = ref::load_float(packed, weight_type_, 0);
+  });
+  return {std::move(weights), bias_};
 }
 
 void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_panel,

@@ -8,6 +8,7 @@
 
 #include "jit/float_tile_generator.h"
 #include "linear/panels.h"
+#include "plan_parts.h"
 
 namespace quantjit {
 
@@ -58,6 +59,8 @@ class FloatProduct {
     return all_groups() * group_bytes_ + bias_.size() * sizeof(float);
   }
 
+  FloatWeights unpack() const;
+
   /// Finishes up to kMaxTiles tiles, repeats included, for a range of panels.
   void run(std::span<const jit::TileTable> tiles, std::size_t first_panel, std::size_t end_panel,
            std::size_t position = 0) const;
@@ -67,7 +70,11 @@ class FloatProduct {
   jit::FloatPanelShape panel_shape(std::size_t panel) const;
   std::size_t panel_bytes(std::size_t panel) const;
   std::uint8_t* panel_weights(std::size_t group, std::size_t panel) const;
-  void pack_panel(std::span<const float> weights, std::size_t group, std::size_t panel);
+  /// Calls `visit(index among the caller's weights, address in the packed ones)` for each weight.
+  template <class Visit>
+  void for_each_weight(Visit visit) const;
+  template <class Visit>
+  void for_each_in_panel(std::size_t group, std::size_t panel, Visit visit) const;
 
   Shape shape_;
   FloatType weight_type_;

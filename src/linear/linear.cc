@@ -15,11 +15,6 @@ constexpr std::size_t kMaxLinearSize = std::size_t{1} << 24;
 
 bool is_quantized(WeightType type) { return type == WeightType::int8 || type == WeightType::int4; }
 
-FloatType float_type(WeightType type) {
-  if (type == WeightType::float32) return FloatType::float32;
-  return type == WeightType::float16 ? FloatType::float16 : FloatType::bfloat16;
-}
-
 void require_group(std::size_t group, WeightType type, const char* what) {
   require(group == 0 || group == 32 || group == 64 || group == 128 || group == 256, what, " is ",
           group, ", not 32, 64, 128 or 256");
@@ -34,8 +29,6 @@ void validate(const LinearShape& shape, const LinearOptions& options) {
   require_enum(options.weight_range, WeightRange::with_zero_points, "weight_range");
   require_group(options.weight_group, options.weight_type, "weight_group");
   require_group(options.activation_group, options.weight_type, "activation_group");
-  require(options.weight_group == 0 || options.weight_scales != WeightScales::per_tensor,
-          "weight_group is set, but the scales are per tensor");
   require_scale_log2(options.input_scale_log2, "input_scale_log2");
   quantjit::validate(options.activation);
   quantjit::validate(options.output);
@@ -132,6 +125,8 @@ Status Linear::run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
     run_linear(*impl_->engine, impl_->shape, call, options.executor);
   });
 }
+
+LinearWeights PlanParts::of(const Linear& layer) { return layer.impl_->engine->unpack(); }
 
 std::size_t Linear::scratch_size(std::size_t rows) const {
   return linear_scratch_size(*impl_->engine, rows);

@@ -15,9 +15,10 @@ constexpr std::size_t kBatchRows = 4 * kBlockRows;
 constexpr std::size_t kTaskCost = std::size_t{1} << 21;
 constexpr std::size_t kMaxTasks = 256;
 
-/// A few rows take as long as a whole tile, since both wait for the weights to arrive.
+/// Of one batch. A few rows take as long as a whole tile, since both wait for the weights to
+/// arrive, and preparing a row takes about as long as 64 more outputs would.
 std::size_t cost_of(const LinearShape& shape, std::size_t rows) {
-  return std::clamp(rows, jit::kTileRows, kBatchRows) * shape.inputs * shape.outputs;
+  return std::clamp(rows, jit::kTileRows, kBatchRows) * shape.inputs * (shape.outputs + 64);
 }
 
 /// Divides rows into the fewest blocks, of nearly equal size and whole tiles.

@@ -17,6 +17,7 @@ class Panels {
     count_ = ceil_div(outputs, pitch_);
   }
 
+  std::size_t outputs() const { return outputs_; }
   std::size_t count() const { return count_; }
   std::size_t last() const { return count_ - 1; }
   std::size_t first_column(std::size_t panel) const { return panel * pitch_; }

@@ -31,9 +31,7 @@ class QuantizedEngine final : public LinearEngine {
       quantizers_[i] = jit::activation_quantizer(isa, static_cast<FloatType>(i), layout_);
     }
     for (std::size_t i = 0; i < panels_.count(); ++i) {
-      pack_dot_panel(weights, bias, layout_,
-                     {panels_.first_column(i), panels_.columns(i), panels_.width(i)},
-                     packed_.get() + i * panel_bytes_);
+      pack_dot_panel(weights, bias, layout_, columns_of(i), packed_.get() + i * panel_bytes_);
     }
   }
 
@@ -44,6 +42,18 @@ class QuantizedEngine final : public LinearEngine {
     return panels_.last() * panel_bytes_ + layout_.panel_bytes(panels_.width(panels_.last()));
   }
   std::size_t panel_count() const override { return panels_.count(); }
+
+  LinearWeights unpack() const override {
+    const std::size_t outputs = panels_.outputs();
+    ref::QuantizedMatrix weights{layout_.grouping, outputs, layout_.bits};
+    weights.codes.resize(outputs * layout_.grouping.inputs);
+    weights.scales.resize(outputs * layout_.grouping.weight_groups());
+    weights.zero_points.resize(layout_.has_zero_points ? weights.scales.size() : 0);
+    std::vector<float> bias(outputs);
+    for (std::size_t i = 0; i < panels_.count(); ++i)
+      unpack_dot_panel(packed_.get() + i * panel_bytes_, layout_, columns_of(i), weights, bias);
+    return {std::move(weights), std::move(bias)};
+  }
 
   void prepare(const RowBatch& batch, std::size_t begin, std::size_t end) const override {
     const jit::Kernel& quantize = *quantizers_[static_cast<std::size_t>(batch.in_type)];
@@ -79,6 +89,10 @@ class QuantizedEngine final : public LinearEngine {
   }
 
  private:
+  PanelColumns columns_of(std::size_t panel) const {
+    return {panels_.first_column(panel), panels_.columns(panel), panels_.width(panel)};
+  }
+
   /// Leaves room for a last row's partner in a row group of two.
   std::size_t terms_offset(std::size_t rows) const { return round_up(rows, 2) * code_row_bytes_; }
 

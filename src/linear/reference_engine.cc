@@ -23,6 +23,7 @@ class ReferenceEngine final : public LinearEngine {
            (matrix->scales.size() + bias_.size()) * sizeof(float);
   }
 
+  LinearWeights unpack() const override { return {weights_, bias_}; }
   std::size_t panel_count() const override { return 1; }
   void prepare(const RowBatch& /*batch*/, std::size_t /*begin*/,
                std::size_t /*end*/) const override {}

@@ -72,6 +72,8 @@ void require_codes(std::span<const T> values, int largest, const char* what) {
 
 ref::QuantizedMatrix quantize_weights(const LinearShape& shape, ConstFloatSpan weights,
                                       const LinearOptions& options) {
+  require(options.weight_group == 0 || options.weight_scales != WeightScales::per_tensor,
+          "weight_group is set, but the scales are per tensor");
   check_weights(weights, shape.inputs * shape.outputs);
   const ref::SourceRow values{weights.data(), weights.type(), weights.size()};
   ref::QuantizedMatrix matrix = empty_matrix(shape, options);

@@ -9,6 +9,12 @@
 
 namespace quantjit {
 
+/// `type` is one of the float types.
+constexpr FloatType float_type(WeightType type) {
+  if (type == WeightType::float32) return FloatType::float32;
+  return type == WeightType::float16 ? FloatType::float16 : FloatType::bfloat16;
+}
+
 // The shape and the options are valid; the arrays are checked here.
 
 ref::QuantizedMatrix quantize_weights(const LinearShape& shape, ConstFloatSpan weights,

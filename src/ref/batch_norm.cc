@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ref/floats.h"
 
@@ -42,7 +43,9 @@ void set_coefficients(float* coefficients, std::size_t channel, double mean,
                       double inverse_deviation, double weight, double bias) {
   const double scale = inverse_deviation * weight;
   double prescale = 1;
-  if (std::abs(mean) > 0x1p100 || inverse_deviation < 0x1p-100) {
+  if (std::abs(scale) < 0x1p-100) {
+    prescale = 0x1p-64;
+  } else if (std::abs(mean) > 0x1p100) {
     prescale = 0x1p-32;
   } else if (std::abs(scale) > 0x1p100 && std::abs(mean) < 0x1p60) {
     prescale = 0x1p64;
@@ -51,7 +54,10 @@ void set_coefficients(float* coefficients, std::size_t channel, double mean,
   const double rest_of_mean = mean + offset / prescale;
   coefficients[coefficient_index(channel, kPrescale)] = static_cast<float>(prescale);
   coefficients[coefficient_index(channel, kOffset)] = offset;
-  coefficients[coefficient_index(channel, kScale)] = static_cast<float>(scale / prescale);
+  // An infinite scale would turn a constant channel into NaN.
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  coefficients[coefficient_index(channel, kScale)] =
+      static_cast<float>(std::clamp(scale / prescale, -kLargest, kLargest));
   coefficients[coefficient_index(channel, kBias)] = static_cast<float>(bias - rest_of_mean * scale);
 }
 

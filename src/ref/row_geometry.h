@@ -31,6 +31,11 @@ struct RowGeometry {
   std::size_t stride;
 };
 
+constexpr RowFormat row_format_of(FloatType type) {
+  if (type == FloatType::float32) return RowFormat::float32;
+  return type == FloatType::float16 ? RowFormat::float16 : RowFormat::bfloat16;
+}
+
 std::string_view format_name(RowFormat format);
 
 }  // namespace quantjit::ref

@@ -202,9 +202,18 @@ TEST_P(BatchNormTest, UpdatesRunningStatisticsAsPyTorchDoes) {
 }
 
 TEST_P(BatchNormTest, AConstantGivesExactlyTheBias) {
-  Floats values(100, 1e10F);
-  must(one_channel().run(values, {100}, values, {.weight = Floats{3}, .bias = Floats{0.7F}}));
-  EXPECT_EQ(values, Floats(100, 0.7F));
+  for (const auto& [value, weight] : {std::pair{1e10F, 3.0F}, {1e35F, 1e27F}}) {
+    Floats values(100, value);
+    must(
+        one_channel().run(values, {100}, values, {.weight = Floats{weight}, .bias = Floats{0.7F}}));
+    EXPECT_EQ(values, Floats(100, 0.7F));
+  }
+}
+
+TEST_P(BatchNormTest, ATinyWeightOnHugeValuesKeepsItsDigits) {
+  Floats values = {1e29F, -1e29F};
+  must(one_channel().run(values, {2}, values, {.weight = Floats{1e-15F}}));
+  EXPECT_FLOAT_EQ(values[0], 1e-15F);
 }
 
 TEST_P(BatchNormTest, MergedPartsNormalizeLikeTheWhole) {
@@ -278,6 +287,22 @@ TEST(BatchNormErrors, LeaveTheRunningStatisticsAlone) {
   EXPECT_TRUE(fails_with(plan.run(in, {4}, std::span(in).last(8), {.running_mean = mean}),
                          "overlaps the input"));
   EXPECT_EQ(mean, Floats(2));
+}
+
+TEST(BatchNormErrors, SoDoesAnExecutorThatFails) {
+  struct FailsOnce final : Executor {
+    void parallel_for(std::size_t /*count*/, Task /*task*/) override {
+      throw std::runtime_error("no threads");
+    }
+  } executor;
+  Floats values(200'000, 5);
+  Floats mean(1);
+  const std::array<Moments, 1> moments = {{{2, 5, 1}}};
+  EXPECT_TRUE(fails_with(must(BatchNormTraining::create(1))
+                             .run(values, {values.size()}, values,
+                                  {.running_mean = mean, .moments = moments}, {&executor}),
+                         "no threads", StatusCode::internal));
+  EXPECT_EQ(mean, Floats(1));
 }
 
 TEST(BatchNormErrors, BadParameters) {

@@ -82,7 +82,7 @@ Result<Job> conv_job(const JobSpec& job) {
     }
   }();
   if (!conv.ok()) return conv.status();
-  const auto runner = [plan = *conv, image,
+  const auto runner = [&, plan = *conv,
                        in = random.gaussians(batch * image.height * image.width *
                                              shape.in_channels)](std::size_t count) {
     return [=](std::span<float> out, Executor* executor) {

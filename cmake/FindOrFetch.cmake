@@ -1,0 +1,12 @@
+# Header-only libraries come from the system if it has them. They are needed only to build.
+macro(quantjit_find_or_fetch name version repository tag)
+  if(NOT TARGET ${name}::${name})
+    find_package(${name} ${version} QUIET)
+  endif()
+  if(NOT TARGET ${name}::${name})
+    message(STATUS "Fetching ${name} from its repository")
+    include(FetchContent)
+    FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON)
+    FetchContent_MakeAvailable(${name})
+  endif()
+endmacro()

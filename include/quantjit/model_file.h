@@ -1,0 +1,102 @@
+// Model files: safetensors, with quantjit's layout in the metadata. See docs/model_files.md.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <quantjit/batch_norm.h>
+#include <quantjit/conv2d.h>
+#include <quantjit/embedding.h>
+#include <quantjit/export.h>
+#include <quantjit/linear.h>
+
+namespace quantjit {
+
+enum class EntryKind { tensor, table, linear, conv2d, local_conv2d, batch_norm };
+
+/// One named thing in a file. A layer's own tensors are not entries.
+struct ModelEntry {
+  std::string name;
+  EntryKind kind = EntryKind::tensor;
+  std::string
+      format;  ///< A tensor's safetensors type, such as "F32"; or else, for instance, "int4".
+  std::vector<std::size_t> shape;
+  std::size_t bytes = 0;
+};
+
+enum class TableMemory {
+  mapped,      ///< Used in place, and shared with other processes that map the file.
+  huge_pages,  ///< Copied, as by `EmbeddingTable::clone`.
+};
+
+struct LoadOptions {
+  TableMemory memory = TableMemory::mapped;
+  std::optional<Isa> isa = {};
+};
+
+/// An open file. Copies share it, and so may threads. What is loaded from it may outlive it.
+class QUANTJIT_API ModelFile {
+ public:
+  /// Takes any safetensors file, the index of a sharded checkpoint, or a folder with either under
+  /// its usual name. Reads the headers only.
+  static Result<ModelFile> open(const std::string& path);
+
+  /// Sorted by name.
+  std::span<const ModelEntry> entries() const;
+
+  /// A plain tensor of fp32, fp16 or bf16, as fp32.
+  Result<std::vector<float>> floats(std::string_view name) const;
+  /// A table, or a plain two-dimensional float tensor as one.
+  Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
+  /// The same with the options that it was saved with, or else the defaults.
+  Result<EmbeddingBag> embedding_bag(std::string_view name, const LoadOptions& options = {}) const;
+  Result<Linear> linear(std::string_view name, const LoadOptions& options = {}) const;
+  Result<Conv2d> conv2d(std::string_view name, const LoadOptions& options = {}) const;
+  Result<LocalConv2d> local_conv2d(std::string_view name, const LoadOptions& options = {}) const;
+  Result<BatchNorm> batch_norm(std::string_view name, const LoadOptions& options = {}) const;
+
+  // Copies only, so that no handle is ever left empty.
+  ModelFile(const ModelFile&) = default;
+  ModelFile& operator=(const ModelFile&) = default;
+
+ private:
+  struct Impl;
+  explicit ModelFile(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
+
+  std::shared_ptr<const Impl> impl_;
+};
+
+/// Collects entries and writes them. Tables are held as they are; everything else is copied.
+class QUANTJIT_API ModelWriter {
+ public:
+  ModelWriter();
+  ~ModelWriter();
+  ModelWriter(ModelWriter&& other) noexcept;
+  ModelWriter& operator=(ModelWriter&& other) noexcept;
+
+  /// A name is UTF-8, and may be used once.
+  Status add(std::string_view name, const EmbeddingTable& table);
+  Status add(std::string_view name, const EmbeddingBag& bag);
+  Status add(std::string_view name, const Linear& layer);
+  Status add(std::string_view name, const Conv2d& layer);
+  Status add(std::string_view name, const LocalConv2d& layer);
+  Status add(std::string_view name, const BatchNorm& layer);
+  Status add(std::string_view name, ConstFloatSpan values, std::span<const std::size_t> shape);
+
+  /// Writes a temporary file and renames it, so whatever happens, `path` is either old or new.
+  Status save(const std::string& path) const;
+
+ private:
+  struct Impl;
+  Impl& contents();
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace quantjit

@@ -1,0 +1,68 @@
+#include "c_api/bridge.h"
+
+using namespace quantjit;
+using namespace quantjit::c_api;
+
+namespace {
+
+std::pair<LinearShape, LinearOptions> shape_and_options(const qj_linear_options* options) {
+  const qj_linear_options given = read(&deref(options, "options"));
+  return {{given.inputs, given.outputs},
+          {.weight_type = WeightType{given.weight_type},
+           .weight_group = given.weight_group,
+           .activation_group = given.activation_group,
+           .weight_scales = WeightScales{given.weight_scales},
+           .weight_range = WeightRange{given.weight_range},
+           .activation = to_cpp(given.activation),
+           .input_scale_log2 = given.input_scale_log2,
+           .output = to_cpp(given.output),
+           .isa = isa_option(given.isa)}};
+}
+
+}  // namespace
+
+qj_status qj_linear_create(qj_const_floats weights, const float* bias, size_t bias_size,
+                           const qj_linear_options* options, qj_linear** layer, qj_error* error) {
+  return create(layer, error, [&] {
+    const auto [shape, how] = shape_and_options(options);
+    return Linear::create(shape, to_cpp(weights), {bias, bias_size}, how);
+  });
+}
+
+qj_status qj_linear_from_quantized(const qj_quantized_weights* weights, const float* bias,
+                                   size_t bias_size, const qj_linear_options* options,
+                                   qj_linear** layer, qj_error* error) {
+  return create(layer, error, [&] {
+    const auto [shape, how] = shape_and_options(options);
+    const qj_quantized_weights& given = deref(weights, "weights");
+    return Linear::from_quantized(shape,
+                                  {{given.codes, given.codes_size},
+                                   {given.scales, given.scales_size},
+                                   {given.zero_points, given.zero_points_size}},
+                                  {bias, bias_size}, how);
+  });
+}
+
+qj_status qj_linear_run(const qj_linear* layer, qj_const_floats in, size_t rows, qj_floats out,
+                        const qj_run_options* options, qj_error* error) {
+  return call(error, [&] {
+    RunOptions run(options);
+    return value_of(layer).run(
+        to_cpp(in), rows, to_cpp(out),
+        {run.in_stride, run.out_stride, run.threads.get(), run.scratch_span()});
+  });
+}
+
+size_t qj_linear_scratch_size(const qj_linear* layer, size_t rows) {
+  return layer != nullptr ? layer->value.scratch_size(rows) : 0;
+}
+size_t qj_linear_inputs(const qj_linear* layer) {
+  return layer != nullptr ? layer->value.shape().inputs : 0;
+}
+size_t qj_linear_outputs(const qj_linear* layer) {
+  return layer != nullptr ? layer->value.shape().outputs : 0;
+}
+int32_t qj_linear_isa(const qj_linear* layer) {
+  return layer != nullptr ? to_c(layer->value.isa()) : 0;
+}
+void qj_linear_free(qj_linear* layer) { delete layer; }

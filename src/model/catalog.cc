@@ -1,0 +1,135 @@
+#include "model/catalog.h"
+
+#include <set>
+
+#include "checks.h"
+#include "embedding/table_spec.h"
+
+namespace quantjit::model {
+
+std::pair<std::string, Shape> linear_weight_form(const LinearShape& shape, WeightType type) {
+  constexpr std::array kTypes = {"I8", "U8", "F16", "BF16", "F32"};
+  return {kTypes[static_cast<std::size_t>(type)],
+          {shape.outputs, type == WeightType::int4 ? ceil_div(shape.inputs, 2) : shape.inputs}};
+}
+
+Catalog::Catalog(const std::string& path) : checkpoint_(read_checkpoint(path)) {
+  within(path, [&] {
+    layout_ = read_layout(checkpoint_);
+    std::set<const Tensor*> owned;
+    for (const auto& item : layout_.items()) {
+      ModelEntry entry =
+          within(in_quotes(item.key()), [&] { return describe_entry(item.key(), item.value()); });
+      for (const std::string_view suffix : part_suffixes(entry.kind)) {
+        const Tensor* tensor = find_part(entry, suffix);
+        if (tensor != nullptr && owned.insert(tensor).second) entry.bytes += tensor->bytes.size();
+      }
+      entries_.push_back(std::move(entry));
+    }
+    for (const auto& [name, tensor] : checkpoint_.tensors) {
+      if (owned.contains(&tensor)) continue;
+      require_of_file(!layout_.contains(name), in_quotes(name), " names both a layer and a tensor");
+      entries_.push_back(
+          {name, EntryKind::tensor, tensor.dtype, tensor.shape, tensor.bytes.size()});
+    }
+  });
+  std::sort(entries_.begin(), entries_.end(),
+            [](const ModelEntry& a, const ModelEntry& b) { return a.name < b.name; });
+}
+
+const ModelEntry& Catalog::entry(std::string_view name, EntryKind kind,
+                                 std::optional<EntryKind> other_kind) const {
+  const auto found = std::partition_point(
+      entries_.begin(), entries_.end(), [&](const ModelEntry& entry) { return entry.name < name; });
+  require(found != entries_.end() && found->name == name, "the file has no entry ",
+          in_quotes(name));
+  require(found->kind == kind || found->kind == other_kind, in_quotes(name), " is a ",
+          spelling(found->kind), ", not a ", spelling(kind));
+  return *found;
+}
+
+const Tensor* Catalog::find_part(const ModelEntry& entry, std::string_view suffix) const {
+  const auto found = checkpoint_.tensors.find(concat(entry.name, suffix));
+  return found == checkpoint_.tensors.end() ? nullptr : &found->second;
+}
+
+const Tensor& Catalog::part(const ModelEntry& entry, std::string_view suffix) const {
+  const Tensor* tensor = find_part(entry, suffix);
+  require_of_file(tensor != nullptr, "its tensor ", in_quotes(concat(entry.name, suffix)),
+                  " is missing");
+  return *tensor;
+}
+
+void Catalog::require_part(const ModelEntry& entry, std::string_view suffix, std::string_view dtype,
+                           const Shape& shape) const {
+  const Tensor& tensor = part(entry, suffix);
+  require_of_file(tensor.dtype == dtype && tensor.shape == shape, "its tensor ",
+                  in_quotes(concat(entry.name, suffix)), " should be ", dtype, " ",
+                  Json(shape).dump(), ", and is ", in_quotes(tensor.dtype), " ",
+                  in_quotes(Json(tensor.shape).dump()));
+}
+
+ModelEntry Catalog::describe_entry(const std::string& name, const Json& record) const {
+  ModelEntry entry{name, field_from_json<EntryKind>(member(record, "kind"), "kind"), "float32", {}};
+  switch (entry.kind) {
+    case EntryKind::tensor: fail(StatusCode::bad_file, "a plain tensor has no place in the layout");
+    case EntryKind::table: check_table(entry, record); break;
+    case EntryKind::linear: check_linear(entry, record); break;
+    case EntryKind::conv2d:
+    case EntryKind::local_conv2d: check_convolution(entry, record); break;
+    case EntryKind::batch_norm: check_batch_norm(entry, record); break;
+  }
+  return entry;
+}
+
+void Catalog::check_table(ModelEntry& entry, const Json& record) const {
+  const auto spec = from_record<TableSpec>(record);
+  entry.format = concat(spelling(spec.format), spec.layout == RowLayout::tbe ? " tbe" : "");
+  entry.shape = {spec.rows, spec.dim};
+  require_part(entry, "", "U8", {spec.rows, checked_geometry(spec).stride});
+  if (const Tensor* map = find_part(entry, ".row_map"))
+    require_part(entry, ".row_map", "I32", {map->bytes.size() / 4});
+}
+
+void Catalog::check_linear(ModelEntry& entry, const Json& record) const {
+  const auto shape = from_record<LinearShape>(record);
+  const auto options = from_record<LinearOptions>(record);
+  entry.format = spelling(options.weight_type);
+  entry.shape = {shape.outputs, shape.inputs};
+  const auto [dtype, stored_shape] = linear_weight_form(shape, options.weight_type);
+  require_of_file(shape.inputs != 0 && shape.inputs <= kMaxSize && shape.outputs != 0,
+                  "its shape is out of range");
+  require_part(entry, ".weight", dtype, stored_shape);
+  require_part(entry, ".bias", "F32", {shape.outputs});
+  if (options.weight_type > WeightType::int4) return;
+  const Shape groups = {
+      shape.outputs, options.weight_group == 0 ? 1 : (shape.inputs - 1) / options.weight_group + 1};
+  require_part(entry, ".scales", "F32", groups);
+  if (find_part(entry, ".zero_points") != nullptr)
+    require_part(entry, ".zero_points", "I8", groups);
+}
+
+void Catalog::check_convolution(ModelEntry& entry, const Json& record) const {
+  const auto shape = from_record<Conv2dShape>(record);
+  const std::size_t groups = std::max<std::size_t>(from_record<Conv2dOptions>(record).groups, 1);
+  Shape bias = {shape.out_channels};
+  if (entry.kind == EntryKind::local_conv2d) {
+    const Shape& stored = part(entry, ".bias").shape;
+    require_of_file(stored.size() == 3, "its bias should have three dimensions");
+    bias.insert(bias.begin(), {stored[0], stored[1]});
+  }
+  entry.shape = bias;
+  entry.shape.insert(entry.shape.end(),
+                     {shape.in_channels / groups, shape.kernel.height, shape.kernel.width});
+  require_part(entry, ".weight", "F32", entry.shape);
+  require_part(entry, ".bias", "F32", bias);
+}
+
+void Catalog::check_batch_norm(ModelEntry& entry, const Json& record) const {
+  entry.format = spelling(from_record<BatchNormOptions>(record).type);
+  entry.shape = {part(entry, ".running_mean").bytes.size() / sizeof(float)};
+  for (const std::string_view suffix : part_suffixes(entry.kind))
+    require_part(entry, suffix, "F32", entry.shape);
+}
+
+}  // namespace quantjit::model

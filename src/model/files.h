@@ -1,0 +1,39 @@
+// Reading a file by mapping it, and replacing one in a single step.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+namespace quantjit::model {
+
+using Bytes = std::span<const std::uint8_t>;
+
+struct MappedFile {
+  explicit MappedFile(const std::string& path);
+
+  Bytes bytes;
+  std::shared_ptr<const void> owner;
+};
+
+/// A file that takes the place of `path` at `commit`, and otherwise leaves no trace.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::string path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(Bytes bytes);
+  void commit();
+
+ private:
+  std::string path_;
+  std::string folder_;
+  std::string temporary_;
+  bool is_linked_ = false;
+  int descriptor_ = -1;
+};
+
+}  // namespace quantjit::model

@@ -1,0 +1,173 @@
+#include <cstring>
+
+#include "model/catalog.h"
+#include "ref/floats.h"
+#include "ref/row_geometry.h"
+
+namespace quantjit {
+namespace {
+
+using model::from_record;
+using model::Json;
+using model::Tensor;
+
+/// A copy, since the file's bytes may be unaligned. Empty for no tensor.
+template <class T>
+std::vector<T> elements(const Tensor* tensor) {
+  std::vector<T> values(tensor == nullptr ? 0 : tensor->bytes.size() / sizeof(T));
+  if (!values.empty()) std::memcpy(values.data(), tensor->bytes.data(), tensor->bytes.size());
+  return values;
+}
+
+ConstFloatSpan float_view(const Tensor& tensor, std::string_view name) {
+  const std::optional<FloatType> type = tensor.float_type();
+  require(type.has_value(), model::in_quotes(name), " is ", model::in_quotes(tensor.dtype),
+          ", not F32, F16 or BF16");
+  return {tensor.bytes.data(), tensor.bytes.size() / size_of(*type), *type};
+}
+
+std::vector<std::int8_t> unpack_int4(const Tensor& tensor, const LinearShape& shape) {
+  std::vector<std::int8_t> codes(shape.outputs * shape.inputs);
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    const std::size_t k = i % shape.inputs;
+    const int nibble =
+        (tensor.bytes[i / shape.inputs * tensor.shape[1] + k / 2] >> k % 2 * 4) & 0xf;
+    codes[i] = static_cast<std::int8_t>((nibble ^ 8) - 8);
+  }
+  return codes;
+}
+
+template <class Options>
+Options options_from(const Json& record, const LoadOptions& load) {
+  auto options = from_record<Options>(record);
+  options.isa = load.isa;
+  return options;
+}
+
+}  // namespace
+
+struct ModelFile::Impl : model::Catalog {
+  using Catalog::Catalog;
+
+  /// Returns `make(entry, record)`, and blames the file for what goes wrong in it.
+  template <class Make>
+  auto load(std::string_view name, EntryKind kind, Make make) const {
+    return guarded([&] {
+      const ModelEntry& found = entry(name, kind);
+      return model::within(model::in_quotes(name),
+                           [&] { return unwrap(make(found, layout()[found.name])); });
+    });
+  }
+
+  std::vector<float> floats_of(const ModelEntry& of, std::string_view suffix) const {
+    return elements<float>(&part(of, suffix));
+  }
+
+  TableSpec table_spec(const ModelEntry& table) const {
+    if (table.kind == EntryKind::table) return from_record<TableSpec>(layout()[table.name]);
+    const FloatType type = float_view(part(table, ""), table.name).type();
+    require(table.shape.size() == 2, model::in_quotes(table.name), " has ", table.shape.size(),
+            " dimensions, and a table has 2");
+    return {table.shape[0], table.shape[1], ref::row_format_of(type)};
+  }
+
+  EmbeddingTable load_table(const ModelEntry& table, const LoadOptions& options) const {
+    require_enum(options.memory, TableMemory::huge_pages, "the table memory");
+    const Tensor& rows = part(table, "");
+    const auto mapped =
+        unwrap(EmbeddingTable::from_packed(rows.bytes, table_spec(table), rows.owner));
+    return options.memory == TableMemory::mapped ? mapped : unwrap(mapped.clone());
+  }
+};
+
+Result<ModelFile> ModelFile::open(const std::string& path) {
+  return guarded([&] { return ModelFile(std::make_shared<const Impl>(path)); });
+}
+
+std::span<const ModelEntry> ModelFile::entries() const { return impl_->entries(); }
+
+Result<std::vector<float>> ModelFile::floats(std::string_view name) const {
+  return guarded([&] {
+    const ConstFloatSpan stored =
+        float_view(impl_->part(impl_->entry(name, EntryKind::tensor), ""), name);
+    std::vector<float> values(stored.size());
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = ref::load_float(stored.data(), stored.type(), i);
+    return values;
+  });
+}
+
+Result<EmbeddingTable> ModelFile::table(std::string_view name, const LoadOptions& options) const {
+  return guarded([&] {
+    return impl_->load_table(impl_->entry(name, EntryKind::table, EntryKind::tensor), options);
+  });
+}
+
+Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
+                                              const LoadOptions& options) const {
+  return guarded([&] {
+    const ModelEntry& entry = impl_->entry(name, EntryKind::table, EntryKind::tensor);
+    const EmbeddingTable table = impl_->load_table(entry, options);
+    if (entry.kind == EntryKind::tensor || !impl_->layout()[entry.name].contains("lookup")) {
+      return unwrap(EmbeddingBag::create(table, {.isa = options.isa}));
+    }
+    return model::within(model::in_quotes(name), [&] {
+      // A plan only borrows its row map, so the table that it holds keeps the map alive.
+      using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
+      const auto owner = std::make_shared<const Owner>(
+          table, elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
+      auto lookup =
+          options_from<EmbeddingBagOptions>(impl_->layout()[entry.name]["lookup"], options);
+      lookup.row_map = owner->second;
+      return unwrap(EmbeddingBag::create(
+          unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner)), lookup));
+    });
+  });
+}
+
+Result<Linear> ModelFile::linear(std::string_view name, const LoadOptions& options) const {
+  return impl_->load(name, EntryKind::linear, [&](const ModelEntry& entry, const Json& record) {
+    const auto shape = from_record<LinearShape>(record);
+    const auto layer = options_from<LinearOptions>(record, options);
+    const Tensor& weights = impl_->part(entry, ".weight");
+    const std::vector<float> bias = impl_->floats_of(entry, ".bias");
+    if (weights.float_type()) return Linear::create(shape, float_view(weights, name), bias, layer);
+    const auto codes = layer.weight_type == WeightType::int4 ? unpack_int4(weights, shape)
+                                                             : elements<std::int8_t>(&weights);
+    const auto points = elements<std::int8_t>(impl_->find_part(entry, ".zero_points"));
+    return Linear::from_quantized(shape,
+                                  {codes, impl_->floats_of(entry, ".scales"),
+                                   std::vector<std::int32_t>(points.begin(), points.end())},
+                                  bias, layer);
+  });
+}
+
+Result<Conv2d> ModelFile::conv2d(std::string_view name, const LoadOptions& options) const {
+  return impl_->load(name, EntryKind::conv2d, [&](const ModelEntry& entry, const Json& record) {
+    return Conv2d::create(from_record<Conv2dShape>(record), impl_->floats_of(entry, ".weight"),
+                          impl_->floats_of(entry, ".bias"),
+                          options_from<Conv2dOptions>(record, options));
+  });
+}
+
+Result<LocalConv2d> ModelFile::local_conv2d(std::string_view name,
+                                            const LoadOptions& options) const {
+  return impl_->load(
+      name, EntryKind::local_conv2d, [&](const ModelEntry& entry, const Json& record) {
+        return LocalConv2d::create(from_record<Conv2dShape>(record), from_record<Size2d>(record),
+                                   impl_->floats_of(entry, ".weight"),
+                                   impl_->floats_of(entry, ".bias"),
+                                   options_from<Conv2dOptions>(record, options));
+      });
+}
+
+Result<BatchNorm> ModelFile::batch_norm(std::string_view name, const LoadOptions& options) const {
+  return impl_->load(name, EntryKind::batch_norm, [&](const ModelEntry& entry, const Json& record) {
+    return BatchNorm::create(
+        {impl_->floats_of(entry, ".running_mean"), impl_->floats_of(entry, ".running_var"),
+         impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias")},
+        options_from<BatchNormOptions>(record, options));
+  });
+}
+
+}  // namespace quantjit

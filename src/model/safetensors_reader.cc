@@ -1,0 +1,188 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "checks.h"
+#include "model/json.h"
+#include "model/safetensors.h"
+#include "ref/floats.h"
+
+namespace quantjit::model {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string_view as_text(Bytes bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+/// Zero for a type from a later safetensors, which can still be listed and copied.
+std::size_t bits_of(std::string_view dtype) {
+  if (dtype == "BOOL") return 8;
+  for (const std::string_view prefix : {"BF", "F", "I", "U", "C"}) {
+    for (const std::size_t bits : {64U, 32U, 16U, 8U, 6U, 4U}) {
+      const std::string name = concat(prefix, bits);
+      if (dtype == name || dtype.starts_with(name + "_")) return bits;
+    }
+  }
+  return 0;
+}
+
+Tensor parse_tensor(const Json& entry, Bytes data, const MappedFile& file) {
+  Tensor tensor{as_string(member(entry, "dtype"), "dtype"),
+                as_sizes(member(entry, "shape"), "shape"),
+                {},
+                file.owner};
+  const Shape range = as_sizes(member(entry, "data_offsets"), "data_offsets");
+  require_of_file(range.size() == 2 && range[0] <= range[1], "data_offsets is not a range");
+  require_of_file(range[1] <= data.size(), "the file is truncated: the data should reach byte ",
+                  range[1], ", and has ", data.size());
+  tensor.bytes = data.subspan(range[0], range[1] - range[0]);
+  std::size_t count = 1;
+  for (const std::size_t size : tensor.shape) count = checked_product(count, size, "the shape");
+  const std::size_t bits = bits_of(tensor.dtype);
+  require_of_file(bits == 0 || count * bits == 8 * tensor.bytes.size(), "it has ",
+                  tensor.bytes.size(), " bytes for ", count, " elements of ",
+                  in_quotes(tensor.dtype));
+  return tensor;
+}
+
+void require_tiling(std::vector<Bytes> pieces, Bytes data) {
+  std::sort(pieces.begin(), pieces.end(), [](Bytes a, Bytes b) {
+    return std::pair(a.data(), a.size()) < std::pair(b.data(), b.size());
+  });
+  const std::uint8_t* next = data.data();
+  for (const Bytes piece : pieces) {
+    require_of_file(piece.data() == next,
+                    piece.data() < next ? "tensors overlap" : "there is a gap", " at byte ",
+                    piece.data() - data.data(), " of the data");
+    next += piece.size();
+  }
+  require_of_file(next == data.data() + data.size(), "the last ", data.data() + data.size() - next,
+                  " bytes belong to no tensor");
+}
+
+/// Empty if the file does not start as safetensors do.
+std::optional<std::string_view> find_header(Bytes file) {
+  if (file.size() < 8) return std::nullopt;
+  const auto size = ref::load<std::uint64_t>(file.data());
+  if (size > file.size() - 8 || size > kMaxHeaderBytes) return std::nullopt;
+  return as_text(file.subspan(8, size));
+}
+
+[[noreturn]] void explain_missing_header(Bytes file) {
+  const std::string_view text = as_text(file);
+  const auto reject_if = [](bool condition, const auto&... parts) {
+    require_of_file(!condition, parts...);
+  };
+  const bool opens_json = text.size() > 8 && text[8] == '{';
+  reject_if(text.starts_with("version https://git-lfs"),
+            "it is a Git LFS pointer, not the model; run `git lfs pull`");
+  reject_if(
+      text.starts_with("PK\3\4") ||
+          (!opens_json && text.size() > 2 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5),
+      "it is a pickled PyTorch file (.pt or .bin); convert it with safetensors.torch.save_file");
+  reject_if(file.size() <= 8, "it is truncated: it has only ", file.size(), " bytes");
+  reject_if(!opens_json, "it is not a safetensors file");
+  const auto size = ref::load<std::uint64_t>(file.data());
+  reject_if(size > kMaxHeaderBytes, "its header has ", size, " bytes, past the limit of ",
+            kMaxHeaderBytes);
+  fail(StatusCode::bad_file, "it is truncated: its header alone should have ", size, " bytes");
+}
+
+Metadata parse_metadata(const Json& entry) {
+  require_of_file(entry.is_object() || entry.is_null(), "__metadata__ is not an object");
+  Metadata metadata;
+  for (const auto& item : entry.items())
+    metadata[item.key()] = as_string(item.value(), "a metadata value");
+  return metadata;
+}
+
+void add_file(const std::string& path, const MappedFile& file, Checkpoint& checkpoint) {
+  const std::optional<std::string_view> text = find_header(file.bytes);
+  if (!text) explain_missing_header(file.bytes);
+  const Bytes data = file.bytes.subspan(8 + text->size());
+  const Json header = parse_object(text->substr(0, text->find_last_not_of('\0') + 1), "the header");
+  checkpoint.paths.push_back(path);
+  checkpoint.metadata.push_back(
+      header.contains("__metadata__") ? parse_metadata(header["__metadata__"]) : Metadata{});
+  std::vector<Bytes> pieces;
+  for (const auto& item : header.items()) {
+    if (item.key() == "__metadata__") continue;
+    within("tensor " + in_quotes(item.key()), [&] {
+      const auto [place, is_new] =
+          checkpoint.tensors.emplace(item.key(), parse_tensor(item.value(), data, file));
+      require_of_file(is_new, "another shard has it too");
+      pieces.push_back(place->second.bytes);
+    });
+  }
+  require_tiling(std::move(pieces), data);
+}
+
+bool is_index(Bytes file) {
+  const std::string_view start = as_text(file).substr(0, 1024);
+  const std::size_t first = start.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  // A header's length has zero bytes, and JSON has none.
+  return first != std::string_view::npos && start[first] == '{' &&
+         start.substr(0, 8).find('\0') == std::string_view::npos;
+}
+
+void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) {
+  require_of_file(text.size() <= kMaxHeaderBytes, "the index is past the limit of ",
+                  kMaxHeaderBytes, " bytes");
+  const Json index = parse_object(as_text(text), "the index");
+  const Json& weight_map = member(index, "weight_map");
+  require_of_file(weight_map.is_object(), "weight_map is not an object");
+  checkpoint.paths.push_back(index_path);
+  for (const auto& item : weight_map.items()) {
+    const std::string& name = as_string(item.value(), "a shard's name");
+    const fs::path shard = fs::path(name).lexically_normal();
+    const bool is_printable = std::none_of(name.begin(), name.end(),
+                                           [](unsigned char c) { return c < ' ' || c == 0x7f; });
+    require_of_file(is_printable && !shard.empty() && shard.is_relative() && *shard.begin() != "..",
+                    "shard ", in_quotes(name), " is not a file in the index's folder");
+    const std::string path = index_path.parent_path() / shard;
+    if (std::find(checkpoint.paths.begin() + 1, checkpoint.paths.end(), path) ==
+        checkpoint.paths.end()) {
+      const MappedFile file(path);
+      within("shard " + in_quotes(name), [&] { add_file(path, file, checkpoint); });
+    }
+    require_of_file(checkpoint.tensors.contains(item.key()), "shard ", in_quotes(name),
+                    " lacks tensor ", in_quotes(item.key()));
+  }
+}
+
+std::string file_in(const std::string& path) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return path;
+  for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
+    if (fs::exists(fs::path(path) / name, ignored)) return fs::path(path) / name;
+  }
+  fail(StatusCode::io_error, path,
+       " is a folder without model.safetensors or model.safetensors.index.json");
+}
+
+}  // namespace
+
+const char* dtype_of(FloatType type) {
+  return std::array{"F32", "F16", "BF16"}[static_cast<std::size_t>(type)];
+}
+
+std::optional<FloatType> Tensor::float_type() const {
+  for (const FloatType type : {FloatType::float32, FloatType::float16, FloatType::bfloat16}) {
+    if (dtype == dtype_of(type)) return type;
+  }
+  return std::nullopt;
+}
+
+Checkpoint read_checkpoint(const std::string& path) {
+  const std::string found = file_in(path);
+  const MappedFile file(found);
+  Checkpoint checkpoint;
+  within(found, [&] {
+    is_index(file.bytes) ? add_shards(found, file.bytes, checkpoint)
+                         : add_file(found, file, checkpoint);
+  });
+  return checkpoint;
+}
+
+}  // namespace quantjit::model

@@ -1,0 +1,265 @@
+/* Every operator through the C API, from C99. */
+#include <quantjit/c_api.h>
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define IN(array) ((qj_const_floats){array, COUNT(array), QJ_FLOAT32})
+#define OUT(array) ((qj_floats){array, COUNT(array), QJ_FLOAT32})
+#define CHECK(condition) check(condition, #condition, __LINE__)
+#define OK(call) CHECK((call) == QJ_OK)
+#define FAILS(call, status, words) CHECK((call) == (status) && strstr(error.message, words) != NULL)
+
+static qj_error error;
+static const char* const kPath = "c_api_test.safetensors";
+
+static void check(int condition, const char* text, int line) {
+  if (condition) return;
+  fprintf(stderr, "line %d: %s\nlast error: %s\n", line, text, error.message);
+  exit(1);
+}
+
+static void run_and_count(void* context, size_t count, void (*task)(void*, size_t),
+                          void* task_context) {
+  *(size_t*)context += count;
+  while (count-- > 0) task(task_context, count);
+}
+
+static qj_table* make_table(void) {
+  const float weights[] = {0, 255, 255, 510};
+  const qj_table_spec spec = {.struct_size = sizeof spec, .rows = 2, .dim = 2};
+  qj_table* table = NULL;
+  OK(qj_table_quantize(IN(weights), &spec, NULL, &table, &error));
+  return table;
+}
+
+static void test_tables(void) {
+  const float weights[] = {0, 15, 15, 0};
+  qj_table_spec spec = {.struct_size = sizeof spec, .rows = 2, .dim = 2, .format = QJ_ROWS_INT4};
+  unsigned char packed[10];
+  float values[4];
+  size_t size = 0;
+  qj_table* table = NULL;
+  qj_table* copy = NULL;
+  OK(qj_packed_size(&spec, &size, &error));
+  CHECK(size == sizeof packed);
+  OK(qj_quantize_rows(IN(weights), &spec, packed, size, NULL, &error));
+  FAILS(qj_table_from_packed(packed, 9, &spec, &table, &error), QJ_INVALID_ARGUMENT, "too short");
+  OK(qj_table_from_packed(packed, size, &spec, &table, &error));
+  OK(qj_table_clone(table, &copy, &error));
+  OK(qj_table_dequantize(copy, OUT(values), NULL, &error));
+  OK(qj_table_get_spec(copy, &spec, &error));
+  OK(qj_table_huge_page_bytes(copy, &size, &error));
+  CHECK(values[1] == 15 && values[3] == 0 && spec.row_stride == 5 && size <= sizeof packed);
+  qj_table_free(table);
+  qj_table_free(copy);
+}
+
+static void test_lookups(qj_model_writer* writer) {
+  const int64_t padding = 0;
+  const qj_embedding_bag_options options = {.struct_size = sizeof options,
+                                            .padding_idx = &padding,
+                                            .mode = QJ_POOL_MEAN,
+                                            .offsets = QJ_OFFSETS_LENGTHS};
+  int64_t indices[] = {0, 1, 1};
+  const int32_t lengths[] = {2, 1};
+  const qj_lookups lookups = {.indices = {indices, 3, QJ_INT64}, .offsets = {lengths, 2, QJ_INT32}};
+  float out[4];
+  qj_table* table = make_table();
+  qj_embedding_bag* bags[2] = {NULL, NULL};
+  qj_collection* both = NULL;
+  OK(qj_embedding_bag_create(table, &options, &bags[0], &error));
+  OK(qj_model_writer_add_table(writer, "table", table, &error));
+  OK(qj_model_writer_add_embedding_bag(writer, "bag", bags[0], &error));
+  qj_table_free(table);
+  OK(qj_embedding_bag_run(bags[0], &lookups, OUT(out), NULL, &error));
+  CHECK(out[0] == 255 && out[3] == 510 && qj_embedding_bag_dim(bags[0]) == 2);
+  FAILS(qj_collection_create(bags, 2, &both, &error), QJ_INVALID_ARGUMENT, "handle is null");
+  bags[1] = bags[0];
+  OK(qj_collection_create(bags, 2, &both, &error));
+  qj_embedding_bag_free(bags[0]);
+  indices[2] = 5000;
+  FAILS(qj_collection_run(both, &lookups, OUT(out), NULL, &error), QJ_BAD_INDEX,
+        "table 1, bag 0: index 5000");
+  CHECK(qj_collection_run(both, NULL, OUT(out), NULL, NULL) == QJ_INVALID_ARGUMENT &&
+        qj_collection_dim(both) == 4);
+  qj_collection_free(both);
+}
+
+static void test_linear(qj_model_writer* writer) {
+  const int8_t codes[] = {127, 127, -1, -1};
+  const float scale[] = {1};
+  const float in[] = {255, 255};
+  const qj_quantized_weights weights = {
+      .codes = codes, .codes_size = 4, .scales = scale, .scales_size = 1};
+  const qj_linear_options options = {.struct_size = sizeof options,
+                                     .inputs = 2,
+                                     .outputs = 2,
+                                     .activation = {QJ_ACTIVATION_RELU},
+                                     .isa = QJ_ISA_REFERENCE};
+  float out[2];
+  qj_linear* layer = NULL;
+  OK(qj_linear_from_quantized(&weights, NULL, 0, &options, &layer, &error));
+  OK(qj_linear_run(layer, IN(in), 1, OUT(out), NULL, &error));
+  CHECK(out[0] == 64770 && out[1] == 0 && qj_linear_isa(layer) == QJ_ISA_REFERENCE);
+  OK(qj_model_writer_add_linear(writer, "linear", layer, &error));
+  qj_linear_free(layer);
+  FAILS(qj_linear_create(IN(in), NULL, 0, &options, &layer, &error), QJ_INVALID_ARGUMENT,
+        "holds 2");
+  CHECK(layer == NULL);
+}
+
+static void test_executors(void) {
+  static float weights[1024 * 1024];
+  static float in[1024] = {255};
+  static float out[1024];
+  const qj_linear_options options = {
+      .struct_size = sizeof options, .inputs = 1024, .outputs = 1024};
+  size_t tasks = 0;
+  const qj_executor counting = {run_and_count, &tasks};
+  qj_run_options run = {.struct_size = sizeof run, .executor = &counting};
+  qj_linear* layer = NULL;
+  weights[COUNT(weights) - 1024] = 127;
+  OK(qj_linear_create(IN(weights), NULL, 0, &options, &layer, &error));
+  run.scratch_size = qj_linear_scratch_size(layer, 1);
+  run.scratch = malloc(run.scratch_size);
+  OK(qj_linear_run(layer, IN(in), 1, OUT(out), &run, &error));
+  CHECK(out[1023] == 255 * 127 && tasks > 1);
+  out[1023] = 0;
+  run.executor = qj_default_pool();
+  OK(qj_set_num_threads(2, &error));
+  OK(qj_linear_run(layer, IN(in), 1, OUT(out), &run, &error));
+  CHECK(out[1023] == 255 * 127);
+  free(run.scratch);
+  qj_linear_free(layer);
+}
+
+static void test_convolutions(qj_model_writer* writer) {
+  const float weights[] = {1, 10, 100, 1000};
+  const float in[] = {1, 2, 3};
+  const qj_size2d image = {1, 3};
+  qj_conv2d_options options = {
+      .struct_size = sizeof options, .in_channels = 1, .out_channels = 1, .kernel = {1, 2}};
+  qj_size2d size = {0, 0};
+  float out[2];
+  qj_conv2d* layer = NULL;
+  OK(qj_conv2d_create(weights, 2, NULL, 0, &options, &layer, &error));
+  OK(qj_conv2d_output_size(layer, image, &size, &error));
+  OK(qj_conv2d_run(layer, in, 3, 1, image, out, 2, NULL, &error));
+  CHECK(size.width == 2 && out[0] == 21 && out[1] == 32);
+  qj_conv2d_free(layer);
+  options.local_image = image;
+  OK(qj_conv2d_create(weights, 4, NULL, 0, &options, &layer, &error));
+  OK(qj_conv2d_run(layer, in, 3, 1, image, out, 2, NULL, &error));
+  CHECK(out[0] == 21 && out[1] == 3200);
+  FAILS(qj_conv2d_run(layer, in, 3, 1, size, out, 2, NULL, &error), QJ_INVALID_ARGUMENT,
+        "are for 1 x 3");
+  OK(qj_model_writer_add_conv2d(writer, "local", layer, &error));
+  qj_conv2d_free(layer);
+}
+
+static void test_batch_norm(qj_model_writer* writer) {
+  const qj_batch_norm_options options = {.struct_size = sizeof options, .channels = 1};
+  const float in[] = {1, 5};
+  float mean = 0;
+  float variance = 0;
+  const qj_training_step step = {.struct_size = sizeof step,
+                                 .running_mean = &mean,
+                                 .running_variance = &variance,
+                                 .momentum = 0.5};
+  const qj_batch_norm_parameters parameters = {.mean = &mean, .variance = &variance};
+  qj_moments moments = {0, 0, 0};
+  float out[2];
+  qj_batch_norm_training* training = NULL;
+  qj_batch_norm* inference = NULL;
+  OK(qj_batch_norm_training_create(&options, &training, &error));
+  OK(qj_batch_norm_training_run(training, IN(in), 2, 1, OUT(out), &step, NULL, &error));
+  CHECK(out[0] == -1 && out[1] == 1 && mean == 1.5F && variance == 4);
+  OK(qj_batch_norm_training_accumulate(training, IN(in), 2, 1, &moments, NULL, &error));
+  CHECK(qj_moments_merge(moments, moments).squared_deviations == 16);
+  qj_batch_norm_training_free(training);
+  OK(qj_batch_norm_create(&parameters, &options, &inference, &error));
+  OK(qj_batch_norm_run(inference, IN(in), 2, 1, OUT(out), NULL, &error));
+  CHECK(out[0] == -0.25F && out[1] == 1.75F);
+  OK(qj_fold_batch_norm(&parameters, &options, &out[0], 1, &out[1], &error));
+  CHECK(out[0] == -0.125F && out[1] == 0.125F);
+  OK(qj_model_writer_add_batch_norm(writer, "norm", inference, &error));
+  qj_batch_norm_free(inference);
+}
+
+static void test_loading(qj_model_writer* writer) {
+  const float values[] = {1, 2};
+  const size_t shape = 2;
+  float read[2];
+  qj_model_entry entry = {.struct_size = sizeof entry};
+  qj_model* model = NULL;
+  qj_table* table = NULL;
+  qj_embedding_bag* bag = NULL;
+  qj_linear* linear = NULL;
+  qj_conv2d* local = NULL;
+  qj_batch_norm* norm = NULL;
+  OK(qj_model_writer_add_tensor(writer, "plain", IN(values), &shape, 1, &error));
+  OK(qj_model_writer_save(writer, kPath, &error));
+  OK(qj_model_open(kPath, &model, &error));
+  OK(qj_model_get_entry(model, 1, &entry, &error));
+  CHECK(qj_model_entry_count(model) == 6 && entry.kind == QJ_ENTRY_LINEAR &&
+        strcmp(entry.format, "int8") == 0);
+  OK(qj_model_read_floats(model, "plain", read, 2, &error));
+  OK(qj_model_load_table(model, "table", NULL, &table, &error));
+  OK(qj_model_load_embedding_bag(model, "bag", NULL, &bag, &error));
+  OK(qj_model_load_linear(model, "linear", NULL, &linear, &error));
+  OK(qj_model_load_conv2d(model, "local", NULL, &local, &error));
+  OK(qj_model_load_batch_norm(model, "norm", NULL, &norm, &error));
+  qj_model_free(model);
+  CHECK(read[1] == 2 && qj_linear_inputs(linear) == 2 && qj_conv2d_out_channels(local) == 1 &&
+        qj_batch_norm_channels(norm) == 1);
+  qj_table_free(table);
+  qj_embedding_bag_free(bag);
+  qj_linear_free(linear);
+  qj_conv2d_free(local);
+  qj_batch_norm_free(norm);
+  remove(kPath);
+  FAILS(qj_model_open(kPath, &model, &error), QJ_IO_ERROR, "No such file");
+}
+
+static void test_older_and_newer_callers(void) {
+  struct {
+    qj_embedding_bag_options known;
+    int64_t added;
+  } options = {.known = {.struct_size = offsetof(qj_embedding_bag_options, mode), .mode = 99}};
+  int32_t isa = 0;
+  qj_table* table = make_table();
+  qj_embedding_bag* bag = NULL;
+  OK(qj_embedding_bag_create(table, &options.known, &bag, &error));
+  OK(qj_default_isa(&isa, NULL, &error));
+  CHECK(qj_embedding_bag_isa(bag) == isa && qj_isa_is_available(isa) &&
+        strcmp(qj_isa_name(QJ_ISA_NEON), "neon") == 0);
+  qj_embedding_bag_free(bag);
+  options.known.struct_size = sizeof options;
+  FAILS(qj_embedding_bag_create(table, &options.known, &bag, &error), QJ_INVALID_ARGUMENT,
+        "pooling mode");
+  options.added = 1;
+  FAILS(qj_embedding_bag_create(table, &options.known, &bag, &error), QJ_UNSUPPORTED,
+        "this version");
+  options.known.struct_size = 0;
+  FAILS(qj_embedding_bag_create(table, &options.known, &bag, &error), QJ_INVALID_ARGUMENT,
+        "struct_size is 0");
+  qj_table_free(table);
+}
+
+int main(void) {
+  qj_model_writer* writer = NULL;
+  OK(qj_model_writer_create(&writer, &error));
+  test_tables();
+  test_lookups(writer);
+  test_linear(writer);
+  test_executors();
+  test_convolutions(writer);
+  test_batch_norm(writer);
+  test_loading(writer);
+  test_older_and_newer_callers();
+  qj_model_writer_free(writer);
+  return 0;
+}

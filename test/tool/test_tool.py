@@ -1,0 +1,166 @@
+"""The command-line tool and the DLRM example, on files that the safetensors package writes."""
+
+import json
+import os
+import pty
+import resource
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+TOOL = Path(os.environ["QUANTJIT_TOOL"])
+
+
+def run(*arguments, program=TOOL, **options):
+    return subprocess.run(
+        [program, *map(str, arguments)], capture_output=True, text=True, **options
+    )
+
+
+def result_of(*arguments):
+    process = run(*arguments, "--json")
+    assert (process.returncode, process.stderr) == (0, "")
+    return json.loads(process.stdout)
+
+
+def gaussians(*shape):
+    return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+
+
+def dequantize_int8(rows):
+    terms = rows[:, -8:].copy().view(np.float32)
+    return rows[:, :-8] * terms[:, :1].astype(np.float64) + terms[:, 1:]
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    tensors = {
+        "user_emb.weight": gaussians(300, 24),
+        "item_emb.weight": gaussians(50, 16).astype(np.float16),
+        "tag_emb.weight": gaussians(9, 7).astype(ml_dtypes.bfloat16),
+        "emb.ids": np.arange(6).reshape(2, 3),
+        "dense.weight": gaussians(4, 4),
+    }
+    save_file(tensors, tmp_path / "in.safetensors", {"format": "pt"})
+    return tmp_path / "in.safetensors"
+
+
+def test_info_says_what_was_chosen_and_why():
+    info = result_of("info")
+    assert info["isa"] == info["available_isas"][-1] and info["code_generation"]
+    assert (
+        "reference (set by QUANTJIT_ISA)" in run("info", env={"QUANTJIT_ISA": "reference"}).stdout
+    )
+
+
+def test_quantize_picks_tensors_and_passes_the_others_through(checkpoint):
+    out = checkpoint.with_name("out.safetensors")
+    report = result_of("quantize", "-m", "item*=4", "-m", "*emb*", checkpoint, out)
+    tables = {table["name"][:4]: table for table in report["tables"]}
+    assert {name: table["format"] for name, table in tables.items()} == {
+        "item": "int4",
+        "tag_": "int8",
+        "user": "int8",
+    }
+    assert (report["tensors_copied"], report["bytes"]) == (2, out.stat().st_size)
+
+    before, after = load_file(checkpoint), load_file(out)
+    assert all(np.array_equal(before[name], after[name]) for name in ("emb.ids", "dense.weight"))
+    difference = dequantize_int8(after["user_emb.weight"]) - before["user_emb.weight"]
+    error = np.linalg.norm(difference) / np.linalg.norm(before["user_emb.weight"])
+    assert tables["user"]["relative_error"] == pytest.approx(error, rel=1e-3) and error < 0.01
+    with safe_open(out, "np") as file:
+        assert (file.metadata()["format"], file.metadata()["quantjit.version"]) == ("pt", "1")
+
+    again = checkpoint.with_name("again.safetensors")
+    result_of("quantize", out, again, "-m", "dense*", "--bits", "2", "--tbe", "--min-error")
+    formats = {entry["name"]: entry["format"] for entry in result_of("inspect", again)["entries"]}
+    assert (formats["item_emb.weight"], formats["dense.weight"], formats["emb.ids"]) == (
+        "int4",
+        "int2 tbe",
+        "I64",
+    )
+
+
+def test_quantize_reads_shards(tmp_path):
+    for name in ("a", "b"):
+        save_file({f"{name}.emb": gaussians(5, 4)}, tmp_path / f"{name}.safetensors")
+    index = {"weight_map": {"a.emb": "a.safetensors", "b.emb": "b.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert len(result_of("quantize", tmp_path, tmp_path / "out")["tables"]) == 2
+
+
+def test_quantize_streams_and_numbers_a_bad_row_in_the_whole_table(tmp_path):
+    rows = 2_000_000
+    size = rows * 512
+    header = json.dumps(
+        {"emb": {"dtype": "F32", "shape": [rows, 128], "data_offsets": [0, size]}}
+    ).encode()
+    with open(tmp_path / "in", "wb") as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.truncate(file.tell() + size)
+
+    def limit_private_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (128 << 20, 128 << 20))
+
+    arguments = ["quantize", tmp_path / "in", tmp_path / "out", "-b", "2", "-j", "2"]
+    assert run(*arguments, preexec_fn=limit_private_memory).returncode == 0
+    written = (tmp_path / "out").stat()
+    with open(tmp_path / "in", "r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(np.float32("nan").tobytes())
+    assert "'emb': row 1999999 cannot be stored" in run(*arguments).stderr
+    assert (tmp_path / "out").stat() == written and len(list(tmp_path.iterdir())) == 2
+
+
+def test_progress_appears_on_a_terminal(checkpoint):
+    screen, terminal = pty.openpty()
+    subprocess.run([TOOL, "quantize", checkpoint, f"{checkpoint}.out"], stderr=terminal, check=True)
+    assert b"% of " in os.read(screen, 4096)
+
+
+def test_names_are_escaped(tmp_path):
+    name = 'emb\x1b[2J\x9b"\n\u202e'
+    save_file({name: gaussians(2, 2)}, tmp_path / "in")
+    assert result_of("inspect", tmp_path / "in")["entries"][0]["name"] == name
+    for command in (["inspect", tmp_path / "in"], ["quantize", tmp_path / "in", tmp_path / "out"]):
+        for flags in ([], ["--json"]):
+            text = run(*command, *flags).stdout
+            assert "emb" in text and text.isascii() and "\x1b" not in text
+
+
+def test_exit_codes(checkpoint):
+    assert [
+        run(*words).returncode for words in (["--help"], [], ["quantize", "a"], ["inspect", "gone"])
+    ] == [0, 2, 2, 1]
+    assert "would replace the input" in run("quantize", checkpoint, checkpoint).stderr
+    failure = run("quantize", checkpoint, f"{checkpoint}.out", "-m", "nothing*", "--json")
+    assert failure.returncode == 1 and "matches 'nothing*'" in json.loads(failure.stdout)["error"]
+
+
+def test_safetensors_opens_every_kind_of_entry():
+    tensors = load_file(Path(__file__).parent.parent / "data/version1.safetensors")
+    assert tensors["linear.2.weight"].shape == (19, 23) and tensors["conv.weight"].shape == (
+        6,
+        2,
+        2,
+        3,
+    )
+
+
+def test_dlrm_scores_alike_on_any_instruction_set_and_memory(tmp_path):
+    def mean_score(*arguments, **options):
+        dlrm = TOOL.parent.parent / "examples/dlrm"
+        process = run(
+            tmp_path / "dlrm", "--requests=2", "--batch=3", *arguments, program=dlrm, **options
+        )
+        assert process.returncode == 0 and "p99" in process.stdout
+        return float(process.stdout.split()[-1])
+
+    score = mean_score("--make-random=100")
+    assert 0 < score < 1 and mean_score("--huge-pages", env={"QUANTJIT_ISA": "reference"}) == score

@@ -1,0 +1,24 @@
+// The tool's commands. Each prints its result, and throws a Failure if there is none.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <quantjit/embedding_table.h>
+
+namespace quantjit::tool {
+
+void info(bool as_json);
+void inspect(const std::string& path, bool as_json);
+
+struct QuantizeRequest {
+  std::string in;
+  std::string out;
+  std::vector<std::string> patterns;  ///< GLOB or GLOB=FORMAT.
+  std::string bits = "8";
+  bool tbe = false;
+  bool min_error = false;
+};
+void quantize(const QuantizeRequest& request, bool as_json);
+
+}  // namespace quantjit::tool

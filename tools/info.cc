@@ -1,0 +1,75 @@
+#include <fstream>
+
+#include <quantjit/c_api.h>
+
+#include "commands.h"
+#include "cpu_facts.h"
+#include "jit/code_memory.h"
+#include "output.h"
+#include "pages.h"
+
+namespace quantjit::tool {
+namespace {
+
+std::string cpu_name() {
+  std::ifstream cpuinfo("/proc/cpuinfo");
+  for (std::string line; std::getline(cpuinfo, line);) {
+    const std::size_t colon = line.find(": ");
+    if (colon == std::string::npos) continue;
+    if (line.starts_with("model name")) return line.substr(colon + 2);
+    if (line.starts_with("CPU part")) return "AArch64, part " + line.substr(colon + 2);
+  }
+  return "unknown";
+}
+
+/// Settings can mislead, so this asks for some.
+bool gets_huge_pages() {
+  constexpr std::size_t kSize = std::size_t{4} << 20;
+  const std::shared_ptr<std::uint8_t> memory = allocate_pages(kSize);
+  std::fill_n(memory.get(), kSize, 1);
+  const Result<std::size_t> bytes = guarded([&] {
+    return bytes_on_huge_pages({memory.get(), kSize});
+  });
+  return bytes.ok() && *bytes != 0;
+}
+
+}  // namespace
+
+void info(bool as_json) {
+  const IsaChoice choice = unwrap(default_isa());
+  const CpuFacts& cpu = cpu_facts();
+  std::vector<std::string_view> available;
+  std::string list;
+  for (const Isa isa : available_isas()) {
+    available.push_back(isa_name(isa));
+    list += concat(list.empty() ? "" : ", ", isa_name(isa));
+  }
+  const bool generates = jit::may_map_code();
+  const bool huge_pages = gets_huge_pages();
+  if (as_json) {
+    return print_json({{"version", qj_version()},
+                       {"cpu", cpu_name()},
+                       {"threads", num_threads()},
+                       {"l1_bytes", cpu.l1_bytes},
+                       {"l2_bytes", cpu.l2_bytes},
+                       {"caches_detected", cpu.detected},
+                       {"isa", isa_name(choice.isa)},
+                       {"isa_reason", choice.reason},
+                       {"available_isas", available},
+                       {"code_generation", generates},
+                       {"huge_pages", huge_pages}});
+  }
+  print_table({{"quantjit", qj_version()},
+               {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
+               {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
+                                 cpu.detected ? "" : " (assumed: cpuinfo is missing or blind)")},
+               {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
+               {"Available", list},
+               {"Code generation",
+                generates ? "available" : "refused: this process may not map executable memory"},
+               {"Huge pages",
+                huge_pages ? "available"
+                           : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}});
+}
+
+}  // namespace quantjit::tool

@@ -1,0 +1,87 @@
+#include <CLI/CLI.hpp>
+
+#include <csignal>
+#include <iostream>
+
+#include <quantjit/c_api.h>
+
+#include "commands.h"
+#include "output.h"
+
+namespace quantjit::tool {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+void add_quantize(CLI::App& app, QuantizeRequest& request, std::size_t& threads) {
+  CLI::App* command = app.add_subcommand(
+      "quantize", "Turn a checkpoint's embedding weights into tables, and copy the rest");
+  command
+      ->add_option("IN", request.in, "A safetensors file, the index of its shards, or their folder")
+      ->required();
+  command->add_option("OUT", request.out, "The model file to write")->required();
+  command
+      ->add_option("-m,--match", request.patterns,
+                   "Which float matrices to take, as a shell pattern, with a bit width of their "
+                   "own if given. "
+                   "May be repeated; the first match counts")
+      ->type_name("PATTERN[=BITS]")
+      ->allow_extra_args(false)
+      ->capture_default_str();
+  command->add_option("-b,--bits", request.bits, "The bit width of patterns without one")
+      ->check(CLI::IsMember({"8", "4", "2", "16", "bf16"}))
+      ->capture_default_str();
+  command->add_flag("--min-error", request.min_error,
+                    "Search 4- and 2-bit rows for a smaller error; much slower");
+  command->add_flag("--tbe", request.tbe, "Use FBGEMM's table-batched row layout, not PyTorch's");
+  command->add_option("-j,--threads", threads, "Threads to use; 0 for all")
+      ->check(CLI::Range(0, 1024));
+  command->footer(
+      "Example: quantjit quantize model.safetensors small.safetensors -m '*item_emb*=4' -m "
+      "'*emb*'");
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Prepares and examines models for quantjit's CPU kernels.", "quantjit");
+  app.set_version_flag("--version", qj_version());
+  app.require_subcommand(1);
+  app.footer("Exit status: 0 on success, 1 if the command failed, 2 for bad usage.");
+  bool as_json = false;
+  std::string path;
+  std::size_t threads = 0;
+  QuantizeRequest request{.in = "", .out = "", .patterns = {"*[Ee]mb*"}};
+  app.add_subcommand(
+      "info", "Show the CPU, the instruction set chosen and why, and what the system allows");
+  app.add_subcommand("inspect", "List a file's tensors, tables and layers")
+      ->add_option("FILE", path, "A safetensors file, the index of its shards, or their folder")
+      ->required();
+  add_quantize(app, request, threads);
+  for (CLI::App* command : app.get_subcommands({}))
+    command->add_flag("--json", as_json, "Print the result, or the error, as JSON");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+
+  const Status status = guarded([&] {
+    unwrap(set_num_threads(threads));
+    if (app.got_subcommand("info")) info(as_json);
+    if (app.got_subcommand("inspect")) inspect(path, as_json);
+    if (app.got_subcommand("quantize")) quantize(request, as_json);
+    if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
+  });
+  if (status.ok()) return 0;
+  if (as_json) print_json({{"error", status.message()}});
+  std::cerr << "quantjit: " << status.message() << '\n';
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace quantjit::tool
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size then fails the write, like a full disk.
+  return quantjit::tool::run(argc, argv);
+}
