@@ -73,7 +73,7 @@ auto& value_of(Handle* handle) {
 
 /// Sets `*handle` to what `make` returns a Result for, or to null.
 template <class Handle, class Make>
-qj_status create(Handle** handle, qj_error* error, const Make& make) noexcept {
+qj_status create(Handle** handle, qj_error* error, const Make& make) {
   return call(error, [&] {
     deref(handle, "the place for the new handle") = nullptr;
     *handle = new Handle{unwrap(make())};

@@ -19,13 +19,8 @@ class Avx2Emitter final : public X86Emitter {
   }
 
  private:
-  void decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) override {
+  void decode_narrow(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) override {
     const x86::Vec values = full(dst);
-    if (decoder.bits == 8) {
-      as_.emit(x86::Inst::kIdVpmovzxbd, values, codes);
-      as_.vcvtdq2ps(values, values);
-      return;
-    }
     as_.emit(decoder.bits == 4 ? x86::Inst::kIdVpbroadcastd : x86::Inst::kIdVpbroadcastw, values,
              codes);
     as_.vpsrlvd(values, values, full(decoder.held[0]));

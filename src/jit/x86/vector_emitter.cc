@@ -227,6 +227,12 @@ Vec X86Emitter::add_bias(Vec sum, Vec bias) {
   return {sum.id, bias.lane.value_or(0)};
 }
 
+void X86Emitter::decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) {
+  if (decoder.bits != 8) return decode_narrow(decoder, dst, codes);
+  as_.emit(x86::Inst::kIdVpmovzxbd, full(dst), codes);
+  ints_to_floats(dst, dst);
+}
+
 void X86Emitter::decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
                         const UseVector& use) {
   const std::size_t step = lanes() * decoder.bits / 8;

@@ -80,11 +80,12 @@ class X86Emitter : public X86ScalarEmitter {
   virtual void swap_groups(Vec dst, Vec value, std::size_t group) = 0;
   /// Packs elements of 4 or 2 bytes, which are small enough, into half that width.
   virtual void narrow(Vec value, std::size_t element_bytes) = 0;
-  /// Turns one vector's codes, in memory or in the low bytes of `dst`, into floats.
-  virtual void decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) = 0;
+  /// Turns one vector's 4- or 2-bit codes, in memory or in the low bytes of `dst`, into floats.
+  virtual void decode_narrow(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) = 0;
 
  private:
   void widen_floats(Vec dst, const asmjit::Operand& source, FloatType type);
+  void decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes);
   void round_to_bfloat16_bits(Vec value);
   void merge_neighbouring_codes(Vec bytes, unsigned bits);
   void load_dot_weights(Vec dst, Mem mem, unsigned bits, bool high_half);
