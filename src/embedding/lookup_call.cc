@@ -12,9 +12,10 @@
 namespace quantjit {
 namespace {
 
-// Work is measured in bytes moved. A task of this many takes some 10 to 30 microseconds, which is
+// Work is measured in bytes moved. A task of this many takes some 5 to 15 microseconds, which is
 // long beside handing it over and refilling the prefetch queue.
-constexpr std::uint64_t kTaskCost = std::uint64_t{384} << 10;
+constexpr std::uint64_t kTaskCost = std::uint64_t{192} << 10;
+constexpr std::uint64_t kLeastSplitCost = 4 * kTaskCost;
 constexpr std::size_t kMaxTasks = 128;
 // In lookups: about what the memory system works on at once.
 constexpr std::uint64_t kCrossTableWindow = 64;
@@ -62,7 +63,7 @@ class LookupCall {
     require(first == 0, "bag 0: the first offset is ", first, ", not 0");
     const std::uint64_t cost = executor == nullptr ? 0 : total_cost();
     const std::uint64_t outcome =
-        cost < 2 * kTaskCost ? run_bags({0, 0}, bags_.count()) : run_split(executor, cost);
+        cost < kLeastSplitCost ? run_bags({0, 0}, bags_.count()) : run_split(executor, cost);
     if (outcome == ref::kLookupFailed) diagnose();
     return outcome;
   }

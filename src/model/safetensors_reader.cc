@@ -74,7 +74,7 @@ std::optional<std::string_view> find_header(Bytes file) {
   const auto reject_if = [](bool condition, const auto&... parts) {
     require_of_file(!condition, parts...);
   };
-  const bool opens_json = text.size() > 8 && text[8] == '{';
+  const bool opens_json = text.size() > 8 && text[8] == '{' && text[7] == '\0';
   reject_if(text.starts_with("version https://git-lfs"),
             "it is a Git LFS pointer, not the model; run `git lfs pull`");
   reject_if(
