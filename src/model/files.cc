@@ -42,16 +42,16 @@ std::string unused_name(const std::string& folder) {
 
 }  // namespace
 
-MappedFile::MappedFile(const std::string& path) {
+MappedFile::MappedFile(const std::string& path, const std::string& label) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
   struct stat status {};
-  check_call(file.number >= 0 && fstat(file.number, &status) == 0, "open", path);
-  if (!S_ISREG(status.st_mode)) fail(StatusCode::io_error, path, " is not a regular file");
+  check_call(file.number >= 0 && fstat(file.number, &status) == 0, "open", label);
+  if (!S_ISREG(status.st_mode)) fail(StatusCode::io_error, label, " is not a regular file");
   const auto size = static_cast<std::size_t>(status.st_size);
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.number, 0);
-  check_call(address != MAP_FAILED, "map", path);
+  check_call(address != MAP_FAILED, "map", label);
   owner.reset(address, [size](void* start) { munmap(start, size); });
   bytes = {static_cast<const std::uint8_t*>(address), size};
 }

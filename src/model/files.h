@@ -11,7 +11,8 @@ namespace quantjit::model {
 using Bytes = std::span<const std::uint8_t>;
 
 struct MappedFile {
-  explicit MappedFile(const std::string& path);
+  /// Messages call the file `label`.
+  MappedFile(const std::string& path, const std::string& label);
 
   Bytes bytes;
   std::shared_ptr<const void> owner;

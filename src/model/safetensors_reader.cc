@@ -136,14 +136,13 @@ void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) 
   for (const auto& item : weight_map.items()) {
     const std::string& name = as_string(item.value(), "a shard's name");
     const fs::path shard = fs::path(name).lexically_normal();
-    const bool is_printable = std::none_of(name.begin(), name.end(),
-                                           [](unsigned char c) { return c < ' ' || c == 0x7f; });
-    require_of_file(is_printable && !shard.empty() && shard.is_relative() && *shard.begin() != "..",
+    require_of_file(name.find('\0') == std::string::npos && !shard.empty() && shard.is_relative() &&
+                        *shard.begin() != "..",
                     "shard ", in_quotes(name), " is not a file in the index's folder");
     const std::string path = index_path.parent_path() / shard;
     if (std::find(checkpoint.paths.begin() + 1, checkpoint.paths.end(), path) ==
         checkpoint.paths.end()) {
-      const MappedFile file(path);
+      const MappedFile file(path, escaped(path));
       within("shard " + in_quotes(name), [&] { add_file(path, file, checkpoint); });
     }
     require_of_file(checkpoint.tensors.contains(item.key()), "shard ", in_quotes(name),
@@ -176,7 +175,7 @@ std::optional<FloatType> Tensor::float_type() const {
 
 Checkpoint read_checkpoint(const std::string& path) {
   const std::string found = file_in(path);
-  const MappedFile file(found);
+  const MappedFile file(found, found);
   Checkpoint checkpoint;
   within(found, [&] {
     is_index(file.bytes) ? add_shards(found, file.bytes, checkpoint)

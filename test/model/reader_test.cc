@@ -66,8 +66,8 @@ TEST_F(Reader, FollowsAnIndexToItsShards) {
   EXPECT_TRUE(refuses(R"({"weight_map":{"a":"x/../../1.safetensors"}})",
                       "not a file in the index's folder"));
   EXPECT_TRUE(refuses(R"({"architectures":[]})", "'weight_map' is missing"));
-  EXPECT_TRUE(fails_with(ModelFile::open(write(R"({"weight_map":{"a":"gone"}})")),
-                         "gone: No such file", StatusCode::io_error));
+  EXPECT_TRUE(fails_with(ModelFile::open(write(R"({"weight_map":{"a":"gone\u009b"}})")),
+                         R"(gone\xc2\x9b: No such file)", StatusCode::io_error));
 }
 
 TEST_F(Reader, SaysWhatAFileIsInstead) {

@@ -140,6 +140,7 @@ TEST_F(RoundTrip, TheFileAndItsResultsAreTheSameOnEveryInstructionSet) {
       EXPECT_TRUE(same_bits(loaded.results(), original.results()));
     }
   }
+  // This is how a new format version gets its file in test/data.
   if (const char* copy = std::getenv("QUANTJIT_TEST_SAVE_MODEL")) must(original.save(copy));
 }
 
