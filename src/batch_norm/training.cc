@@ -31,17 +31,20 @@ void validate(const TrainingStep& step, std::size_t channels, std::size_t values
 
 void require_all_apart(const TrainingStep& step, ByteRange in, ByteRange out, ByteRange scratch) {
   require_scratch_apart(scratch, in, out);
-  const std::array<ByteRange, 10> ranges = {
-      step.running_mean, step.running_variance, step.mean, step.inverse_deviation, out,
-      scratch,           step.weight,           step.bias, step.moments,           in};
-  constexpr std::size_t kWritten = 6;
-  for (std::size_t i = 0; i < kWritten; ++i) {
-    for (std::size_t j = i + 1; j < ranges.size(); ++j) {
-      const bool in_place = i == 4 && j + 1 == ranges.size();
-      require(in_place || !ranges[i].overlaps(ranges[j]),
+  const auto require_clear_of = [](ByteRange written, std::initializer_list<ByteRange> others) {
+    for (const ByteRange other : others) {
+      require(!written.overlaps(other),
               "the step's statistics or parameters overlap another buffer");
     }
+  };
+  const std::array<ByteRange, 4> statistics = {step.running_mean, step.running_variance, step.mean,
+                                               step.inverse_deviation};
+  for (std::size_t i = 0; i < statistics.size(); ++i) {
+    require_clear_of(statistics[i], {in, out, scratch, step.weight, step.bias, step.moments});
+    for (std::size_t j = 0; j < i; ++j) require_clear_of(statistics[i], {statistics[j]});
   }
+  for (const ByteRange written : {out, scratch})
+    require_clear_of(written, {step.weight, step.bias, step.moments});
 }
 
 // The ends are exact, and keep an infinity on the other side from turning into NaN.

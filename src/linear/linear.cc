@@ -13,8 +13,6 @@ namespace {
 
 constexpr std::size_t kMaxLinearSize = std::size_t{1} << 24;
 
-bool is_quantized(WeightType type) { return type == WeightType::int8 || type == WeightType::int4; }
-
 void require_group(std::size_t group, WeightType type, const char* what) {
   require(group == 0 || group == 32 || group == 64 || group == 128 || group == 256, what, " is ",
           group, ", not 32, 64, 128 or 256");

@@ -9,6 +9,10 @@
 
 namespace quantjit {
 
+constexpr bool is_quantized(WeightType type) {
+  return type == WeightType::int8 || type == WeightType::int4;
+}
+
 /// `type` is one of the float types.
 constexpr FloatType float_type(WeightType type) {
   if (type == WeightType::float32) return FloatType::float32;

@@ -4,6 +4,7 @@
 
 #include "checks.h"
 #include "embedding/table_spec.h"
+#include "linear/weights.h"
 
 namespace quantjit::model {
 
@@ -101,7 +102,7 @@ void Catalog::check_linear(ModelEntry& entry, const Json& record) const {
                   "its shape is out of range");
   require_part(entry, ".weight", dtype, stored_shape);
   require_part(entry, ".bias", "F32", {shape.outputs});
-  if (options.weight_type > WeightType::int4) return;
+  if (!is_quantized(options.weight_type)) return;
   const Shape groups = {
       shape.outputs, options.weight_group == 0 ? 1 : (shape.inputs - 1) / options.weight_group + 1};
   require_part(entry, ".scales", "F32", groups);
