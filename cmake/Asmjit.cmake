@@ -6,20 +6,9 @@ set(asmjit_dir "${QUANTJIT_ASMJIT_DIR}")
 if(NOT asmjit_dir)
   set(asmjit_dir "${PROJECT_BINARY_DIR}/asmjit")
 endif()
-if(NOT EXISTS "${asmjit_dir}/src/asmjit/core.h" AND EXISTS /etc/debian_version)
-  message(STATUS "Fetching asmjit from Debian's source package")
-  execute_process(COMMAND bash "${CMAKE_CURRENT_LIST_DIR}/fetch-debian-asmjit" "${asmjit_dir}")
-endif()
-if(NOT EXISTS "${asmjit_dir}/src/asmjit/core.h")
-  message(STATUS "Fetching asmjit from its repository")
-  include(FetchContent)
-  FetchContent_Declare(quantjit_asmjit_source
-    GIT_REPOSITORY https://github.com/asmjit/asmjit.git
-    GIT_TAG 5b5b0b3
-    SOURCE_SUBDIR none) # Only the sources are wanted, not its CMake project.
-  FetchContent_MakeAvailable(quantjit_asmjit_source)
-  set(asmjit_dir "${quantjit_asmjit_source_SOURCE_DIR}")
-endif()
+# Debian's binary package will not do: it is built without -fPIC and lacks the AArch64 header.
+quantjit_fetch_source(asmjit_dir asmjit c05b9b913f3be6f22d1452cfa6a7f87372090242cc9526685d02880277b7641f
+                      https://github.com/asmjit/asmjit.git 5b5b0b3)
 
 if(QUANTJIT_BACKEND STREQUAL "x86")
   set(asmjit_arch x86)

@@ -7,7 +7,7 @@ endfunction()
 
 quantjit_example(real_table real_table.cc)
 
-quantjit_find_or_fetch(CLI11 2.1 https://github.com/CLIUtils/CLI11.git v2.1.2)
+quantjit_find_cli11()
 quantjit_example(dlrm_example dlrm/main.cc dlrm/model.cc dlrm/random_model.cc)
 target_link_libraries(dlrm_example PRIVATE CLI11::CLI11 Threads::Threads)
 set_target_properties(dlrm_example PROPERTIES OUTPUT_NAME dlrm RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")

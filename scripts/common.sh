@@ -35,6 +35,18 @@ build() {
   quietly cmake --build "build/$1" -j "$(nproc)" --target "${targets[@]}" -- --quiet
 }
 
+# Builds a wheel for the interpreter PYTHON, installs it under build/, and puts that on PYTHONPATH.
+use_python_package() {
+  local dir
+  dir=$PWD/build/python/$("$1" -c 'import sys; print(sys.implementation.cache_tag)')
+  say "Building the Python package in ${dir#"$PWD/"}"
+  rm -rf "$dir/dist" "$dir/site"
+  quietly "$1" -m pip wheel . --no-deps --no-build-isolation -w "$dir/dist" -C "build-dir=$dir/cmake" \
+    -C "cmake.args=-DQUANTJIT_ASMJIT_DIR=$PWD/build/deps/asmjit;-DQUANTJIT_WERROR=ON;-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+  quietly "$1" -m pip install --no-deps --target "$dir/site" "$dir"/dist/*.whl
+  export PYTHONPATH=$dir/site
+}
+
 build_dir() { [[ $1 == "$host_arch" ]] && echo build/release || echo "build/$1"; }
 
 # Runs a program built for either architecture under QEMU: emulate ARCH CPU PROGRAM [ARG...]

@@ -5,7 +5,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc compat/*.cc embedding/*.cc linear/*.cc 
 add_library(quantjit_objects OBJECT ${sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit nlohmann_json::nlohmann_json)
-set_source_files_properties(c_api/runtime.cc PROPERTIES COMPILE_DEFINITIONS QUANTJIT_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
 quantjit_hide_symbols(quantjit_objects)
 if(BUILD_SHARED_LIBS)
   target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_BUILDING_SHARED)

@@ -3,6 +3,7 @@ add_compile_options(-O1) # Compiling the tests takes longer than running them.
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
 add_library(test_support STATIC ${support_sources})
+set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # Some bring their own.
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC quantjit_internal GTest::gtest)
 
@@ -45,7 +46,3 @@ if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
                LINK "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" peer_fbgemm plugin)
   test_program(libtorch_last SOURCES programs/beside_libtorch.cc LINK plugin peer_fbgemm)
 endif()
-
-# For scripts/real-models, which calls it from Python.
-add_library(real_layers MODULE EXCLUDE_FROM_ALL real/layers.cc)
-target_link_libraries(real_layers PRIVATE quantjit::quantjit)

@@ -1,4 +1,4 @@
-quantjit_find_or_fetch(CLI11 2.1 https://github.com/CLIUtils/CLI11.git v2.1.2)
+quantjit_find_cli11()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(quantjit_tool ${sources})

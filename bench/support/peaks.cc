@@ -80,7 +80,7 @@ std::function<void()> read_all(std::span<const std::byte> bytes) {
     const std::size_t step = e.lanes() * sizeof(float);
     e.hot_loop([&](jit::Label top) {
       for (std::size_t i = 0; i < 4; ++i)
-        e.load(e.vec(), at(next) + i * step, FloatType::float32, e.lanes());
+        e.load(e.vec(), jit::at(next) + i * step, FloatType::float32, e.lanes());
       e.add(next, 4 * step);
       e.jump_if(next, jit::Cond::below, e.arg(8), top);
     });

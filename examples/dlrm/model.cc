@@ -1,27 +1,25 @@
 #include "model.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace dlrm {
 namespace {
 
 namespace qj = quantjit;
 
-/// Loads PREFIX0SUFFIX, PREFIX1SUFFIX and so on, of which there is at least one.
+/// Loads the entries whose names start as `pattern` says. There is at least one.
 template <class Plan>
 std::vector<Plan> load_all(const qj::ModelFile& file,
                            qj::Result<Plan> (qj::ModelFile::*load)(std::string_view,
                                                                    const qj::LoadOptions&) const,
-                           const qj::LoadOptions& options, const std::string& prefix,
-                           const std::string& suffix = "") {
+                           const qj::LoadOptions& options, const char* pattern) {
   std::vector<Plan> plans;
   for (;;) {
-    const std::string name = (prefix + std::to_string(plans.size())).append(suffix);
-    const auto is_next = [&](const qj::ModelEntry& entry) { return entry.name == name; };
-    if (!plans.empty() && std::none_of(file.entries().begin(), file.entries().end(), is_next))
-      return plans;
-    plans.push_back(must((file.*load)(name, options)));
+    const std::string start = numbered(pattern, plans.size());
+    const auto is_next = [&](const qj::ModelEntry& entry) { return entry.name.starts_with(start); };
+    const auto next = std::find_if(file.entries().begin(), file.entries().end(), is_next);
+    if (next == file.entries().end() && !plans.empty()) return plans;
+    plans.push_back(must((file.*load)(next == file.entries().end() ? start : next->name, options)));
   }
 }
 
@@ -51,15 +49,19 @@ std::span<float> run_layers(std::span<const qj::Linear> layers, std::span<const 
 
 Model::Model(const qj::ModelFile& file, const qj::LoadOptions& options)
     : tables_(must(qj::EmbeddingBagCollection::create(
-          load_all(file, &qj::ModelFile::embedding_bag, options, "table.")))),
-      bottom_(load_all(file, &qj::ModelFile::linear, options, "bottom.")),
-      cross_v_(load_all(file, &qj::ModelFile::linear, options, "cross.", ".v")),
-      cross_w_(load_all(file, &qj::ModelFile::linear, options, "cross.", ".w")),
-      top_(load_all(file, &qj::ModelFile::linear, options, "top.")) {}
+          load_all(file, &qj::ModelFile::embedding_bag, options, kTables)))),
+      bottom_(load_all(file, &qj::ModelFile::linear, options, kBottom)),
+      cross_v_(load_all(file, &qj::ModelFile::linear, options, kCrossV)),
+      cross_w_(load_all(file, &qj::ModelFile::linear, options, kCrossW)),
+      top_(load_all(file, &qj::ModelFile::linear, options, kTop)) {
+  top_.push_back(must(file.linear(kLastLayer, options)));
+}
 
 std::span<const float> Model::score(const Request& request, Workspace& work) const {
   // The bottom MLP and the tables write side by side into one matrix.
   const std::size_t batch = request.batch;
+  if (request.lengths.size() != batch * tables().size())
+    throw std::runtime_error("a request needs one length for each table and sample");
   const std::size_t dense_width = bottom_.back().shape().outputs;
   const std::size_t width = dense_width + tables_.dim();
   work.features.resize(batch * width);
@@ -80,9 +82,7 @@ std::span<const float> Model::score(const Request& request, Workspace& work) con
     for (std::size_t i = 0; i < gate.size(); ++i) work.crossed[i] += work.features[i] * gate[i];
   }
 
-  const std::span<float> scores = run_layers(top_, work.crossed, batch, work);
-  for (float& score : scores) score = 1 / (1 + std::exp(-score));
-  return scores;
+  return run_layers(top_, work.crossed, batch, work);
 }
 
 }  // namespace dlrm

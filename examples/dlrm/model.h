@@ -1,10 +1,5 @@
-// DLRM-DCNv2 on quantjit. A model file holds, each numbered from 0:
-//
-//   table.N               one embedding bag per sparse feature, which takes lengths
-//   bottom.N, top.N       the two MLPs
-//   cross.N.v, cross.N.w  each cross layer's low-rank factors
-//
-// and a tensor `lookups` with each table's usual number of lookups per sample.
+// DLRM-DCNv2 on quantjit. The model file is what `quantjit.torch.save` writes for TorchRec's
+// DLRM_DCN with one feature per table.
 #pragma once
 
 #include <stdexcept>
@@ -14,6 +9,20 @@
 #include <quantjit/model_file.h>
 
 namespace dlrm {
+
+// The names of the entries, where # counts from 0. A table's own name follows its number.
+constexpr const char* kTables = "sparse_arch.embedding_bag_collection.#.";
+constexpr const char* kBottom = "dense_arch.model._mlp.#._linear";
+constexpr const char* kCrossV = "inter_arch.crossnet.V_kernels.#";
+constexpr const char* kCrossW = "inter_arch.crossnet.W_kernels.#";
+constexpr const char* kTop = "over_arch.model.0._mlp.#._linear";
+constexpr const char* kLastLayer = "over_arch.model.1";
+/// An optional tensor with each table's usual number of lookups per sample.
+constexpr const char* kLookupCounts = "lookups";
+
+inline std::string numbered(std::string name, std::size_t number) {
+  return name.replace(name.find('#'), 1, std::to_string(number));
+}
 
 inline void must(const quantjit::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.message());
@@ -29,7 +38,7 @@ struct Request {
   std::size_t batch = 0;
   std::vector<float> dense;
   /// Table-major, as in TorchRec.
-  std::vector<std::int32_t> lengths;
+  std::vector<std::int64_t> lengths;
   std::vector<std::int64_t> indices;
 };
 
@@ -49,7 +58,7 @@ class Model {
   std::size_t dense_features() const { return bottom_.front().shape().inputs; }
   std::span<const quantjit::EmbeddingBag> tables() const { return tables_.bags(); }
 
-  /// The click probabilities, which last until the workspace is used again.
+  /// The logits of a click, which last until the workspace is used again.
   std::span<const float> score(const Request& request, Workspace& work) const;
 
  private:

@@ -33,11 +33,9 @@ class RandomModel {
                                       values(shape.outputs, 0.1F), {.activation = activation}))));
   }
 
-  void add_mlp(const std::string& prefix, const std::vector<std::size_t>& widths) {
-    for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
-      add_linear(prefix + std::to_string(i), {widths[i], widths[i + 1]},
-                 widths[i + 1] == 1 ? qj::Activation{} : qj::Activation::relu());
-    }
+  void add_mlp(const char* pattern, const std::vector<std::size_t>& widths) {
+    for (std::size_t i = 0; i + 1 < widths.size(); ++i)
+      add_linear(numbered(pattern, i), {widths[i], widths[i + 1]}, qj::Activation::relu());
   }
 
   qj::ModelWriter writer;
@@ -59,14 +57,15 @@ void save_random_model(const std::string& path, std::size_t max_rows) {
   constexpr std::size_t kWidth = (kRows.size() + 1) * kDim;
   RandomModel model;
   for (std::size_t i = 0; i < kRows.size(); ++i)
-    model.add_table("table." + std::to_string(i), std::min(kRows[i], max_rows));
-  model.add_mlp("bottom.", {13, 512, 256, kDim});
-  for (const std::string layer : {"cross.0", "cross.1", "cross.2"}) {
-    model.add_linear(layer + ".v", {kWidth, 512});
-    model.add_linear(layer + ".w", {512, kWidth});
+    model.add_table(numbered(kTables, i) + "random", std::min(kRows[i], max_rows));
+  model.add_mlp(kBottom, {13, 512, 256, kDim});
+  for (std::size_t layer = 0; layer < 3; ++layer) {
+    model.add_linear(numbered(kCrossV, layer), {kWidth, 512});
+    model.add_linear(numbered(kCrossW, layer), {512, kWidth});
   }
-  model.add_mlp("top.", {kWidth, 1024, 1024, 512, 256, 1});
-  must(model.writer.add("lookups", kLookups, std::array{kLookups.size()}));
+  model.add_mlp(kTop, {kWidth, 1024, 1024, 512, 256});
+  model.add_linear(kLastLayer, {256, 1});
+  must(model.writer.add(kLookupCounts, kLookups, std::array{kLookups.size()}));
   must(model.writer.save(path));
 }
 

@@ -412,6 +412,8 @@ QUANTJIT_API qj_status qj_model_get_entry(const qj_model* model, size_t index,
                                           qj_model_entry* entry, qj_error* error);
 QUANTJIT_API qj_status qj_model_read_floats(const qj_model* model, const char* name, float* out,
                                             size_t out_size, qj_error* error);
+QUANTJIT_API qj_status qj_model_read_integers(const qj_model* model, const char* name, int64_t* out,
+                                              size_t out_size, qj_error* error);
 QUANTJIT_API qj_status qj_model_load_table(const qj_model* model, const char* name,
                                            const qj_load_options* options, qj_table** table,
                                            qj_error* error);
@@ -441,7 +443,10 @@ QUANTJIT_API qj_status qj_model_writer_add_conv2d(qj_model_writer* writer, const
                                                   const qj_conv2d* layer, qj_error* error);
 QUANTJIT_API qj_status qj_model_writer_add_batch_norm(qj_model_writer* writer, const char* name,
                                                       const qj_batch_norm* layer, qj_error* error);
-QUANTJIT_API qj_status qj_model_writer_add_tensor(qj_model_writer* writer, const char* name,
+QUANTJIT_API qj_status qj_model_writer_add_integers(qj_model_writer* writer, const char* name,
+                                                    qj_indices values, const size_t* shape,
+                                                    size_t dimensions, qj_error* error);
+QUANTJIT_API qj_status qj_model_writer_add_floats(qj_model_writer* writer, const char* name,
                                                   qj_const_floats values, const size_t* shape,
                                                   size_t dimensions, qj_error* error);
 QUANTJIT_API qj_status qj_model_writer_save(const qj_model_writer* writer, const char* path,

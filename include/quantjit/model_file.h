@@ -52,6 +52,8 @@ class QUANTJIT_API ModelFile {
 
   /// A plain tensor of fp32, fp16 or bf16, as fp32.
   Result<std::vector<float>> floats(std::string_view name) const;
+  /// A plain tensor of int32 or int64, as int64.
+  Result<std::vector<std::int64_t>> integers(std::string_view name) const;
   /// A table, or a plain two-dimensional float tensor as one.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
   /// The same with the options that it was saved with, or else the defaults.
@@ -88,6 +90,7 @@ class QUANTJIT_API ModelWriter {
   Status add(std::string_view name, const LocalConv2d& layer);
   Status add(std::string_view name, const BatchNorm& layer);
   Status add(std::string_view name, ConstFloatSpan values, std::span<const std::size_t> shape);
+  Status add(std::string_view name, IndexSpan values, std::span<const std::size_t> shape);
 
   /// Writes a temporary file and renames it, so whatever happens, `path` is either old or new.
   Status save(const std::string& path) const;

@@ -13,13 +13,13 @@ namespace {
 
 // These two fix the order of the arithmetic. Where a channel's values lie side by side, value i
 // goes to lane i % kLanes, so that they form rows too.
-constexpr std::size_t kBlockRows = 1024;
+constexpr std::size_t kRowsPerSum = 1024;
 constexpr std::size_t kLanes = 64;
 
 /// How many channels' sums a task keeps on its stack.
 constexpr std::size_t kColumns = 512;
 constexpr std::size_t kStreamDistance = 4096;
-constexpr std::size_t kValuesPerTask = std::size_t{1} << 16;
+constexpr std::size_t kValuesPerSumTask = std::size_t{1} << 16;
 
 template <std::size_t kWidth>
 struct alignas(kCacheLine) ShiftedSums {
@@ -132,9 +132,9 @@ void Statistics::measure_columns(const ChannelView& in, std::size_t block,
                                  std::size_t first_channel, Moments* moments) const {
   const Kernel& kernel = first_channel + kColumns < channels_ ? columns_ : last_columns_;
   const std::size_t columns = kernel.shape().columns;
-  const std::size_t rows = std::min(kBlockRows, in.outer - block * kBlockRows);
+  const std::size_t rows = std::min(kRowsPerSum, in.outer - block * kRowsPerSum);
   const std::byte* top_row =
-      in.data + (block * kBlockRows * channels_ + first_channel) * size_of(type_);
+      in.data + (block * kRowsPerSum * channels_ + first_channel) * size_of(type_);
   ShiftedSums<kColumns> state;  // NOLINT(*-member-init): the columns in use are set here
   for (std::size_t i = 0; i < round_up(columns, 8); ++i) {
     state.shifts[i] = i < columns ? ref::load_float(top_row, type_, i) : 0;
@@ -149,7 +149,7 @@ void Statistics::measure_columns(const ChannelView& in, std::size_t block,
 
 Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
                                     std::size_t channel) const {
-  const std::size_t begin = block * kBlockRows * kLanes;
+  const std::size_t begin = block * kRowsPerSum * kLanes;
   const auto address = [&](std::size_t plane, std::size_t offset) {
     return in.data + ((plane * channels_ + channel) * in.inner + offset) * size_of(type_);
   };
@@ -161,7 +161,7 @@ Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
   const std::size_t distance =
       plane_bytes <= 4 * kStreamDistance ? channels_ * plane_bytes : kStreamDistance;
   LaneSums sums(lanes_, address(plane, offset), {distance, end_of(in)});
-  for (std::size_t left = std::min(kBlockRows * kLanes, in.values_per_channel() - begin); left > 0;
+  for (std::size_t left = std::min(kRowsPerSum * kLanes, in.values_per_channel() - begin); left > 0;
        ++plane, offset = 0) {
     const std::size_t count = std::min(left, in.inner - offset);
     sums.add(address(plane, offset), count);
@@ -173,7 +173,7 @@ Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
 void Statistics::accumulate(const ChannelView& in, std::span<Moments> totals, Moments* workspace,
                             Executor* executor) const {
   const bool by_columns = in.inner == 1;
-  const std::size_t block_size = by_columns ? kBlockRows : kBlockRows * kLanes;
+  const std::size_t block_size = by_columns ? kRowsPerSum : kRowsPerSum * kLanes;
   const std::size_t blocks = ceil_div(in.values_per_channel(), block_size);
   const std::size_t part_channels = by_columns ? std::min(kColumns, channels_) : 1;
   const std::size_t parts = ceil_div(channels_, part_channels);
@@ -181,7 +181,7 @@ void Statistics::accumulate(const ChannelView& in, std::span<Moments> totals, Mo
       part_channels * std::clamp<std::size_t>(in.values_per_channel(), 1, block_size);
   for (std::size_t first = 0; first < blocks; first += blocks_at_once_) {
     const std::size_t count = std::min(blocks_at_once_, blocks - first);
-    parallel_ranges(executor, count * parts, kValuesPerTask / part_values,
+    parallel_ranges(executor, count * parts, kValuesPerSumTask / part_values,
                     [&](std::size_t begin, std::size_t end) {
                       for (std::size_t i = begin; i < end; ++i) {
                         const std::size_t channel = i % parts * part_channels;

@@ -32,6 +32,12 @@ bool has_local_filters(const qj_model* model, const char* name) {
   });
 }
 
+template <class T>
+void copy_out(const std::vector<T>& values, std::span<T> out) {
+  require_size(out, values.size(), "the output");
+  std::copy(values.begin(), values.end(), out.begin());
+}
+
 }  // namespace
 
 qj_status qj_model_open(const char* path, qj_model** model, qj_error* error) {
@@ -56,9 +62,14 @@ qj_status qj_model_get_entry(const qj_model* model, size_t index, qj_model_entry
 qj_status qj_model_read_floats(const qj_model* model, const char* name, float* out, size_t out_size,
                                qj_error* error) {
   return call(error, [&] {
-    const std::vector<float> values = unwrap(value_of(model).floats(text(name)));
-    require_size(std::span(out, out_size), values.size(), "the output");
-    std::copy(values.begin(), values.end(), out);
+    copy_out(unwrap(value_of(model).floats(text(name))), std::span(out, out_size));
+  });
+}
+
+qj_status qj_model_read_integers(const qj_model* model, const char* name, int64_t* out,
+                                 size_t out_size, qj_error* error) {
+  return call(error, [&] {
+    copy_out(unwrap(value_of(model).integers(text(name))), std::span(out, out_size));
   });
 }
 
@@ -128,7 +139,14 @@ qj_status qj_model_writer_add_conv2d(qj_model_writer* writer, const char* name,
   });
 }
 
-qj_status qj_model_writer_add_tensor(qj_model_writer* writer, const char* name,
+qj_status qj_model_writer_add_integers(qj_model_writer* writer, const char* name, qj_indices values,
+                                       const size_t* shape, size_t dimensions, qj_error* error) {
+  return call(error, [&] {
+    return value_of(writer).add(text(name), to_cpp(values), {shape, dimensions});
+  });
+}
+
+qj_status qj_model_writer_add_floats(qj_model_writer* writer, const char* name,
                                      qj_const_floats values, const size_t* shape, size_t dimensions,
                                      qj_error* error) {
   return call(error, [&] {

@@ -72,6 +72,8 @@ const T* rebase(const T* data, std::uint64_t first, std::size_t element_size) {
   return reinterpret_cast<const T*>(reinterpret_cast<std::uintptr_t>(data) - first * element_size);
 }
 
+}  // namespace
+
 class Kernels {
  public:
   Kernels(const Config& config, const ref::EmbeddingShape& shape, Isa isa)
@@ -154,8 +156,6 @@ class Kernels {
   LookupKernel plain_;
   LookupKernel prefetching_;
 };
-
-}  // namespace
 
 /// Generate has no way to fail, so bad parameters give a kernel that fails with the reason.
 class Kernel {

@@ -9,14 +9,14 @@
 namespace quantjit {
 namespace {
 
-constexpr std::size_t kMaxChannels = std::size_t{1} << 20;
+constexpr std::size_t kMaxConvChannels = std::size_t{1} << 20;
 constexpr std::size_t kMaxWindow = std::size_t{1} << 16;
 constexpr std::size_t kMaxImage = std::size_t{1} << 31;
 
 void validate(const Conv2dShape& shape, const Conv2dOptions& options) {
-  require_in_range(shape.in_channels, 1, kMaxChannels, "in_channels");
-  require_in_range(shape.out_channels, 1, kMaxChannels, "out_channels");
-  require_in_range(options.groups, 1, kMaxChannels, "groups");
+  require_in_range(shape.in_channels, 1, kMaxConvChannels, "in_channels");
+  require_in_range(shape.out_channels, 1, kMaxConvChannels, "out_channels");
+  require_in_range(options.groups, 1, kMaxConvChannels, "groups");
   require(shape.in_channels % options.groups == 0, shape.in_channels,
           " input channels do not divide into ", options.groups, " groups");
   require(shape.out_channels % options.groups == 0, shape.out_channels,

@@ -12,8 +12,8 @@ namespace quantjit {
 namespace {
 
 /// Multiply-adds in a task: 10 to 30 microseconds.
-constexpr double kTaskCost = 1 << 20;
-constexpr double kMaxTasks = 1024;
+constexpr double kTilingTaskCost = 1 << 20;
+constexpr double kMaxTilingTasks = 1024;
 
 struct Region {
   AxisRun rows;
@@ -189,7 +189,7 @@ std::size_t task_count(const ref::ConvCall& call, Executor* executor) {
                           call.shape.out_channels) *
       static_cast<double>(call.shape.kernel.height * call.shape.kernel.width * (channels + 2)) *
       (call.is_local ? 4 : 1);
-  return static_cast<std::size_t>(std::clamp(cost / kTaskCost, 1.0, kMaxTasks));
+  return static_cast<std::size_t>(std::clamp(cost / kTilingTaskCost, 1.0, kMaxTilingTasks));
 }
 
 void run_position(const FloatProduct& product, const ref::ConvCall& call, const Geometry& geometry,

@@ -10,8 +10,6 @@
 namespace quantjit::jit {
 namespace {
 
-using Args = FloatTileArgs;
-
 class FloatTileGenerator {
  public:
   FloatTileGenerator(Emitter& e, const FloatPanelShape& shape, const ref::Epilogue& epilogue)
@@ -20,7 +18,7 @@ class FloatTileGenerator {
         epilogue_(epilogue),
         vectors_(ceil_div(shape.columns, e.lanes())),
         channel_bytes_(vectors_ * e.lanes() * size_of(shape.weight_type)),
-        table_(e.gp(e.arg(offsetof(Args, tiles)))),
+        table_(e.gp(e.arg(offsetof(FloatTileArgs, tiles)))),
         weights_(e.gp()),
         offset_(e.gp()),
         ahead_(e.gp()),
@@ -34,13 +32,13 @@ class FloatTileGenerator {
   Code generate() {
     const Label top = e_.label();
     const Label next = e_.label();
-    set_local(partial_sums_, e_.arg(offsetof(Args, partial_sums)));
-    e_.mov(ahead_, e_.arg(offsetof(Args, whole_blocks)));
+    set_local(partial_sums_, e_.arg(offsetof(FloatTileArgs, partial_sums)));
+    e_.mov(ahead_, e_.arg(offsetof(FloatTileArgs, whole_blocks)));
     e_.apply(IntOp::mul, ahead_, shape_.taps * ref::kChannelBlock * channel_bytes_);
-    e_.add(ahead_, e_.arg(offsetof(Args, weights)));
+    e_.add(ahead_, e_.arg(offsetof(FloatTileArgs, weights)));
     e_.bind(top);
-    set_local(tile_in_, e_.arg(offsetof(Args, in_offset)));
-    set_local(tile_out_, e_.arg(offsetof(Args, out_offset)));
+    set_local(tile_in_, e_.arg(offsetof(FloatTileArgs, in_offset)));
+    set_local(tile_out_, e_.arg(offsetof(FloatTileArgs, out_offset)));
     set_local(repeats_, at(table_) + offsetof(TileTable, repeats));
     for (std::size_t rows = kTileRows; rows >= 1; --rows) {
       const Label other = e_.label();
@@ -51,7 +49,7 @@ class FloatTileGenerator {
     }
     e_.bind(next);
     e_.add(table_, sizeof(TileTable));
-    e_.jump_if(table_, Cond::below, e_.arg(offsetof(Args, tiles_end)), top);
+    e_.jump_if(table_, Cond::below, e_.arg(offsetof(FloatTileArgs, tiles_end)), top);
     e_.ret(0);
     return e_.finish();
   }
@@ -106,18 +104,18 @@ class FloatTileGenerator {
   }
 
   void multiply_tile(const Tile& tile, std::span<const Gp> inputs) {
-    set_local(block_weights_, e_.arg(offsetof(Args, weights)));
+    set_local(block_weights_, e_.arg(offsetof(FloatTileArgs, weights)));
     set_local(block_offset_, tile_in_);
     const auto clear = [&] {
       for (const Vec sum : tile.sums) e_.fill(sum, 0.0F);
     };
-    branch_on(offsetof(Args, is_first), clear, [&] { move_partial_sums(tile, false); });
+    branch_on(offsetof(FloatTileArgs, is_first), clear, [&] { move_partial_sums(tile, false); });
     if (has_blocks()) add_whole_blocks(tile, inputs);
     const auto complete = [&] {
       add_block(tile, inputs, shape_.channels % ref::kChannelBlock);
       finish(tile);
     };
-    branch_on(offsetof(Args, is_last), complete, [&] { move_partial_sums(tile, true); });
+    branch_on(offsetof(FloatTileArgs, is_last), complete, [&] { move_partial_sums(tile, true); });
   }
 
   void move_partial_sums(const Tile& tile, bool save) {
@@ -133,7 +131,7 @@ class FloatTileGenerator {
     const Emitter::Scope scope(e_);
     const Mem left = e_.local();
     const Label top = e_.label();
-    set_local(left, e_.arg(offsetof(Args, whole_blocks)));
+    set_local(left, e_.arg(offsetof(FloatTileArgs, whole_blocks)));
     e_.bind(top);
     add_block(tile, inputs, ref::kChannelBlock);
     advance_local(block_weights_, shape_.taps * ref::kChannelBlock * channel_bytes_);
@@ -277,7 +275,7 @@ class FloatTileGenerator {
   }
 
   void finish(const Tile& tile) {
-    e_.mov(offset_, e_.arg(offsetof(Args, bias)));
+    e_.mov(offset_, e_.arg(offsetof(FloatTileArgs, bias)));
     for (std::size_t i = 0; i < vectors_; ++i) add_bias(tile, i);
     activate(e_, tile.sums, epilogue_.activation);
     for (std::size_t row = 0; row < tile.rows(); ++row) {

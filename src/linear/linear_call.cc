@@ -12,8 +12,8 @@ constexpr std::size_t kBlockRows = LinearEngine::kBlockRows;
 /// Threads share this many rows between two meetings.
 constexpr std::size_t kBatchRows = 4 * kBlockRows;
 /// Multiply-adds in a task: some 5 microseconds with VNNI, and 30 in fp32 with AVX2.
-constexpr std::size_t kTaskCost = std::size_t{1} << 21;
-constexpr std::size_t kMaxTasks = 256;
+constexpr std::size_t kLinearTaskCost = std::size_t{1} << 21;
+constexpr std::size_t kMaxLinearTasks = 256;
 
 /// Of one batch. A few rows take as long as a whole tile, since both wait for the weights to
 /// arrive, and preparing a row takes about as long as 64 more outputs would.
@@ -35,7 +35,7 @@ void run_batch_in_parallel(const LinearEngine& engine, const LinearShape& shape,
   const std::size_t rows = block_size(batch.rows, kBlockRows);
   const std::size_t row_blocks = ceil_div(batch.rows, rows);
   const std::size_t panels = engine.panel_count();
-  const std::size_t tasks = std::min(cost_of(shape, batch.rows) / kTaskCost, kMaxTasks);
+  const std::size_t tasks = std::min(cost_of(shape, batch.rows) / kLinearTaskCost, kMaxLinearTasks);
   const std::size_t parts = std::clamp<std::size_t>(tasks / row_blocks, 1, panels);
   parallel_for(executor, row_blocks * parts, [&](std::size_t task) {
     const std::size_t first_row = task / parts * rows;
@@ -53,7 +53,7 @@ std::size_t linear_scratch_size(const LinearEngine& engine, std::size_t rows) {
 
 void run_linear(const LinearEngine& engine, const LinearShape& shape, RowBatch call,
                 Executor* executor) {
-  const bool in_parallel = executor != nullptr && cost_of(shape, call.rows) >= 2 * kTaskCost;
+  const bool in_parallel = executor != nullptr && cost_of(shape, call.rows) >= 2 * kLinearTaskCost;
   // Alone, a thread multiplies each block while its codes are still in the cache.
   const std::size_t step = block_size(call.rows, in_parallel ? kBatchRows : kBlockRows);
   RowBatch batch = call;

@@ -97,6 +97,17 @@ Result<std::vector<float>> ModelFile::floats(std::string_view name) const {
   });
 }
 
+Result<std::vector<std::int64_t>> ModelFile::integers(std::string_view name) const {
+  return guarded([&] {
+    const Tensor& tensor = impl_->part(impl_->entry(name, EntryKind::tensor), "");
+    if (tensor.dtype == "I64") return elements<std::int64_t>(&tensor);
+    require(tensor.dtype == "I32", model::in_quotes(name), " is ", model::in_quotes(tensor.dtype),
+            ", not I32 or I64");
+    const auto narrow = elements<std::int32_t>(&tensor);
+    return std::vector<std::int64_t>(narrow.begin(), narrow.end());
+  });
+}
+
 Result<EmbeddingTable> ModelFile::table(std::string_view name, const LoadOptions& options) const {
   return guarded([&] {
     return impl_->load_table(impl_->entry(name, EntryKind::table, EntryKind::tensor), options);

@@ -71,6 +71,17 @@ Parts parts_of(const Linear& layer) {
   return parts;
 }
 
+template <class Span>
+Parts plain_tensor(const char* dtype, Span values, std::span<const std::size_t> shape) {
+  require_valid(shape, "the shape");
+  std::size_t count = 1;
+  for (const std::size_t size : shape) count = checked_product(count, size, "the shape");
+  require_exact_size(values, count, "the tensor");
+  const auto* bytes = static_cast<const std::uint8_t*>(values.data());
+  return {{"", owned(dtype, {shape.begin(), shape.end()},
+                     std::vector(bytes, bytes + values.size_bytes()))}};
+}
+
 template <class Conv>
 Parts filter_parts(const Conv& layer, Shape bias_shape) {
   FloatWeights stored = PlanParts::of(layer);
@@ -182,14 +193,17 @@ Status ModelWriter::add(std::string_view name, ConstFloatSpan values,
                         std::span<const std::size_t> shape) {
   return guarded([&] {
     require_enum(values.type(), FloatType::bfloat16, "the tensor's type");
-    require_valid(shape, "the shape");
-    std::size_t count = 1;
-    for (const std::size_t size : shape) count = checked_product(count, size, "the shape");
-    require_exact_size(values, count, "the tensor");
-    const auto* bytes = static_cast<const std::uint8_t*>(values.data());
     contents().add(name, EntryKind::tensor, {},
-                   {{"", owned(model::dtype_of(values.type()), {shape.begin(), shape.end()},
-                               std::vector(bytes, bytes + values.size_bytes()))}});
+                   plain_tensor(model::dtype_of(values.type()), values, shape));
+  });
+}
+
+Status ModelWriter::add(std::string_view name, IndexSpan values,
+                        std::span<const std::size_t> shape) {
+  return guarded([&] {
+    require_enum(values.type(), IndexType::int64, "the tensor's type");
+    contents().add(name, EntryKind::tensor, {},
+                   plain_tensor(values.type() == IndexType::int32 ? "I32" : "I64", values, shape));
   });
 }
 

@@ -200,7 +200,7 @@ static void test_loading(qj_model_writer* writer) {
   qj_linear* linear = NULL;
   qj_conv2d* local = NULL;
   qj_batch_norm* norm = NULL;
-  OK(qj_model_writer_add_tensor(writer, "plain", IN(values), &shape, 1, &error));
+  OK(qj_model_writer_add_floats(writer, "plain", IN(values), &shape, 1, &error));
   OK(qj_model_writer_save(writer, kPath, &error));
   OK(qj_model_open(kPath, &model, &error));
   OK(qj_model_get_entry(model, 1, &entry, &error));

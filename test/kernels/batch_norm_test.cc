@@ -116,7 +116,7 @@ struct NormCase {
   Floats bias;
 };
 
-NormCase draw_case(Random& random) {
+NormCase draw_norm_case(Random& random) {
   const std::size_t channels = random.between(1, random.pick<std::size_t>({3, 40, 1100}));
   const std::size_t spatial = random.one_in(3) ? 1 : random.between(1, 4000 / channels);
   return {random, channels, {random.between(2, 2 + 9000 / channels / spatial), spatial}};
@@ -124,7 +124,7 @@ NormCase draw_case(Random& random) {
 
 TEST_P(BatchNormTest, EqualsTheReference) {
   for_each_seed(300, [&](Random& random) {
-    NormCase norm = draw_case(random);
+    NormCase norm = draw_norm_case(random);
     if (random.one_in(4)) norm.in[random.between(0, norm.in.size() - 1)] = random.awkward_float();
     norm.expect_equals_reference(GetParam(), random.edge());
   });
@@ -151,7 +151,7 @@ TEST_P(BatchNormTest, GivesTheSameBitsWhenSplit) {
 
 TEST_P(BatchNormTest, IsAccurateAtAnyMagnitudeAndFarFromZero) {
   for_each_seed(200, [&](Random& random) {
-    NormCase norm = draw_case(random);
+    NormCase norm = draw_norm_case(random);
     const auto [mean, deviation] = random.pick<std::pair<float, float>>({{0, 1},
                                                                          {1e6F, 1},
                                                                          {-1e4F, 1},

@@ -11,7 +11,7 @@ namespace quantjit::test {
 namespace {
 
 using Floats = std::vector<float>;
-using Ints = std::vector<std::int32_t>;
+using Int32s = std::vector<std::int32_t>;
 
 QUANTJIT_PER_ISA(CompatOrder, tested_base_isas());
 
@@ -47,7 +47,7 @@ TEST(Compat, LooksUpInASliceOfTheOffsets) {
   const Floats table = {1, 2, 10, 20, 100, 200};
   const auto kernel = fbgemm::GenerateEmbeddingSpMDM<float, std::int32_t>(2, true, false);
   Floats out(4);
-  EXPECT_TRUE(kernel(2, 3, 3, table.data(), Ints{0, 1, 2}.data(), Ints{7, 9, 10}.data(),
+  EXPECT_TRUE(kernel(2, 3, 3, table.data(), Int32s{0, 1, 2}.data(), Int32s{7, 9, 10}.data(),
                      Floats{1, 2, 3}.data(), out.data()));
   EXPECT_EQ(out, (Floats{21, 42, 300, 600}));
 }
@@ -55,7 +55,7 @@ TEST(Compat, LooksUpInASliceOfTheOffsets) {
 TEST(Compat, SaysWhyAKernelReturnedFalse) {
   const std::vector<std::uint8_t> table(30);
   Floats out(4);
-  const auto run = [&](const auto& kernel, const Ints& indices, const Ints& offsets) {
+  const auto run = [&](const auto& kernel, const Int32s& indices, const Int32s& offsets) {
     const bool ok = kernel(std::ssize(offsets) - 1, std::ssize(indices), 3, table.data(),
                            indices.data(), offsets.data(), nullptr, out.data());
     return ok ? Status() : fbgemm::last_error();
@@ -79,7 +79,7 @@ TEST(Compat, RoundsBfloat16ToNearestEven) {
           1, false, false, 16, false, true, true);
   std::uint16_t out = 0;
   EXPECT_TRUE(
-      kernel(1, 1, 1, Floats{257}.data(), Ints{0}.data(), Ints{0, 1}.data(), nullptr, &out));
+      kernel(1, 1, 1, Floats{257}.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &out));
   EXPECT_EQ(out, 0x4380);
 }
 

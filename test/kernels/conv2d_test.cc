@@ -118,7 +118,7 @@ struct ConvCase {
   Floats bias;
 };
 
-ConvCase draw_case(Random& random) {
+ConvCase draw_conv_case(Random& random) {
   const auto up_to = [&](std::initializer_list<std::size_t> limits) {
     return random.between(1, random.pick(limits));
   };
@@ -134,7 +134,7 @@ ConvCase draw_case(Random& random) {
 
 TEST_P(Conv2dTest, EqualsTheReference) {
   for_each_seed(500, [&](Random& random) {
-    ConvCase conv = draw_case(random);
+    ConvCase conv = draw_conv_case(random);
     if (!conv.in.empty() && random.one_in(5))
       conv.in[random.between(0, conv.in.size() - 1)] = random.awkward_float();
     conv.expect_equals_reference(GetParam(), random.edge());
@@ -143,7 +143,7 @@ TEST_P(Conv2dTest, EqualsTheReference) {
 
 TEST_P(Conv2dTest, IsCloseToFloat64) {
   for_each_seed(100, [&](Random& random) {
-    ConvCase conv = draw_case(random);
+    ConvCase conv = draw_conv_case(random);
     conv.options.activation = {};
     conv.batch = 1;
     conv.draw_data(random);

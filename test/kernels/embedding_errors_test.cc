@@ -7,7 +7,7 @@ namespace quantjit::test {
 namespace {
 
 using Floats = std::vector<float>;
-using Ints = std::vector<std::int32_t>;
+using SmallInts = std::vector<std::int32_t>;
 
 EmbeddingTable table() { return must(EmbeddingTable::quantize(Floats(12), {.rows = 3, .dim = 4})); }
 
@@ -39,8 +39,8 @@ TEST(EmbeddingErrors, BadOptions) {
 
 TEST(EmbeddingErrors, BadBuffers) {
   const auto bag = must(EmbeddingBag::create(table()));
-  const Ints indices = {0, 1, 2};
-  const Ints offsets = {0, 1};
+  const SmallInts indices = {0, 1, 2};
+  const SmallInts offsets = {0, 1};
   Floats out(8);
   std::vector<Float16> halves(8);
   EXPECT_TRUE(
@@ -63,9 +63,10 @@ TEST(EmbeddingErrors, InputsThatTheModeDoesNotTake) {
     Floats out(4);
     return must(EmbeddingBag::create(table(), options)).run(lookups, out);
   };
-  EXPECT_TRUE(fails_with(run({.mode = Pooling::max}, {Ints{0}, Ints{0}, Floats{1}}),
+  EXPECT_TRUE(fails_with(run({.mode = Pooling::max}, {SmallInts{0}, SmallInts{0}, Floats{1}}),
                          "max pooling takes none"));
-  EXPECT_TRUE(fails_with(run({.mode = Pooling::none}, {Ints{0}, Ints{0}}), "offsets were given"));
+  EXPECT_TRUE(
+      fails_with(run({.mode = Pooling::none}, {SmallInts{0}, SmallInts{0}}), "offsets were given"));
   EXPECT_TRUE(fails_with(run({.offsets = OffsetFormat::starts_and_end}, {}),
                          "must include the last offset"));
 }
@@ -83,11 +84,12 @@ TEST(EmbeddingErrors, BadCollections) {
 
   const auto both = must(beside({}));
   Floats out(16);
-  EXPECT_TRUE(fails_with(both.run({Ints{0}, Ints{0, 1, 1}}, out), "no multiple of the 2 tables"));
-  EXPECT_TRUE(fails_with(both.run({Ints{0, 0, 0, 5000}, Ints{0, 1, 2, 3}}, out),
-                         "table 1, bag 1: index 5000 is outside [0, 3)", StatusCode::bad_index));
   EXPECT_TRUE(
-      fails_with(both.run({Ints{0, 0, 0, 0}, Ints{0, 1, 9, 3}}, out), "table 0, bag 1: its end"));
+      fails_with(both.run({SmallInts{0}, SmallInts{0, 1, 1}}, out), "no multiple of the 2 tables"));
+  EXPECT_TRUE(fails_with(both.run({SmallInts{0, 0, 0, 5000}, SmallInts{0, 1, 2, 3}}, out),
+                         "table 1, bag 1: index 5000 is outside [0, 3)", StatusCode::bad_index));
+  EXPECT_TRUE(fails_with(both.run({SmallInts{0, 0, 0, 0}, SmallInts{0, 1, 9, 3}}, out),
+                         "table 0, bag 1: its end"));
 }
 
 }  // namespace

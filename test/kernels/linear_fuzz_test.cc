@@ -119,7 +119,7 @@ WeightType draw_type(Random& random) {
   return random.up_to(random.one_in(2) ? WeightType::int4 : WeightType::float32);
 }
 
-LinearCase draw_case(Random& random) {
+LinearCase draw_linear_case(Random& random) {
   const LinearShape shape{random.between(1, random.pick<std::size_t>({20, 130, 600})),
                           random.between(1, random.pick<std::size_t>({5, 40, 150}))};
   const std::size_t rows = random.between(0, 14);
@@ -128,7 +128,7 @@ LinearCase draw_case(Random& random) {
 
 TEST_P(LinearFuzz, EqualsTheReference) {
   for_each_seed(600, [&](Random& random) {
-    const LinearCase layer = draw_case(random);
+    const LinearCase layer = draw_linear_case(random);
     layer.expect_equals_reference(GetParam(), random.edge());
   });
 }

@@ -42,12 +42,12 @@ TEST_P(Quantize, PutsTbeTermsFirstAndZeroesWhatIsUnused) {
 }
 
 TEST_P(Quantize, RefusesRowsByNumber) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  constexpr float kInf = std::numeric_limits<float>::infinity();
   EXPECT_TRUE(fails_with(pack({1, 2, -70'000, 0}, {.dim = 2, .format = RowFormat::int4}),
                          "row 1 cannot be stored as int4: its values span [-70000, 0]"));
   EXPECT_TRUE(fails_with(pack({1, 2, 0, std::nanf("")}, {.dim = 2}),
                          "row 1 cannot be stored as int8: column 1 is nan"));
-  EXPECT_TRUE(fails_with(pack({kInfinity, 0}, {.format = RowFormat::int2}), "column 0 is inf"));
+  EXPECT_TRUE(fails_with(pack({kInf, 0}, {.format = RowFormat::int2}), "column 0 is inf"));
   EXPECT_TRUE(fails_with(pack({-3e38F, 3e38F}, {}), "row 0"));
   EXPECT_TRUE(fails_with(pack({70'000, 70'001}, {.layout = RowLayout::tbe}), "row 0"));
   EXPECT_TRUE(fails_with(pack({1, 65'520}, {.format = RowFormat::float16}), "column 1 is 65520"));

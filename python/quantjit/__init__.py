@@ -1,0 +1,46 @@
+"""Run-time generated CPU kernels for recommendation-model servers.
+
+Operators take NumPy arrays, DLPack tensors and lists, and return NumPy arrays. A bad index raises
+IndexError; any other bad argument raises ValueError or TypeError. `quantjit.torch` converts
+PyTorch models, and is imported on first use.
+"""
+
+import importlib as _importlib
+import typing as _typing
+
+from quantjit import _core
+from quantjit._batch_norm import BatchNorm, batch_norm
+from quantjit._conv2d import Conv2d, LocalConv2d
+from quantjit._embedding import EmbeddingBag, EmbeddingBagCollection
+from quantjit._linear import Linear
+from quantjit._model_file import ModelEntry, ModelFile, load, save
+from quantjit._runtime import available_isas, get_num_threads, set_num_threads
+from quantjit._table import EmbeddingTable
+
+__version__: str = _core.version
+__all__ = [
+    "BatchNorm",
+    "Conv2d",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "EmbeddingTable",
+    "Linear",
+    "LocalConv2d",
+    "ModelEntry",
+    "ModelFile",
+    "available_isas",
+    "batch_norm",
+    "get_num_threads",
+    "load",
+    "save",
+    "set_num_threads",
+]
+
+if _typing.TYPE_CHECKING:
+    from quantjit import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "torch":
+            raise AttributeError(f"module 'quantjit' has no attribute {name!r}")
+        return _importlib.import_module("quantjit.torch")

@@ -1,0 +1,153 @@
+"""Pooled lookups in one table or in many."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, get_args, overload
+
+from numpy.typing import DTypeLike
+
+from quantjit import _core, _options
+from quantjit._arrays import Array, Buffer, Data, Out
+from quantjit._handle import Handle, Plan
+from quantjit._table import EmbeddingTable
+
+Pooling = Literal["sum", "mean", "max", "none"]
+Pruning = Literal["none", "minus_one"]
+
+_MODES: tuple[Pooling, ...] = get_args(Pooling)
+
+
+def _offset_format(include_last_offset: bool, use_lengths: bool) -> int:
+    has_end = _options.flag(include_last_offset, "include_last_offset")
+    if not _options.flag(use_lengths, "use_lengths"):
+        return int(has_end)
+    if has_end:
+        raise ValueError("include_last_offset and use_lengths exclude each other")
+    return 2
+
+
+class _Lookup:
+    __slots__ = ()
+    _core: Any
+
+    @overload
+    def __call__(
+        self,
+        indices: Data,
+        offsets: Data | None = None,
+        per_sample_weights: Data | None = None,
+        out: None = None,
+    ) -> Array: ...
+    @overload
+    def __call__(
+        self,
+        indices: Data,
+        offsets: Data | None = None,
+        per_sample_weights: Data | None = None,
+        *,
+        out: Out,
+    ) -> Out: ...
+    def __call__(
+        self,
+        indices: Data,
+        offsets: Data | None = None,
+        per_sample_weights: Data | None = None,
+        out: Buffer | None = None,
+    ) -> Any:
+        """Returns one row per bag, in `out` if that is given.
+
+        `indices` is a vector that `offsets` divides into bags, or a (bags, lookups) matrix without
+        offsets. `per_sample_weights` has the shape of `indices`.
+        """
+        return self._core.run(indices, offsets, per_sample_weights, out)
+
+
+class EmbeddingBag(Plan[_core.Bag], _Lookup):
+    """A plan for lookups in one table, like `torch.nn.EmbeddingBag`.
+
+    Args:
+        mode: How a bag's rows become one. "none" takes indices of any shape and no offsets, like
+            `torch.nn.Embedding`.
+        include_last_offset: The offsets end with the number of indices.
+        use_lengths: The offsets are the bags' lengths instead of their starts.
+        padding_idx: Lookups of this index add nothing, and do not count in a mean.
+        pruning: With "minus_one", index -1 adds nothing, but counts in a mean.
+        row_map: Index i reads row `row_map[i]`, where -1 marks a pruned row. It is copied.
+        out_dtype: float32, float16 or bfloat16. Sums are kept in float32 and rounded once.
+        out_scale_log2: float16 results are multiplied by 2 to this power before rounding.
+        saturate: float16 results stop at 65504 instead of becoming infinite.
+        isa: One of `available_isas()`; the fastest by default.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        table: EmbeddingTable,
+        *,
+        mode: Pooling = "sum",
+        include_last_offset: bool = False,
+        use_lengths: bool = False,
+        padding_idx: int | None = None,
+        pruning: Pruning = "none",
+        row_map: Data | None = None,
+        out_dtype: DTypeLike = "float32",
+        out_scale_log2: int = 0,
+        saturate: bool = False,
+        isa: str | None = None,
+    ) -> None:
+        if not isinstance(table, EmbeddingTable):
+            raise TypeError(f"table must be an EmbeddingTable, not {type(table).__name__}")
+        self._core = _core.Bag.create(
+            table._core,
+            _options.choice(mode, _MODES, "mode"),
+            _offset_format(include_last_offset, use_lengths),
+            _options.output(out_dtype, out_scale_log2, saturate),
+            None if padding_idx is None else _options.integer(padding_idx, "padding_idx"),
+            _options.choice(pruning, get_args(Pruning), "pruning"),
+            row_map,
+            _options.isa(isa),
+        )
+
+    @property
+    def table(self) -> EmbeddingTable:
+        """The table that this reads."""
+        return EmbeddingTable._of(self._core.table)
+
+    @property
+    def mode(self) -> Pooling:
+        """How a bag's rows become one."""
+        return _MODES[self._core.mode]
+
+    def __repr__(self) -> str:
+        return f"EmbeddingBag({self.table}, mode={self.mode!r}, isa={self.isa!r})"
+
+
+class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
+    """A plan for lookups in many tables at once.
+
+    The bags must pool, and agree in the form of their offsets and in `out_dtype`. A call is
+    table-major, as in TorchRec: the first table's bags for the whole batch, then the second's. It
+    returns a (batch, dim) matrix with the tables side by side.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, bags: Iterable[EmbeddingBag]) -> None:
+        bags = list(bags)
+        for position, bag in enumerate(bags):
+            if not isinstance(bag, EmbeddingBag):
+                raise TypeError(f"bag {position} is a {type(bag).__name__}, not an EmbeddingBag")
+        self._core = _core.Collection.create([bag._core for bag in bags])
+
+    @property
+    def bags(self) -> list[EmbeddingBag]:
+        """The plans for each table."""
+        return [EmbeddingBag._of(bag) for bag in self._core.bags]
+
+    @property
+    def dim(self) -> int:
+        """The sum of the tables' dimensions."""
+        return self._core.dim
+
+    def __repr__(self) -> str:
+        return f"EmbeddingBagCollection({len(self.bags)} tables, dim={self.dim})"

@@ -1,0 +1,143 @@
+"""The linear layer."""
+
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from quantjit import _arrays, _core, _options
+from quantjit._arrays import Array, Data
+from quantjit._handle import Layer
+
+WeightType = Literal["int8", "int4", "float16", "bfloat16", "float32"]
+WeightScales = Literal["per_channel", "per_tensor"]
+WeightRange = Literal["symmetric", "with_zero_points"]
+
+WEIGHT_TYPES: tuple[WeightType, ...] = get_args(WeightType)
+
+
+def _group(size: int | None, option: str) -> int:
+    return 0 if size is None else _options.integer(size, option, low=1)
+
+
+def _check_per_group(values: Array, name: str, codes: Array, group: int) -> None:
+    outputs, inputs = codes.shape
+    groups = -(-inputs // group) if group else 1
+    fits = values.shape == (outputs, groups) or (values.shape == (outputs,) and groups == 1)
+    if not fits and values.size != 1:
+        raise ValueError(f"{name} has the shape {values.shape}, not ({outputs}, {groups})")
+
+
+class Linear(Layer[_core.Linear]):
+    """A plan for `activation(x @ weight.T + bias)`, where x is (..., inputs).
+
+    With integer weights, each row of x is quantized to 8 bits on its own, so a row's result does
+    not depend on the rest of the batch. With float weights nothing is quantized.
+
+    Args:
+        weight: (outputs, inputs). It is packed, and no reference to it is kept.
+        weight_group: How many weights of an output share a scale: 32, 64, 128, 256, or all.
+        activation_group: The same for a row of x. A small group confines an outlier's harm.
+        weight_scales: Whether each output has scales of its own.
+        weight_range: Whether the weights get zero points.
+        activation: None, "relu" or (min, max).
+        input_scale_log2: The `out_scale_log2` of the layer before, which this layer undoes.
+        out_dtype, out_scale_log2, saturate, isa: As for `EmbeddingBag`.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        weight: Data,
+        bias: Data | None = None,
+        *,
+        weight_type: WeightType = "int8",
+        weight_group: int | None = None,
+        activation_group: int | None = None,
+        weight_scales: WeightScales = "per_channel",
+        weight_range: WeightRange = "symmetric",
+        activation: _options.Activation = None,
+        input_scale_log2: int = 0,
+        out_dtype: DTypeLike = "float32",
+        out_scale_log2: int = 0,
+        saturate: bool = False,
+        isa: str | None = None,
+    ) -> None:
+        options = _core.LinearOptions.create(
+            _options.choice(weight_type, WEIGHT_TYPES, "weight_type"),
+            _group(weight_group, "weight_group"),
+            _group(activation_group, "activation_group"),
+            _options.choice(weight_scales, get_args(WeightScales), "weight_scales"),
+            _options.choice(weight_range, get_args(WeightRange), "weight_range"),
+            _options.activation(activation),
+            _options.scale_log2(input_scale_log2, "input_scale_log2"),
+            _options.output(out_dtype, out_scale_log2, saturate),
+            _options.isa(isa),
+        )
+        self._core = _core.Linear.create(weight, bias, options)
+
+    @classmethod
+    def from_quantized(
+        cls,
+        codes: Data,
+        scales: Data,
+        zero_points: Data | None = None,
+        bias: Data | None = None,
+        *,
+        weight_type: Literal["int8", "int4"] = "int8",
+        weight_group: int | None = None,
+        activation_group: int | None = None,
+        activation: _options.Activation = None,
+        input_scale_log2: int = 0,
+        out_dtype: DTypeLike = "float32",
+        out_scale_log2: int = 0,
+        saturate: bool = False,
+        isa: str | None = None,
+    ) -> "Linear":
+        """Takes weights that are `scale * (code - zero_point)`.
+
+        `codes` is (outputs, inputs) of signed integers: -8 to 7 for int4. `scales` and
+        `zero_points` are each (outputs, groups), (outputs,) without groups, or a single value.
+        """
+        group = _group(weight_group, "weight_group")
+        options = _core.LinearOptions.create(
+            _options.choice(weight_type, WEIGHT_TYPES[:2], "weight_type"),
+            group,
+            _group(activation_group, "activation_group"),
+            0,
+            0,
+            _options.activation(activation),
+            _options.scale_log2(input_scale_log2, "input_scale_log2"),
+            _options.output(out_dtype, out_scale_log2, saturate),
+            _options.isa(isa),
+        )
+        matrix = _arrays.integers(codes, "codes", np.int8)
+        if matrix.ndim != 2:
+            raise ValueError(f"codes has the shape {matrix.shape}, but must be (outputs, inputs)")
+        factors = _arrays.floats(scales, "scales")
+        _check_per_group(factors, "scales", matrix, group)
+        points: Array = np.empty(0, np.int32)
+        if zero_points is not None:
+            points = _arrays.integers(zero_points, "zero_points", np.int32)
+            _check_per_group(points, "zero_points", matrix, group)
+        return cls._of(_core.Linear.from_quantized(matrix, factors, points, bias, options))
+
+    @property
+    def in_features(self) -> int:
+        """The last size of an input."""
+        return self._core.inputs
+
+    @property
+    def out_features(self) -> int:
+        """The last size of an output."""
+        return self._core.outputs
+
+    @property
+    def weight_type(self) -> WeightType:
+        """How the weights are stored."""
+        return WEIGHT_TYPES[self._core.weight_type]
+
+    def __repr__(self) -> str:
+        sizes = f"{self.in_features} -> {self.out_features}"
+        return f"Linear({sizes}, weight_type={self.weight_type!r}, isa={self.isa!r})"

@@ -1,0 +1,132 @@
+"""Loading and saving."""
+
+import errno
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from quantjit import _arrays, _core, _options
+from quantjit._arrays import Array, Data
+from quantjit._batch_norm import BatchNorm
+from quantjit._conv2d import Conv2d, LocalConv2d
+from quantjit._embedding import EmbeddingBag
+from quantjit._handle import Handle
+from quantjit._linear import Linear
+from quantjit._table import EmbeddingTable
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
+TableMemory = Literal["mapped", "huge_pages"]
+Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    """One named thing in a file. `format` is a tensor's type, such as "F32", or else "int8" etc."""
+
+    kind: EntryKind
+    format: str
+    shape: tuple[int, ...]
+    nbytes: int
+
+
+class ModelFile(Mapping[str, ModelEntry]):
+    """An open file, as `load` returns it: a mapping from names to what they hold.
+
+    Its methods load one entry each, which may outlive the file. A name that is missing or holds
+    something else raises ValueError.
+    """
+
+    def __init__(self, path: Path, *, isa: str | None = None) -> None:
+        if not os.path.lexists(path):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+        self._isa = _options.isa(isa)
+        self._file = _core.File.open(os.fsencode(path))
+        self._entries = {
+            name: ModelEntry(get_args(EntryKind)[kind], format, tuple(shape), nbytes)
+            for name, kind, format, shape, nbytes in self._file.entries()
+        }
+
+    def __getitem__(self, name: str) -> ModelEntry:
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def _request(self, name: str, memory: TableMemory = "mapped") -> tuple[str, int, str | None]:
+        return _name(name), _options.choice(memory, get_args(TableMemory), "memory"), self._isa
+
+    def tensor(self, name: str) -> Array:
+        """A copy of a plain tensor: floats as float32, and integers as int64."""
+        is_integer = name in self and self[name].format in ("I32", "I64")
+        values = (self._file.integers if is_integer else self._file.floats)(_name(name))
+        return values.reshape(self[name].shape)
+
+    def table(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingTable:
+        """A table, or a plain float matrix as one. "huge_pages" copies it, like `clone`."""
+        return EmbeddingTable._of(self._file.table(*self._request(name, memory)))
+
+    def embedding_bag(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingBag:
+        """The same, as a plan with the options that it was saved with."""
+        return EmbeddingBag._of(self._file.embedding_bag(*self._request(name, memory)))
+
+    def linear(self, name: str) -> Linear:
+        """A linear layer."""
+        return Linear._of(self._file.linear(*self._request(name)))
+
+    def conv2d(self, name: str) -> Conv2d:
+        """A convolution."""
+        return Conv2d._of(self._file.conv2d(*self._request(name)))
+
+    def local_conv2d(self, name: str) -> LocalConv2d:
+        """A locally connected layer."""
+        return LocalConv2d._of(self._file.local_conv2d(*self._request(name)))
+
+    def batch_norm(self, name: str) -> BatchNorm:
+        """A batch norm."""
+        return BatchNorm._of(self._file.batch_norm(*self._request(name)))
+
+
+def _name(name: object) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"a name must be a string, not {type(name).__name__}")
+    return name
+
+
+def _add(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
+    if isinstance(value, Saveable):
+        writer.add(name, value._core)
+        return
+    if isinstance(value, Handle):
+        raise TypeError(f"{name} is a collection; save each of its bags under a name of its own")
+    array = _arrays.as_array(value, name)
+    if array.dtype.kind in "iub":
+        writer.add_integers(name, array.astype("int64") if array.dtype.kind == "b" else array)
+    else:
+        writer.add_floats(name, _arrays.floats(array, name, keep_16_bits=True))
+
+
+def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
+    """Writes tables, plans and arrays as one safetensors file, which C++ and C can open too.
+
+    It renames a finished temporary file, so `path` is always either old or new. Arrays of float64
+    are stored as float32, and other integers than int32 as int64.
+    """
+    if not isinstance(entries, Mapping):
+        raise TypeError(f"entries must be a mapping, not {type(entries).__name__}")
+    writer = _core.Writer()
+    for name, value in entries.items():
+        _add(writer, _name(name), value)
+    writer.save(os.fsencode(path))
+
+
+def load(path: Path, *, isa: str | None = None) -> ModelFile:
+    """Opens a safetensors file, a sharded checkpoint's index, or a folder with either.
+
+    It reads the headers only. The file's plans will run on `isa`.
+    """
+    return ModelFile(path, isa=isa)

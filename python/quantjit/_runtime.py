@@ -1,0 +1,24 @@
+"""Instruction sets and threads."""
+
+from quantjit import _core, _options
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this process can run, from "reference" up to the fastest.
+
+    Each is a valid `isa` for any operator, and all give the same bits.
+    """
+    return _core.available_isas()
+
+
+def set_num_threads(n: int) -> None:
+    """Sets how many threads a call may use: 1 to 1024, or 0 for one per CPU, as at the start.
+
+    Results do not depend on it. It is apart from `torch.set_num_threads`.
+    """
+    _core.set_num_threads(_options.size(n, "n"))
+
+
+def get_num_threads() -> int:
+    """How many threads a call may use."""
+    return _core.num_threads()

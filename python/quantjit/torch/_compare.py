@@ -1,0 +1,146 @@
+"""The error of a converted model, layer by layer."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from quantjit.torch import _modules, _torchrec
+from quantjit.torch._assembly import unconverted
+from quantjit.torch._survey import Survey, join
+
+OUTPUT = "(output)"
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """Relative errors, as the norm of the difference over the norm of the right result.
+
+    `own` is what the layer adds, given the original model's input to it. `total` includes what
+    came before it. A layer with a large `own` is the one that needs more precision.
+    """
+
+    name: str
+    format: str
+    own: float
+    total: float
+
+
+class Comparison(list[LayerError]):
+    """The layers in the order in which they ran, and then "(output)". It prints as a table."""
+
+    def __str__(self) -> str:
+        width = max((len(row.name) for row in self), default=0)
+        lines = [f"{'layer':{width}}  format    own error  total error"]
+        lines += [f"{r.name:{width}}  {r.format:8}  {r.own:9.2e}  {r.total:11.2e}" for r in self]
+        return "\n".join(lines)
+
+
+def call(model: nn.Module, inputs: Any) -> Any:
+    if isinstance(inputs, Mapping):
+        return model(**inputs)
+    return model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
+
+
+def _floats_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        if value.is_floating_point():
+            yield value.detach().flatten().double().clone()
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _floats_in(item)
+    elif hasattr(value, "values"):  # A dict or a KeyedTensor.
+        values = value.values()
+        yield from _floats_in(values if isinstance(values, Tensor) else list(values))
+
+
+def _flat(value: Any) -> Tensor:
+    return torch.cat([*_floats_in(value), torch.empty(0, dtype=torch.float64)])
+
+
+def _format_of(plan: Any) -> str:
+    table = getattr(plan, "table", None)
+    return str(table.format if table is not None else getattr(plan, "weight_type", "float"))
+
+
+def _parts(name: str, module: nn.Module, output: Any) -> Iterator[tuple[str, str, Tensor]]:
+    """The name, format and flat output of a layer, or of each table of a collection."""
+    if not isinstance(module, _torchrec.EmbeddingBagCollection):
+        yield name, _format_of(module.plan), _flat(output)
+        return
+    columns = list(zip(module.column_tables, output.values().split(module.dims, 1), strict=True))
+    for table in module.tables:
+        values = _flat([column for owner, column in columns if owner == table])
+        yield join(name, f"embedding_bags.{table}"), _format_of(module.bags.get(table)), values
+
+
+def _relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
+    got, right = torch.cat(results), torch.cat(expected)
+    if got.shape != right.shape:  # The two models took different branches.
+        return math.nan
+    difference = float((got - right).norm())
+    return 0.0 if difference == 0 else difference / (float(right.norm()) or math.ulp(0))
+
+
+class _Recorder:
+    """Keeps, for each layer, the outputs of all its calls."""
+
+    def __init__(self) -> None:
+        self.formats: dict[str, str] = {}
+        self.expected: dict[str, list[Tensor]] = defaultdict(list)
+        self.own: dict[str, list[Tensor]] = defaultdict(list)
+        self.total: dict[str, list[Tensor]] = defaultdict(list)
+        self._recent: list[tuple[Any, str]] = []
+
+    def original(self, name: str, new: nn.Module, _: Any, args: Any, kwargs: Any, y: Any) -> None:
+        if isinstance(new, _modules.FoldedBatchNorm):
+            x = args[0] if args else kwargs["input"]
+            layer = next(layer for output, layer in reversed(self._recent) if output is x)
+            self.expected[layer][-1] = _flat(y)
+            return
+        self._recent.append((y, name))
+        for part, format, values in _parts(name, new, y):
+            self.formats[part] = format
+            self.expected[part].append(values.clamp(*_modules.clamp_of(new)))
+        for part, _, values in _parts(name, new, new(*args, **kwargs)):
+            self.own[part].append(values)
+
+    def converted(self, name: str, new: nn.Module, _: Any, __: Any, y: Any) -> None:
+        for part, _, values in _parts(name, new, y):
+            self.total[part].append(values)
+
+    def errors(self) -> Iterator[LayerError]:
+        for name, expected in self.expected.items():
+            own = _relative_error(self.own[name], expected)
+            total = _relative_error(self.total[name] or [_flat(None)], expected)
+            yield LayerError(name, self.formats[name], own, total)
+
+
+def _run_hooked(model: nn.Module, inputs: Any, hooks: Mapping[str, Callable[..., None]]) -> Tensor:
+    with ExitStack() as stack, torch.no_grad():
+        for name, hook in hooks.items():
+            module = model.get_submodule(name)
+            stack.enter_context(module.register_forward_hook(hook, with_kwargs=True))
+        return _flat(call(model, inputs))
+
+
+def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
+    """Runs both models on `inputs`: a tensor, a tuple of arguments or a dict of them.
+
+    `model` runs in eval mode, and is not changed. A layer counts with the batch norm that was
+    folded into it.
+    """
+    unconverted(converted)
+    layers = {n: m for n, m in converted.named_modules() if isinstance(m, _modules.Converted)}
+    record = _Recorder()
+    hooks = {name: partial(record.original, name, new) for name, new in layers.items()}
+    expected = _run_hooked(Survey(model).float_copy(), inputs, hooks)
+    hooks = {name: partial(record.converted, name) for name in layers}
+    error = _relative_error([_run_hooked(converted, inputs, hooks)], [expected])
+    return Comparison([*record.errors(), LayerError(OUTPUT, "", 0.0, error)])

@@ -1,0 +1,109 @@
+"""The conversion itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+import quantjit as qj
+from quantjit import _options
+from quantjit.torch import _assembly, _modules, _plans
+from quantjit.torch._compare import call
+from quantjit.torch._folding import find_folds
+from quantjit.torch._precision import Precision, Setting
+from quantjit.torch._survey import Layer, Survey, obstacle
+
+
+@dataclass
+class _Builder:
+    precision: Precision
+    placement: _assembly.Placement
+    isa: str | None
+
+    def _bag(self, layer: Layer, position: int, table: str) -> qj.EmbeddingBag:
+        if layer.kind == "collection":
+            options = self.precision.for_table([table])
+            return _plans.collection_bag(layer, position, options, self.isa)
+        return _plans.bag(layer, self.precision.for_table(layer.names), self.isa)
+
+    def build(self, layer: Layer, norm: nn.Module | None) -> nn.Module:
+        if layer.kind == "linear":
+            options = self.precision.for_linear(layer.names)
+            plan = _plans.linear(layer, norm, _assembly.takes_relu(layer), options, self.isa)
+            return _modules.Linear(layer.module, plan)
+        if layer.kind == "conv":
+            return _modules.Conv2d(layer.module, _plans.conv(layer, norm, self.isa))
+        if layer.kind == "norm":
+            plans = [_plans.batch_norm(layer, axis, self.isa) for axis in (1, -1)]
+            return _modules.BatchNorm(layer.module, *plans)
+        return _assembly.table_module(layer, self.placement, lambda *t: self._bag(layer, *t))
+
+    def must_succeed(self, layer: Layer) -> bool:
+        """If the user chose a format, or other ranks count on this one's tables."""
+        is_sharded = bool(layer.tables) and self.placement.group is not None
+        return is_sharded or self.precision.is_set([*layer.names, *layer.tables])
+
+    def build_all(
+        self, layers: list[Layer], folds: Mapping[str, Layer], left: dict[str, str]
+    ) -> dict[int, nn.Module]:
+        """Returns the new modules by the id of the old, and adds to `left` those that failed."""
+        built: dict[int, nn.Module] = {}
+        for layer in sorted(layers, key=lambda layer: layer.kind == "norm"):
+            if id(layer.module) in built:
+                continue
+            norm = folds[layer.name].module if layer.name in folds else None
+            try:
+                built[id(layer.module)] = self.build(layer, norm)
+            except (ValueError, TypeError) as error:
+                if self.must_succeed(layer):
+                    raise type(error)(f"{layer.name or 'the model'}: {error}") from None
+                left[layer.name] = str(error)
+                continue
+            if norm is not None:
+                built[id(norm)] = _modules.FoldedBatchNorm(norm)
+        return built
+
+
+def _reason_to_leave(layer: Layer, precision: Precision) -> str | None:
+    # A collection is one call, so it is converted whole or not at all.
+    is_collection = layer.kind == "collection"
+    parts = [[table] for table in layer.tables] if is_collection else [layer.names]
+    if any(precision.leaves_alone(names) for names in parts):
+        return "its precision is None"
+    return obstacle(layer)
+
+
+def convert(
+    model: nn.Module,
+    *,
+    precision: Mapping[str, Setting] | None = None,
+    example_inputs: Any = None,
+    group: Any = None,
+    isa: str | None = None,
+) -> nn.Module:
+    """Returns a copy for inference, with tables, linear layers, convolutions and batch norms on
+    quantjit. `model` is not changed, and `unconverted` lists what stayed on PyTorch.
+
+    Args:
+        precision: Maps names of modules, or patterns with `*`, to a format such as "int4"; to a
+            dict of "format" and other options of `Linear` or `EmbeddingTable.quantize`; or to None,
+            which leaves them alone. The default is "int8". What is quantized already keeps its
+            bytes, and convolutions stay float32.
+        example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
+            that gets matrices can be folded into its linear layer.
+        group: A process group with the gloo backend, over which the tables are then sharded. Every
+            rank converts, and later calls, the same model. Other ranks' tables are never read.
+        isa: One of `quantjit.available_isas()`; the fastest by default.
+    """
+    if isa is not None:
+        _options.choice(isa, qj.available_isas(), "isa")
+    survey = Survey(model)
+    names = [name for layer in survey.layers for name in (*layer.names, *layer.tables)]
+    settings = Precision(precision, [*names, *survey.others])
+    left = {x.name: reason for x in survey.layers if (reason := _reason_to_leave(x, settings))}
+    layers = [layer for layer in survey.layers if layer.name not in left]
+    run_example = None if example_inputs is None else lambda copy: call(copy, example_inputs)
+    builder = _Builder(settings, _assembly.Placement.balanced(layers, group), isa)
+    built = builder.build_all(layers, find_folds(survey, layers, run_example), left)
+    return _assembly.assemble(survey, built, left)

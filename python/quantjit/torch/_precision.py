@@ -1,0 +1,61 @@
+"""Which format each layer gets."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+Setting = str | Mapping[str, Any] | None
+
+_TABLE_OPTIONS = ("format", "range_method")
+_LINEAR_OPTIONS = ("format", "weight_group", "activation_group", "weight_scales", "weight_range")
+# One scale for a whole row of weights is too coarse at 4 bits.
+_INT4_GROUP = 32
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+
+
+class Precision:
+    """A pattern covers what it matches and all below it. A full name wins; else the last match."""
+
+    def __init__(self, settings: Mapping[str, Setting] | None, names: Iterable[str]) -> None:
+        if not isinstance(settings, Mapping | None):
+            raise TypeError(f"precision must be a mapping, such as {{'*': {settings!r}}}")
+        self._settings = dict(settings or {})
+        names = list(names)
+        for pattern, setting in self._settings.items():
+            if not isinstance(pattern, str) or not isinstance(setting, str | Mapping | None):
+                raise TypeError(f"precision cannot map {pattern!r} to {setting!r}")
+            if not any(_matches(pattern, name) for name in names):
+                raise ValueError(f"precision names {pattern!r}, which matches no layer")
+            for option in setting if isinstance(setting, Mapping) else ():
+                if option not in _TABLE_OPTIONS + _LINEAR_OPTIONS:
+                    raise ValueError(f"precision for {pattern!r} has the unknown option {option!r}")
+
+    def _patterns(self, names: list[str]) -> list[str]:
+        covering = [p for p in self._settings if any(_matches(p, name) for name in names)]
+        return sorted(covering, key=lambda pattern: pattern in names)
+
+    def is_set(self, names: list[str]) -> bool:
+        return bool(self._patterns(names))
+
+    def leaves_alone(self, names: list[str]) -> bool:
+        return self.is_set(names) and self._settings[self._patterns(names)[-1]] is None
+
+    def _options(self, names: list[str], known: tuple[str, ...]) -> dict[str, Any]:
+        setting = self._settings[self._patterns(names)[-1]] if self.is_set(names) else None
+        options = {"format": setting} if isinstance(setting, str) else setting or {}
+        return {"format": "int8"} | {key: options[key] for key in known if key in options}
+
+    def for_table(self, names: list[str]) -> dict[str, Any]:
+        """Arguments for `EmbeddingTable.quantize`."""
+        return self._options(names, _TABLE_OPTIONS)
+
+    def for_linear(self, names: list[str]) -> dict[str, Any]:
+        """Arguments for `Linear`."""
+        options = self._options(names, _LINEAR_OPTIONS)
+        options["weight_type"] = options.pop("format")
+        if options["weight_type"] == "int4":
+            options.setdefault("weight_group", _INT4_GROUP)
+        return options

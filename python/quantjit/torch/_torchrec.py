@@ -1,0 +1,167 @@
+"""TorchRec's modules. They are known by name, so that nothing here imports TorchRec first."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import quantjit as qj
+from quantjit.torch._modules import Converted, data_of, tensor_of
+
+COLLECTION = "torchrec.modules.embedding_modules.EmbeddingBagCollection"
+QUANTIZED_COLLECTION = "torchrec.quant.embedding_modules.EmbeddingBagCollection"
+CROSS_NET = "torchrec.modules.crossnet.LowRankCrossNet"
+PERCEPTRON = "torchrec.modules.mlp.Perceptron"
+
+
+def type_name(module: nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__qualname__}"
+
+
+def _linear_of(weight: nn.Parameter, bias: nn.Parameter | None) -> nn.Linear:
+    layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
+    layer.weight, layer.bias = weight, bias
+    return layer
+
+
+class CrossNet(nn.Module):
+    """A LowRankCrossNet's parameters as linear layers."""
+
+    def __init__(self, source: nn.Module) -> None:
+        super().__init__()
+        self.V_kernels = nn.ModuleList(_linear_of(v, None) for v in source.V_kernels)
+        self.W_kernels = nn.ModuleList(map(_linear_of, source.W_kernels, source.bias))
+
+    def forward(self, input: Tensor) -> Tensor:
+        crossed = input
+        for down, up in zip(self.V_kernels, self.W_kernels, strict=True):
+            crossed = up(down(crossed)).mul_(input).add_(crossed)
+        return crossed
+
+
+def applies_relu(module: nn.Module) -> bool:
+    """Whether this is a Perceptron whose ReLU its linear layer can take over."""
+    return type_name(module) == PERCEPTRON and module._activation_fn is torch.relu
+
+
+def unchanged(input: Tensor) -> Tensor:
+    return input
+
+
+def table_configs(collection: nn.Module) -> list[Any]:
+    """In the order of the output. A quantized collection groups its tables by pooling."""
+    if type_name(collection) == COLLECTION:
+        return list(collection.embedding_bag_configs())
+    return [config for group in collection._key_to_tables.values() for config in group]
+
+
+def table_suffix(position: int, table: str) -> str:
+    """What a table's entry adds to the collection's name. The position tells C++ the order."""
+    return f".{position}.{table}"
+
+
+@dataclass(frozen=True)
+class Lookups:
+    """The arguments of one call."""
+
+    indices: Tensor
+    offsets: Tensor | None = None
+    weights: Tensor | None = None
+
+
+def _select_bags(bags: Lookups, chosen: Tensor) -> Lookups:
+    assert bags.offsets is not None
+    all_lengths = bags.offsets.long()
+    lengths = all_lengths[chosen]
+    shifts = (all_lengths.cumsum(0) - all_lengths)[chosen] - (lengths.cumsum(0) - lengths)
+    positions = torch.arange(int(lengths.sum())) + shifts.repeat_interleave(lengths)
+    weights = None if bags.weights is None else bags.weights[positions]
+    return Lookups(bags.indices[positions], lengths, weights)
+
+
+def _feature(features: Any, name: str, weighted: bool) -> Lookups:
+    if name not in features.keys():  # noqa: SIM118 (it has no __contains__)
+        raise ValueError(f"the input lacks the feature {name!r}")
+    jagged = features[name]
+    bags = Lookups(jagged.values(), jagged.lengths(), jagged.weights() if weighted else None)
+    inverse = features.inverse_indices_or_none()
+    return bags if inverse is None else _select_bags(bags, inverse[1][inverse[0].index(name)])
+
+
+def gather(features: Any, names: list[str], weighted: bool) -> Lookups:
+    """The lookups of these features of a KeyedJaggedTensor, in this order, with lengths."""
+    if not hasattr(features, "variable_stride_per_key"):
+        raise TypeError(f"features must be a KeyedJaggedTensor, not {type(features).__name__}")
+    if weighted and features.weights_or_none() is None:
+        raise ValueError("the tables are weighted, but the input has no weights")
+    is_plain = not features.variable_stride_per_key() and features.inverse_indices_or_none() is None
+    if is_plain and features.keys() == names:
+        weights = data_of(features.weights()) if weighted else None
+        return Lookups(data_of(features.values()), features.lengths(), weights)
+    parts = [_feature(features, name, weighted) for name in names]
+    if len({len(part.offsets) for part in parts if part.offsets is not None}) > 1:
+        raise ValueError("the features differ in batch size, and there are no inverse indices")
+    return Lookups(
+        data_of(torch.cat([part.indices for part in parts])),
+        torch.cat([part.offsets for part in parts]),
+        torch.cat([part.weights for part in parts]).detach() if weighted else None,
+    )
+
+
+@contextmanager
+def naming_features(names: Sequence[str]) -> Iterator[None]:
+    """The library counts tables, but a user of TorchRec knows features by name."""
+    try:
+        yield
+    except (IndexError, ValueError) as error:
+        # With one table, it starts at the bag.
+        pattern = r"^table (\d+)(?:, )?|^(?=bag )"
+        message = re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error))
+        raise type(error)(message) from None
+
+
+class EmbeddingBagCollection(Converted):
+    """All the tables in one call. `bags` has the plans by table name."""
+
+    def __init__(self, source: nn.Module, bags: Mapping[str, qj.EmbeddingBag]) -> None:
+        from torchrec.sparse.jagged_tensor import KeyedTensor
+
+        configs = table_configs(source)
+        columns = [(config, feature) for config in configs for feature in config.feature_names]
+        own = [bags[config.name] for config, _ in columns if config.name in bags]
+        super().__init__(source, qj.EmbeddingBagCollection(own) if own else None)
+        self.bags = dict(bags)
+        self.tables = [config.name for config in configs]
+        # These four have one item for each feature of each table.
+        self.column_tables = [config.name for config, _ in columns]
+        self.features = [feature for _, feature in columns]
+        self.dims = [config.embedding_dim for config, _ in columns]
+        self.keys = list(source._embedding_names)
+        self._is_weighted = bool(source.is_weighted())
+        self._configs = source.embedding_bag_configs()
+        self._keyed_tensor = KeyedTensor
+
+    def embedding_bag_configs(self) -> Any:
+        return self._configs
+
+    def is_weighted(self) -> bool:
+        return self._is_weighted
+
+    def entries(self) -> dict[str, Any]:
+        return {
+            table_suffix(position, table): self.bags[table]
+            for position, table in enumerate(self.tables)
+            if table in self.bags
+        }
+
+    def pool(self, features: Any) -> Tensor:
+        lookups = gather(features, self.features, self._is_weighted)
+        with naming_features(self.features):
+            return tensor_of(self.plan(lookups.indices, lookups.offsets, lookups.weights))
+
+    def forward(self, features: Any) -> Any:
+        return self._keyed_tensor(self.keys, self.dims, self.pool(features))

@@ -1,0 +1,90 @@
+// Arguments and results as NumPy arrays. Whatever cannot be used in place goes through
+// quantjit._arrays.convert, which copies it or says what is wrong with it.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <quantjit/types.h>
+
+namespace quantjit::python {
+
+namespace nb = nanobind;
+
+/// The first three have the values of FloatType.
+enum class Element { float32, float16, bfloat16, float64, int32, int64, int8, uint8, other };
+
+/// What an argument may hold, as `convert` names it.
+enum class Role { floats, float32, indices };
+/// Whether the rows of a matrix may lie apart.
+enum class Rows { adjacent, strided };
+
+using Shape = std::vector<std::size_t>;
+std::string shape_text(std::span<const std::size_t> shape);
+/// Of some of an array's sizes, which NumPy keeps from overflowing.
+inline std::size_t product_of(std::span<const std::size_t> sizes) {
+  return std::reduce(sizes.begin(), sizes.end(), std::size_t{1}, std::multiplies());
+}
+
+/// A NumPy array with aligned, native elements, which this keeps alive.
+class Array {
+ public:
+  /// An argument that was left out, which has no elements.
+  Array() = default;
+
+  static Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent);
+  /// These two take None too. The vector is of fp32.
+  static Array optional(nb::handle value, Role role, const char* name);
+  static Array optional_vector(nb::handle value, std::size_t size, const char* name);
+  /// Never copies, and fails instead.
+  static Array in_place(nb::handle value, const char* name, Rows rows = Rows::adjacent);
+  /// The same, and it must be writable and of this shape and element. None gives a new array.
+  static Array output(nb::handle value, std::span<const std::size_t> shape, Element element,
+                      const char* name = "out", Rows rows = Rows::adjacent);
+  /// A read-only matrix of bytes in memory that `owner` keeps alive.
+  static nb::object of_bytes(const std::uint8_t* data, std::size_t rows, std::size_t width,
+                             std::size_t stride, nb::handle owner);
+
+  const nb::object& object() const { return object_; }
+  Element element() const { return element_; }
+  std::span<const std::size_t> shape() const { return shape_; }
+  void require_dimensions(std::size_t count, const char* meaning) const;
+  /// In elements, for a matrix whose rows lie apart; otherwise 0.
+  std::size_t row_stride() const { return row_stride_; }
+
+  // Each view reaches from the first element to the last.
+  template <class T>
+  std::span<T> span() const {
+    return {static_cast<T*>(data_), extent_};
+  }
+  FloatSpan floats() const { return {data_, extent_, static_cast<FloatType>(element_)}; }
+  IndexSpan indices() const {
+    return {data_, extent_, element_ == Element::int32 ? IndexType::int32 : IndexType::int64};
+  }
+
+ private:
+  /// Fills in everything if `array` is a NumPy array that the kernels can address.
+  bool adopt(nb::object array, Rows rows);
+  void require_shape(std::span<const std::size_t> shape) const;
+
+  nb::object object_;
+  const char* name_ = "";
+  void* data_ = nullptr;
+  std::span<const std::size_t> shape_;
+  std::size_t extent_ = 0;
+  std::size_t row_stride_ = 0;
+  Element element_ = Element::other;
+};
+
+inline Element element_of(FloatType type) { return static_cast<Element>(type); }
+
+/// The same memory as a NumPy array, if `value` is one or speaks DLPack; otherwise None.
+nb::object borrow_as_numpy(nb::handle value);
+
+void import_numpy();
+
+}  // namespace quantjit::python

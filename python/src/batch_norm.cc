@@ -1,0 +1,139 @@
+#include <quantjit/batch_norm.h>
+
+#include "bindings.h"
+
+namespace quantjit::python {
+namespace {
+
+/// An input with its channels on any axis, which is channels-first between the axes around them.
+struct Channels {
+  Channels(nb::handle x, std::ptrdiff_t axis) : in(Array::input(x, Role::floats, "x")) {
+    const auto dimensions = std::ssize(in.shape());
+    require(dimensions >= 2, "x needs at least two dimensions, and has ", dimensions);
+    require(axis >= -dimensions && axis < dimensions, "channel_axis is ", axis, ", but x has ",
+            dimensions, " dimensions");
+    const auto position = static_cast<std::size_t>(axis < 0 ? axis + dimensions : axis);
+    count = in.shape()[position];
+    shape = {product_of(in.shape().first(position)), product_of(in.shape().subspan(position + 1))};
+  }
+
+  BatchNormOptions options(double eps, IsaName isa) const {
+    return {.type = in.floats().type(), .eps = eps, .isa = isa_from(isa)};
+  }
+
+  Array in;
+  std::size_t count;
+  BatchShape shape;
+};
+
+struct Parameters {
+  Parameters(nb::handle running_mean, nb::handle running_var, nb::handle weights, nb::handle biases)
+      : mean(Array::input(running_mean, Role::float32, "running_mean")) {
+    mean.require_dimensions(1, "a vector");
+    require(!running_var.is_none(), "running_var is None");
+    const std::size_t count = mean.shape()[0];
+    rest = {Array::optional_vector(running_var, count, "running_var"),
+            Array::optional_vector(weights, count, "weight"),
+            Array::optional_vector(biases, count, "bias")};
+  }
+
+  BatchNormParameters spans() const {
+    return {mean.span<float>(), rest[0].span<float>(), rest[1].span<float>(),
+            rest[2].span<float>()};
+  }
+
+  Array mean;
+  std::array<Array, 3> rest;
+};
+
+nb::object normalize(const BatchNorm& layer, const Channels& x, nb::handle given) {
+  require(x.count == layer.channels(), "x has ", x.count, " channels, but the statistics have ",
+          layer.channels());
+  const Array out = Array::output(given, x.in.shape(), x.in.element());
+  unlocked([&] { return layer.run(x.in.floats(), x.shape, out.floats(), {&default_pool()}); });
+  return result(given, out);
+}
+
+int axis_of(const BatchNorm& layer) {
+  return layer.options().layout == ChannelLayout::channels_last ? -1 : 1;
+}
+
+BatchNorm create_norm(const Parameters& parameters, int layout, int type, double eps,
+                      Bounds activation, IsaName isa) {
+  const BatchNormOptions options{ChannelLayout{layout}, FloatType{type}, eps,
+                                 activation_from(activation), isa_from(isa)};
+  return unlocked([&] { return BatchNorm::create(parameters.spans(), options); });
+}
+
+nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parameters, double eps,
+                 IsaName isa) {
+  const Channels x(input, axis);
+  const BatchNormOptions options = x.options(eps, isa);
+  return normalize(unlocked([&] { return BatchNorm::create(parameters.spans(), options); }), x,
+                   nb::none());
+}
+
+/// Returns the output, and the batch's mean and inverse deviation.
+nb::tuple train(nb::handle input, std::ptrdiff_t axis, nb::handle running_mean,
+                nb::handle running_var, nb::handle weight, nb::handle bias, double momentum,
+                double eps, IsaName isa) {
+  const Channels x(input, axis);
+  const auto updated = [&](nb::handle value, const char* name) {
+    return value.is_none() ? Array() : Array::output(value, {&x.count, 1}, Element::float32, name);
+  };
+  const std::array floats = {Array::optional_vector(weight, x.count, "weight"),
+                             Array::optional_vector(bias, x.count, "bias"),
+                             updated(running_mean, "running_mean"),
+                             updated(running_var, "running_var")};
+  const Array mean = Array::output(nb::none(), {&x.count, 1}, Element::float64);
+  const Array inverse_deviation = Array::output(nb::none(), {&x.count, 1}, Element::float64);
+  const Array out = Array::output(nb::none(), x.in.shape(), x.in.element());
+  const TrainingStep step{floats[0].span<float>(),
+                          floats[1].span<float>(),
+                          floats[2].span<float>(),
+                          floats[3].span<float>(),
+                          momentum,
+                          mean.span<double>(),
+                          inverse_deviation.span<double>()};
+  const BatchNormOptions options = x.options(eps, isa);
+  unlocked([&] {
+    return unwrap(BatchNormTraining::create(x.count, options))
+        .run(x.in.floats(), x.shape, out.floats(), step, {&default_pool()});
+  });
+  return nb::make_tuple(out.object(), mean.object(), inverse_deviation.object());
+}
+
+void fold(const Parameters& parameters, double eps, nb::handle weight, nb::handle bias) {
+  const std::array layer = {Array::in_place(weight, "weight"), Array::in_place(bias, "bias")};
+  require(layer[0].element() == Element::float32 && layer[1].element() == Element::float32,
+          "only float32 can be folded into");
+  unlocked([&] {
+    return fold_batch_norm(parameters.spans(), eps, layer[0].span<float>(), layer[1].span<float>());
+  });
+}
+
+}  // namespace
+
+void bind_batch_norm(nb::module_& module) {
+  nb::class_<Parameters>(module, "NormParameters")
+      .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle>(), nullable("running_mean"),
+           nullable("running_var"), nullable("weight"), nullable("bias"));
+  plan_class<BatchNorm>(module, "BatchNorm")
+      .def_static("create", &create_norm, nb::arg("parameters"), nb::arg("layout"), nb::arg("type"),
+                  nb::arg("eps"), nb::arg("activation"), nullable("isa"))
+      .def(
+          "run",
+          [](const BatchNorm& layer, nb::handle x, nb::handle out) {
+            return normalize(layer, Channels(x, axis_of(layer)), out);
+          },
+          nullable("x"), nullable("out"))
+      .def_prop_ro("channels", &BatchNorm::channels);
+  module.def("infer", &infer, nullable("x"), nb::arg("axis"), nb::arg("parameters"), nb::arg("eps"),
+             nullable("isa"));
+  module.def("train", &train, nullable("x"), nb::arg("axis"), nullable("running_mean"),
+             nullable("running_var"), nullable("weight"), nullable("bias"), nb::arg("momentum"),
+             nb::arg("eps"), nullable("isa"));
+  module.def("fold", &fold);
+}
+
+}  // namespace quantjit::python

@@ -1,0 +1,104 @@
+#include "dlpack.h"
+
+#include <array>
+
+namespace quantjit::python {
+namespace {
+
+namespace nb = nanobind;
+
+// These two follow the ABI of DLPack 1.x.
+struct ManagedTensor {
+  std::array<std::uint32_t, 2> version;
+  void* context;
+  void (*release)(ManagedTensor*);
+  std::uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+constexpr std::uint64_t kReadOnlyFlag = 1;
+
+struct ExchangeApi {
+  std::array<std::uint32_t, 2> version;
+  void* older_api;
+  void* allocate;
+  int (*export_tensor)(void* object, ManagedTensor** result);
+};
+
+/// Null if there is none. Each name is made once, since making it costs more than the look-up.
+template <const char* const* kName>
+nb::object find_attribute(nb::handle object) {
+  static PyObject* const name = PyUnicode_InternFromString(*kName);
+  return nb::getattr(object, name, nb::handle());
+}
+constexpr const char* kExchangeName = "__dlpack_c_exchange_api__";
+constexpr const char* kIsNegatedName = "is_neg";
+
+void require_cpu(std::int32_t device) {
+  if (device != nb::device::cpu::value && device != nb::device::cuda_host::value)
+    throw nb::type_error("the tensor is not in the CPU's memory");
+}
+
+const ExchangeApi* exchange_api(nb::handle value) {
+  const nb::object capsule = find_attribute<&kExchangeName>(value.type());
+  if (!capsule || PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  const auto* api =
+      static_cast<ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->version[0] == 1 ? api : nullptr;
+}
+
+/// Some twenty times faster than PyTorch's `__dlpack__`, which is written in Python.
+BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
+  ManagedTensor* managed = nullptr;
+  if (api.export_tensor(value.ptr(), &managed) != 0) {
+    nb::python_error cause;
+    nb::raise_from(cause, PyExc_TypeError, "the tensor is not a plain one in the CPU's memory");
+  }
+  nb::capsule owner(managed, [](void* address) noexcept {
+    auto* done = static_cast<ManagedTensor*>(address);
+    if (done->release != nullptr) done->release(done);
+  });
+  const nb::dlpack::dltensor& tensor = managed->tensor;
+  require_cpu(tensor.device.device_type);
+  return {static_cast<char*>(tensor.data) + tensor.byte_offset,
+          tensor.ndim,
+          tensor.shape,
+          tensor.strides,
+          tensor.dtype,
+          (managed->flags & kReadOnlyFlag) == 0,
+          std::move(owner)};
+}
+
+template <class... Access>
+std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value) {
+  using Tensor = nb::ndarray<Access...>;
+  Tensor tensor;
+  if (!nb::try_cast(value, tensor, false)) return {};
+  require_cpu(tensor.device_type());
+  return BorrowedTensor{const_cast<void*>(static_cast<const void*>(tensor.data())),
+                        static_cast<std::int32_t>(tensor.ndim()),
+                        tensor.shape_ptr(),
+                        tensor.stride_ptr(),
+                        tensor.dtype(),
+                        !Tensor::ReadOnly,
+                        nb::capsule(new Tensor(tensor), [](void* address) noexcept {
+                          delete static_cast<Tensor*>(address);
+                        })};
+}
+
+}  // namespace
+
+std::optional<BorrowedTensor> borrow_dlpack(nb::handle value) {
+  const ExchangeApi* api = exchange_api(value);
+  if (api == nullptr && !nb::hasattr(value, "__dlpack__")) return {};
+  // PyTorch may keep a tensor's sign apart from its memory, which DLPack cannot express.
+  if (const nb::object is_negated = find_attribute<&kIsNegatedName>(value);
+      is_negated && is_negated().is(Py_True)) {
+    throw nb::value_error("the tensor is a negated view; call resolve_neg() on it");
+  }
+  if (api != nullptr) return borrow_by_exchange(*api, value);
+  if (auto writable = borrow_by_protocol<>(value)) return writable;
+  if (auto read_only = borrow_by_protocol<nb::ro>(value)) return read_only;
+  throw nb::type_error("the tensor could not be exported through DLPack");
+}
+
+}  // namespace quantjit::python

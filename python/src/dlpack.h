@@ -1,0 +1,23 @@
+// Borrowing the memory of a DLPack tensor.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include <optional>
+
+namespace quantjit::python {
+
+struct BorrowedTensor {
+  void* data;
+  std::int32_t dimensions;
+  const std::int64_t* shape;
+  const std::int64_t* strides;  ///< In elements; null if they are row-major.
+  nanobind::dlpack::dtype dtype;
+  bool is_writable;
+  nanobind::object owner;  ///< Of all that the pointers point to.
+};
+
+/// Empty if `value` does not speak DLPack. Fails for a tensor that is not in the CPU's memory.
+std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value);
+
+}  // namespace quantjit::python

@@ -1,0 +1,140 @@
+#include <quantjit/embedding.h>
+
+#include "bindings.h"
+
+namespace quantjit::python {
+namespace {
+
+std::vector<std::int32_t> checked_row_map(nb::handle row_map) {
+  const Array map = Array::optional(row_map, Role::indices, "row_map");
+  map.require_dimensions(1, "a vector");
+  require(row_map.is_none() || !map.indices().empty(), "row_map is empty");
+  if (map.element() == Element::int32)
+    return {map.span<std::int32_t>().begin(), map.span<std::int32_t>().end()};
+  std::vector<std::int32_t> narrow;
+  for (const std::int64_t row : map.span<std::int64_t>()) {
+    require(std::in_range<std::int32_t>(row), "row_map holds ", row, ", beyond int32");
+    narrow.push_back(static_cast<std::int32_t>(row));
+  }
+  return narrow;
+}
+
+EmbeddingBag create_bag(const EmbeddingTable& table, int mode, int offsets, OutputFields output,
+                        std::optional<std::int64_t> padding_idx, int pruning, nb::handle row_map,
+                        IsaName isa) {
+  // A plan only borrows its row map, so the table that it holds keeps the map alive.
+  using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
+  const auto owner = std::make_shared<const Owner>(table, checked_row_map(row_map));
+  const EmbeddingBagOptions options{.mode = Pooling{mode},
+                                    .offsets = OffsetFormat{offsets},
+                                    .output = output_from(output),
+                                    .padding_idx = padding_idx,
+                                    .pruning = Pruning{pruning},
+                                    .row_map = owner->second,
+                                    .isa = isa_from(isa)};
+  const auto holder = unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner));
+  return unlocked([&] { return EmbeddingBag::create(holder, options); });
+}
+
+/// The arguments of one call, with the offsets that a matrix of indices implies.
+class Request {
+ public:
+  Request(const EmbeddingBagOptions& options, nb::handle indices, nb::handle offsets,
+          nb::handle weights)
+      : indices_(Array::input(indices, Role::indices, "indices")),
+        offsets_(Array::optional(offsets, Role::indices, "offsets")),
+        weights_(Array::optional(weights, Role::float32, "per_sample_weights")),
+        lookups_{indices_.indices(), offsets_.indices(), weights_.span<const float>()} {
+    if (!weights.is_none() && options.weights == WeightFormat::per_lookup &&
+        !std::ranges::equal(weights_.shape(), indices_.shape())) {
+      fail(StatusCode::invalid_argument, "per_sample_weights has the shape ",
+           shape_text(weights_.shape()), ", but indices has ", shape_text(indices_.shape()));
+    }
+    if (options.mode == Pooling::none) {
+      require(offsets.is_none(), "offsets were given, but the pooling mode is none");
+    } else if (offsets.is_none()) {
+      indices_.require_dimensions(2, "(bags, lookups) where there are no offsets");
+      imply_offsets(options.offsets);
+    } else {
+      indices_.require_dimensions(1, "a vector where there are offsets");
+      offsets_.require_dimensions(1, "a vector");
+    }
+    const bool has_end = options.offsets == OffsetFormat::starts_and_end;
+    bags_ = lookups_.offsets.size() - (has_end && !lookups_.offsets.empty() ? 1 : 0);
+  }
+
+  std::size_t bags() const { return bags_; }
+  std::span<const std::size_t> index_shape() const { return indices_.shape(); }
+
+  template <class Plan>
+  nb::object run(const Plan& plan, std::span<const std::size_t> shape, FloatType type,
+                 nb::handle given) const {
+    const Array out = Array::output(given, shape, element_of(type), "out", Rows::strided);
+    unlocked([&] { return plan.run(lookups_, out.floats(), {out.row_stride(), &default_pool()}); });
+    return result(given, out);
+  }
+
+ private:
+  void imply_offsets(OffsetFormat format) {
+    const auto length = static_cast<std::int64_t>(indices_.shape()[1]);
+    implied_.resize(indices_.shape()[0] + (format == OffsetFormat::starts_and_end ? 1 : 0), length);
+    for (std::size_t i = 0; format != OffsetFormat::lengths && i < implied_.size(); ++i)
+      implied_[i] *= static_cast<std::int64_t>(i);
+    lookups_.offsets = implied_;
+  }
+
+  Array indices_;
+  Array offsets_;
+  Array weights_;
+  Lookups lookups_;
+  std::vector<std::int64_t> implied_;
+  std::size_t bags_;
+};
+
+nb::object run_bag(const EmbeddingBag& bag, nb::handle indices, nb::handle offsets,
+                   nb::handle weights, nb::handle out) {
+  const EmbeddingBagOptions& options = bag.options();
+  const Request request(options, indices, offsets, weights);
+  const std::size_t dim = bag.table().spec().dim;
+  if (options.mode != Pooling::none)
+    return request.run(bag, std::array{request.bags(), dim}, options.output.type, out);
+  Shape shape(request.index_shape().begin(), request.index_shape().end());
+  shape.push_back(dim);
+  return request.run(bag, shape, options.output.type, out);
+}
+
+nb::object run_collection(const EmbeddingBagCollection& tables, nb::handle indices,
+                          nb::handle offsets, nb::handle weights, nb::handle out) {
+  const EmbeddingBagOptions& options = tables.bags()[0].options();
+  const Request request(options, indices, offsets, weights);
+  return request.run(tables, std::array{request.bags() / tables.bags().size(), tables.dim()},
+                     options.output.type, out);
+}
+
+}  // namespace
+
+void bind_lookups(nb::module_& module) {
+  plan_class<EmbeddingBag>(module, "Bag")
+      .def_static("create", &create_bag, nb::arg("table"), nb::arg("mode"), nb::arg("offsets"),
+                  nb::arg("output"), nullable("padding_idx"), nb::arg("pruning"),
+                  nullable("row_map"), nullable("isa"))
+      .def("run", &run_bag, nullable("indices"), nullable("offsets"), nullable("weights"),
+           nullable("out"))
+      .def_prop_ro("table", [](const EmbeddingBag& bag) { return bag.table(); })
+      .def_prop_ro("mode",
+                   [](const EmbeddingBag& bag) { return static_cast<int>(bag.options().mode); });
+  nb::class_<EmbeddingBagCollection>(module, "Collection")
+      .def_static("create",
+                  [](const std::vector<EmbeddingBag>& bags) {
+                    return unwrap(EmbeddingBagCollection::create(bags));
+                  })
+      .def("run", &run_collection, nullable("indices"), nullable("offsets"), nullable("weights"),
+           nullable("out"))
+      .def_prop_ro("bags",
+                   [](const EmbeddingBagCollection& tables) {
+                     return std::vector(tables.bags().begin(), tables.bags().end());
+                   })
+      .def_prop_ro("dim", &EmbeddingBagCollection::dim);
+}
+
+}  // namespace quantjit::python

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file, save_file
+
+import quantjit as qj
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def test_plans_come_back_on_any_instruction_set(floats, table, path, isa):
+    image = floats(1, 3, 3, 2)
+    cases = {
+        "embedding_bag": (qj.EmbeddingBag(table, mode="mean", row_map=[4, -1, 2]), [[0, 1, 2]]),
+        "linear": (qj.Linear(floats(3, 40), floats(3), activation="relu"), floats(2, 40)),
+        "conv2d": (qj.Conv2d(floats(4, 2, 2, 2), layout="nhwc", padding=1), image),
+        "local_conv2d": (
+            qj.LocalConv2d(floats(2, 2, 4, 2, 2, 2), layout="nhwc", image_size=3),
+            image,
+        ),
+        "batch_norm": (qj.BatchNorm(floats(2), floats(2) ** 2, channel_axis=-1), image),
+    }
+    qj.save(path, {name: plan for name, (plan, _) in cases.items()})
+    file = qj.load(path, isa=isa)
+    assert sorted(file) == sorted(cases)
+    for name, (plan, x) in cases.items():
+        loaded = getattr(file, name)(name)
+        assert loaded.isa == isa
+        assert_array_equal(loaded(x), plan(x))
+
+
+def test_tables_and_tensors(floats, table, path):
+    tensors = {"f": floats(2, 3), "h": floats(4).astype(np.float16), "i": np.array(2**40)}
+    qj.save(path, {"t": table, "none": np.empty((0, 2), np.int32), **tensors})
+    file = qj.load(path)
+    assert file["t"] == qj.ModelEntry("table", "int8", (50, 20), table.packed.nbytes)
+    assert file.tensor("none").shape == (0, 2)
+    assert_array_equal(file.table("t", memory="huge_pages").packed, table.packed)
+    for name, values in tensors.items():
+        assert_array_equal(file.tensor(name), values)
+        assert_array_equal(load_file(path)[name], values, strict=True)
+
+
+def test_a_plain_checkpoint_opens_as_a_table(floats, path):
+    weight = floats(5, 4)
+    save_file({"weight": weight}, path)
+    assert_array_equal(qj.load(path.parent).table("weight").dequantize(), weight)
+
+
+def test_errors(table, path):
+    with pytest.raises(FileNotFoundError):
+        qj.load(path)
+    with pytest.raises(OSError, match="missing"):
+        qj.save(path.parent / "missing" / "file", {"t": table})
+    qj.save(path, {"t": table})
+    with pytest.raises(ValueError, match="other"):
+        qj.load(path).table("other")
+    with pytest.raises(ValueError, match="table"):
+        qj.load(path).linear("t")
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=path.name):
+        qj.load(path)

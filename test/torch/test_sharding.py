@@ -1,0 +1,125 @@
+"""Two processes on loopback. Each runs this file as a script, and reports the steps that passed."""
+
+import datetime
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from models import collection, features
+from torch import nn
+
+import quantjit as qj
+from quantjit.torch import convert, load, save
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables = collection(weighted=True, device=torch.get_default_device())
+        self.bag = nn.EmbeddingBag(300, 16, mode="mean", include_last_offset=True)
+        self.words = nn.Embedding(100, 3)
+        self.top = nn.Linear(72 + 16 + 3, 2)
+
+    def forward(self, sparse, matrix):
+        parts = [self.tables(sparse).values(), self.bag(matrix), self.words(matrix).sum(1)]
+        return self.top(torch.cat(parts, 1))
+
+
+def request(batch):
+    return features(batch, weighted=True), torch.randint(100, (batch, 3))
+
+
+class Rank:
+    def __init__(self, rank, folder):
+        self.rank, self.folder = rank, folder
+        torch.manual_seed(0)
+        model = Model()
+        self.whole, self.sharded = convert(model), convert(model, group=dist.group.WORLD)
+        torch.manual_seed(1 + rank)
+
+    def same_bits(self, model=None):
+        for batch in (5 + self.rank, 3 * self.rank):
+            inputs = request(batch)
+            assert torch.equal((model or self.sharded)(*inputs), self.whole(*inputs))
+
+    def maps_only_its_own_tables(self):
+        path = self.folder / f"shard{self.rank}"
+        save(self.sharded, path)
+        with torch.device("meta"):
+            empty = Model()
+        self.same_bits(loaded := load(empty, path, group=dist.group.WORLD))
+        tables = [name for name, entry in qj.load(path).items() if entry.kind == "table"]
+        assert (
+            tables == [["tables.1.tb"], ["bag", "tables.0.ta", "tables.2.tc", "words"]][self.rank]
+        )
+        maps = Path("/proc/self/maps").read_text()
+        assert loaded and path.name in maps and f"shard{1 - self.rank}" not in maps
+        with pytest.raises(ValueError, match="one of 2 shards"):
+            load(empty, path)
+        save(self.whole, path)
+        self.same_bits(load(empty, path, group=dist.group.WORLD))
+
+    def bad_requests_fail_everywhere(self):
+        for spoil, kind, message in [
+            (lambda s, m: (s["b"].values().fill_(500), (s, m))[1], IndexError, "feature b"),
+            (lambda s, m: (s, m + 100), IndexError, "outside"),
+            (lambda s, m: (s, m.float()), TypeError, "integers"),
+            (lambda s, m: (features(9, "ab", True), m), ValueError, "lacks"),
+        ]:
+            inputs = request(9)
+            with pytest.raises(kind, match=f"rank 1: .*{message}"):
+                self.sharded(*(spoil(*inputs) if self.rank == 1 else inputs))
+            self.same_bits()
+
+    def ranks_out_of_step_fail(self):
+        with pytest.raises(RuntimeError, match="out of step"):
+            (self.sharded.bag, self.sharded.words)[self.rank](torch.tensor([[1]]))
+        self.same_bits()
+
+    def a_dead_rank_is_an_error(self):
+        if self.rank == 1:
+            print("a_dead_rank_is_an_error", flush=True)
+            os._exit(0)
+        with pytest.raises(RuntimeError, match="dead"):
+            self.sharded(*request(2))
+
+
+STEPS = [name for name in vars(Rank) if not name.startswith("_")]
+
+
+@pytest.fixture(scope="module")
+def reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    options = {
+        "stdout": subprocess.PIPE,
+        "text": True,
+        "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+    }
+    ranks = [subprocess.Popen([sys.executable, __file__, rank, folder], **options) for rank in "01"]
+    try:  # Far less than the group's own timeout, so waiting for that counts as a hang.
+        return [rank.communicate(timeout=200)[0].split() for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+
+
+@pytest.mark.parametrize("step", STEPS)
+def test_two_ranks(reports, step):
+    assert all(step in passed for passed in reports)
+
+
+def main(rank, folder):
+    hour = datetime.timedelta(hours=1)
+    dist.init_process_group("gloo", f"file://{folder}/store", hour, world_size=2, rank=rank)
+    steps = Rank(rank, folder)
+    for step in STEPS:
+        getattr(steps, step)()
+        print(step, flush=True)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), Path(sys.argv[2]))
