@@ -27,6 +27,7 @@ quantjit_benchmark(BatchNormBenchmark batch_norm.cc)
 quantjit_benchmark(Conv2dBenchmark conv2d.cc)
 quantjit_benchmark(ModelFileBenchmark model_file.cc)
 quantjit_benchmark(GenerationBenchmark generation.cc)
+quantjit_benchmark(ScalingBenchmark scaling.cc)
 
 add_executable(dump_kernels dump_kernels.cc)
 target_link_libraries(dump_kernels PRIVATE quantjit_internal)

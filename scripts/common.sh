@@ -47,6 +47,13 @@ use_python_package() {
   export PYTHONPATH=$dir/site
 }
 
+# Makes a git repository of the working tree in DIR, so that changes count before they are committed.
+snapshot_repository() {
+  git init -q -b main "$1"
+  git --git-dir="$1/.git" --work-tree=. add -A
+  git -C "$1" -c user.name=test -c user.email=test@invalid commit -qm snapshot
+}
+
 build_dir() { [[ $1 == "$host_arch" ]] && echo build/release || echo "build/$1"; }
 
 # Runs a program built for either architecture under QEMU: emulate ARCH CPU PROGRAM [ARG...]
@@ -57,4 +64,22 @@ emulate() {
     "qemu-$1" -cpu "$2" -L "/usr/$1-linux-gnu" \
       -E "LD_LIBRARY_PATH=/usr/$1-linux-gnu/lib:$foreign_root/usr/lib/$1-linux-gnu" "${@:3}"
   fi
+}
+
+# Runs x86-64 programs on this CPU if it has AVX-512 VNNI, or else on an emulated one.
+#   with_vnni PROGRAM [ARG...] [--and PROGRAM [ARG...]]...
+with_vnni() {
+  if ! grep -qw avx512_vnni /proc/cpuinfo; then
+    scripts/run-on-avx512 "$@"
+    return
+  fi
+  local word command=()
+  for word in "$@" --and; do
+    if [[ $word == --and ]]; then
+      "${command[@]}" || return
+      command=()
+    else
+      command+=("$word")
+    fi
+  done
 }

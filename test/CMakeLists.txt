@@ -19,7 +19,6 @@ endfunction()
 
 # Results, on every instruction set. This is the program that the emulators run too.
 test_program(kernels SOURCES kernels/*.cc LINK test_support ARGS --gtest_brief=1)
-target_link_options(kernels_test PRIVATE -Wl,--wrap=_ZN8quantjit10to_float16Ef) # See bochs_ties.cc.
 
 test_program(model SOURCES model/*.cc server/process.cc LINK test_support ARGS --gtest_brief=1)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
@@ -29,7 +28,15 @@ set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(c_api_test PRIVATE -Wpedantic -Wno-missing-field-initializers)
 
 # Life in a process: threads, fork, sandboxes and memory.
-test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1)
+test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes*)
+foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm) # Slow, so side by side.
+  add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
+endforeach()
+if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers do.
+  test_program(allocation SOURCES allocation/*.cc server/process.cc LINK test_support ARGS --gtest_brief=1)
+  target_compile_definitions(allocation_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+endif()
+test_program(soak SOURCES programs/soak.cc server/process.cc LINK test_support ARGS 2)
 test_program(global_lifetime SOURCES programs/global_lifetime.cc LINK test_support)
 add_test(NAME hidden_sys COMMAND global_lifetime_test --hide-sys)
 set_tests_properties(hidden_sys PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION ".")
@@ -38,6 +45,10 @@ add_library(plugin SHARED programs/plugin.cc)
 target_link_libraries(plugin PRIVATE quantjit_internal -Wl,--exclude-libs,ALL)
 test_program(unload_plugin SOURCES programs/unload_plugin.cc LINK ${CMAKE_DL_LIBS} ARGS $<TARGET_FILE:plugin>)
 add_dependencies(unload_plugin_test plugin)
+
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_subdirectory(fuzz)
+endif()
 
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
   test_program(parity SOURCES parity/*.cc LINK test_support peer_fbgemm ARGS --gtest_brief=1)

@@ -14,7 +14,7 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 
-void add_quantize(CLI::App& app, QuantizeRequest& request, std::size_t& threads) {
+void add_quantize(CLI::App& app, QuantizeRequest& request) {
   CLI::App* command = app.add_subcommand(
       "quantize", "Turn a checkpoint's embedding weights into tables, and copy the rest");
   command
@@ -35,8 +35,6 @@ void add_quantize(CLI::App& app, QuantizeRequest& request, std::size_t& threads)
   command->add_flag("--min-error", request.min_error,
                     "Search 4- and 2-bit rows for a smaller error; much slower");
   command->add_flag("--tbe", request.tbe, "Use FBGEMM's table-batched row layout, not PyTorch's");
-  command->add_option("-j,--threads", threads, "Threads to use; 0 for all")
-      ->check(CLI::Range(0, 1024));
   command->footer(
       "Example: quantjit quantize model.safetensors small.safetensors -m '*item_emb*=4' -m "
       "'*emb*'");
@@ -56,7 +54,13 @@ int run(int argc, char** argv) {
   app.add_subcommand("inspect", "List a file's tensors, tables and layers")
       ->add_option("FILE", path, "A safetensors file, the index of its shards, or their folder")
       ->required();
-  add_quantize(app, request, threads);
+  add_quantize(app, request);
+  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits");
+  for (const char* name : {"quantize", "selftest"}) {
+    app.get_subcommand(name)
+        ->add_option("-j,--threads", threads, "Threads to use; 0 for all")
+        ->check(CLI::Range(0, 1024));
+  }
   for (CLI::App* command : app.get_subcommands({}))
     command->add_flag("--json", as_json, "Print the result, or the error, as JSON");
   try {
@@ -65,14 +69,16 @@ int run(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
 
+  bool passed = true;
   const Status status = guarded([&] {
     unwrap(set_num_threads(threads));
     if (app.got_subcommand("info")) info(as_json);
     if (app.got_subcommand("inspect")) inspect(path, as_json);
     if (app.got_subcommand("quantize")) quantize(request, as_json);
+    if (app.got_subcommand("selftest")) passed = selftest(as_json);
     if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
   });
-  if (status.ok()) return 0;
+  if (status.ok()) return passed ? 0 : kFailed;
   if (as_json) print_json({{"error", status.message()}});
   std::cerr << "quantjit: " << status.message() << '\n';
   return kFailed;

@@ -33,6 +33,8 @@ typedef struct qj_error {
 
 /* Such as "0.1.0". */
 QUANTJIT_API const char* qj_version(void);
+/* Releases with the same number give the same bits. */
+QUANTJIT_API int32_t qj_numerics_version(void);
 
 /* Values of the int32_t fields below. Each list's first is the default. */
 

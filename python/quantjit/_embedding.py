@@ -11,7 +11,6 @@ from quantjit._handle import Handle, Plan
 from quantjit._table import EmbeddingTable
 
 Pooling = Literal["sum", "mean", "max", "none"]
-Pruning = Literal["none", "minus_one"]
 
 _MODES: tuple[Pooling, ...] = get_args(Pooling)
 
@@ -88,7 +87,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         include_last_offset: bool = False,
         use_lengths: bool = False,
         padding_idx: int | None = None,
-        pruning: Pruning = "none",
+        pruning: Literal["minus_one"] | None = None,
         row_map: Data | None = None,
         out_dtype: DTypeLike = "float32",
         out_scale_log2: int = 0,
@@ -103,7 +102,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             _offset_format(include_last_offset, use_lengths),
             _options.output(out_dtype, out_scale_log2, saturate),
             None if padding_idx is None else _options.integer(padding_idx, "padding_idx"),
-            _options.choice(pruning, get_args(Pruning), "pruning"),
+            0 if pruning is None else 1 + _options.choice(pruning, ["minus_one"], "pruning"),
             row_map,
             _options.isa(isa),
         )

@@ -49,10 +49,10 @@ class Layer(Plan[Core]):
     __slots__ = ()
 
     @overload
-    def __call__(self, x: Data, out: None = None) -> Array: ...
+    def __call__(self, x: Data, *, out: None = None) -> Array: ...
     @overload
-    def __call__(self, x: Data, out: Out) -> Out: ...
-    def __call__(self, x: Data, out: Buffer | None = None) -> Any:
+    def __call__(self, x: Data, *, out: Out) -> Out: ...
+    def __call__(self, x: Data, *, out: Buffer | None = None) -> Any:
         """Returns the layer's output, in `out` if that is given."""
         core: Any = self._core
         return core.run(x, out)

@@ -20,6 +20,7 @@ struct Channel {
 // An infinite variance is legal, since training stores one where fp32 overflows.
 std::vector<Channel> checked_channels(const BatchNormParameters& parameters, double eps) {
   const std::size_t count = parameters.mean.size();
+  require_channels(count);
   require_valid(parameters.mean, "mean");
   require_finite(parameters.mean, "mean");
   require_exact_size(parameters.variance, count, "variance");
@@ -93,8 +94,8 @@ Status fold_batch_norm(const BatchNormParameters& parameters, double eps, std::s
     const std::vector<Channel> channels = checked_channels(parameters, eps);
     require_exact_size(bias, channels.size(), "the layer's bias");
     require_valid(weights, "the layer's weights");
-    require(!channels.empty() && weights.size() % channels.size() == 0, "the layer has ",
-            weights.size(), " weights, which do not divide among ", channels.size(), " channels");
+    require(weights.size() % channels.size() == 0, "the layer has ", weights.size(),
+            " weights, which do not divide among ", channels.size(), " channels");
     std::vector<float> new_weights(weights.size());
     std::vector<float> new_bias(bias.size());
     const std::size_t size = weights.size() / channels.size();

@@ -11,7 +11,7 @@ constexpr std::size_t kMaxChannels = std::size_t{1} << 24;
 constexpr std::size_t kValuesPerTask = std::size_t{1} << 16;
 
 const BatchNormOptions& checked(std::size_t channels, const BatchNormOptions& options) {
-  require_in_range(channels, 1, kMaxChannels, "the number of channels");
+  require_channels(channels);
   require_enum(options.layout, ChannelLayout::channels_last, "the layout");
   require_enum(options.type, FloatType::bfloat16, "the data type");
   require_eps(options.eps);
@@ -20,6 +20,10 @@ const BatchNormOptions& checked(std::size_t channels, const BatchNormOptions& op
 }
 
 }  // namespace
+
+void require_channels(std::size_t count) {
+  require_in_range(count, 1, kMaxChannels, "the number of channels");
+}
 
 void require_eps(double eps) {
   require(eps >= 0 && std::isfinite(eps), "eps is ", eps, ", not a finite number from 0 up");

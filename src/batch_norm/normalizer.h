@@ -42,6 +42,7 @@ class Normalizer {
   Kernel within_channel_;
 };
 
+void require_channels(std::size_t count);
 void require_eps(double eps);
 
 }  // namespace quantjit

@@ -37,6 +37,9 @@ using namespace quantjit::c_api;
 
 const char* qj_version() { return QUANTJIT_VERSION; }
 
+// Raise it with any change to a digest in tools/selftest/recorded.inc.
+int32_t qj_numerics_version() { return 1; }
+
 const char* qj_isa_name(int32_t isa) {
   return isa > QJ_ISA_DEFAULT ? isa_name(Isa{isa - QJ_ISA_REFERENCE}).data() : "default";
 }

@@ -47,11 +47,14 @@ class AsmjitEmitter : public Emitter {
   Assembler as_;
 
  private:
-  struct ThrowingHandler final : asmjit::ErrorHandler {
+  /// It may not throw: asmjit calls it from noexcept functions.
+  struct ErrorRecorder final : asmjit::ErrorHandler {
     void handleError(asmjit::Error error, const char* /*message*/,
                      asmjit::BaseEmitter* /*origin*/) override {
-      check(error);
+      if (first == asmjit::kErrorOk) first = error;
     }
+
+    asmjit::Error first = asmjit::kErrorOk;
   };
 
   static void check(asmjit::Error error) {
@@ -68,12 +71,13 @@ class AsmjitEmitter : public Emitter {
       as_.bind(start);
       as_.embed(words.data(), words.size() * sizeof(words[0]));
     }
+    check(errors_.first);
     if (holder_.hasUnresolvedLinks()) fail(StatusCode::internal, "a label was never bound");
     const asmjit::CodeBuffer& buffer = holder_.textSection()->buffer();
     return {{buffer.begin(), buffer.end()}, instruction_bytes, hot_loops_};
   }
 
-  ThrowingHandler errors_;
+  ErrorRecorder errors_;
   asmjit::CodeHolder holder_;
   std::map<std::vector<std::uint32_t>, asmjit::Label> constants_;
   std::vector<std::pair<std::size_t, std::size_t>> hot_loops_;

@@ -10,7 +10,25 @@
 
 namespace quantjit::model {
 
-using Json = nlohmann::json;
+/// This makes Json a type of our own, which no other user of the JSON library shares.
+template <class T, class Enable = void>
+struct Serializer : nlohmann::adl_serializer<T, Enable> {};
+using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t,
+                                  std::uint64_t, double, std::allocator, Serializer>;
+
+}  // namespace quantjit::model
+
+// The library's destructor avoids recursion with a stack that it allocates, and so ends a process
+// that is out of memory. Our documents are shallow, so this one recurses.
+template <>
+inline quantjit::model::Json::~basic_json() noexcept {
+  if (is_structured()) clear();
+  [](auto& self) {  // From version 3.11.3 on, a member's destructor does this.
+    if constexpr (requires { self.m_type; }) self.m_value.destroy(self.m_type);
+  }(*this);
+}
+
+namespace quantjit::model {
 
 /// Like `require`, for the contents of a file.
 template <class... Parts>

@@ -144,7 +144,8 @@ T field_from_json(const Json& json, const char* key) {
     require_of_file(found != names.end(), key, " ", in_quotes(as_string(json, key)), " is unknown");
     return static_cast<T>(found - names.begin());
   } else if constexpr (std::is_floating_point_v<T>) {
-    if (json == "inf" || json == "-inf") return json == "inf" ? INFINITY : -INFINITY;
+    const std::string_view text = json.is_string() ? as_string(json, key) : std::string_view();
+    if (text == "inf" || text == "-inf") return text == "inf" ? INFINITY : -INFINITY;
     require_of_file(json.is_number(), key, " is not a number");
     return json.get<T>();
   } else if constexpr (std::is_integral_v<T>) {

@@ -1,7 +1,5 @@
 """Runs the layers of published models through quantjit, and compares with PyTorch in float64."""
 
-import ctypes
-import sys
 import warnings
 from collections import defaultdict
 from itertools import product
@@ -12,6 +10,8 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
+
+import quantjit as qj
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RESNET = "timm/resnet18.a1_in1k"
@@ -25,18 +25,10 @@ SENTENCES = [
     "Heavy rain is expected along the coast on Thursday.",
     "I would like to return this jacket because it does not fit.",
 ]
-LIBRARY = ctypes.CDLL(sys.argv[1])
-
-
-def call(name, sizes, *tensors):
-    function = getattr(LIBRARY, name)
-    function.restype = ctypes.c_bool
-    arguments = [torch.tensor(sizes), *(tensor.contiguous() for tensor in tensors)]
-    assert function(*(ctypes.c_void_p(tensor.data_ptr()) for tensor in arguments)), name
 
 
 def relative_error(actual, exact):
-    return float((actual - exact).norm() / exact.norm())
+    return float((torch.as_tensor(actual) - exact).norm() / exact.norm())
 
 
 def linear_errors(layer, x):
@@ -46,11 +38,9 @@ def linear_errors(layer, x):
     weight = quantized.weight()
     exact = x.double() @ weight.dequantize().double().T
     errors = [relative_error(quantized(x), exact)]
-    for group in (0, 128):
-        out = torch.empty(exact.shape)
-        sizes = [*x.shape, layer.out_features, group]
-        call("linear", sizes, weight.int_repr(), torch.tensor(weight.q_scale()), x, out)
-        errors.append(relative_error(out, exact))
+    for group in (None, 128):
+        ours = qj.Linear.from_quantized(weight.int_repr(), weight.q_scale(), activation_group=group)
+        errors.append(relative_error(ours(x), exact))
     return errors
 
 
@@ -84,8 +74,7 @@ class ResNetCheck:
         x = x.float().double()
         exact = functional.conv2d(x, weight.double(), stride=stride, padding=size // 2)
         image, expected = x.float().permute(0, 2, 3, 1), exact.permute(0, 2, 3, 1)
-        out = torch.empty(expected.shape)
-        call("conv2d", [*image.shape, len(weight), size, stride, out.numel()], weight, image, out)
+        out = qj.Conv2d(weight, layout="nhwc", stride=stride, padding=size // 2)(image)
         self.errors["convolutions"].append(relative_error(out, expected))
         return exact
 
@@ -97,9 +86,8 @@ class ResNetCheck:
             ours, theirs = stored.clone(), stored.double()
             exact = functional.batch_norm(x, *theirs, training=bool(training))
             order = (0, 2, 3, 1) if last else (0, 1, 2, 3)
-            out = torch.empty(exact.permute(order).shape)
-            sizes = [len(x), x[0, 0].numel(), x.shape[1], last, training]
-            call("batch_norm", sizes, ours, x.float().permute(order), out)
+            options = {"training": training, "channel_axis": order.index(1)}
+            out = qj.batch_norm(x.float().permute(order), *ours, **options)
             self.errors["batch norm runs"].append(relative_error(out, exact.permute(order)))
             self.errors["running statistics"].append(relative_error(ours[:2], theirs[:2]))
         return exact

@@ -79,7 +79,7 @@ TEST_P(CodeMemory, WhereRefusedThePlanRunsTheReferenceAndSaysSo) {
   }));
 }
 
-TEST_P(CodeMemory, StaysBoundedOverManyShapes) {
+TEST_P(CodeMemory, StaysBoundedOver100000Shapes) {
   if (is_sanitized()) GTEST_SKIP() << "sanitizers hold on to freed memory";
   const auto churn = [](std::size_t begin, std::size_t end) {
     for (std::size_t shape = begin; shape < end; ++shape) must(GetParam().make({.shape = shape}));
@@ -87,7 +87,7 @@ TEST_P(CodeMemory, StaysBoundedOverManyShapes) {
   churn(0, 2000);
   const std::size_t memory = memory_figure("VmRSS");
   const std::size_t count = mappings().size();
-  churn(2000, 20'000);
+  churn(2000, 102'000);
   EXPECT_LT(memory_figure("VmRSS"), memory + (std::size_t{2} << 20));
   EXPECT_LT(mappings().size(), count + 2 * jit::kRetainedKernels);
 }

@@ -37,6 +37,24 @@ def dequantize_int8(rows):
     return rows[:, :-8] * terms[:, :1].astype(np.float64) + terms[:, 1:]
 
 
+def test_selftest_gives_one_digest():
+    report = result_of("selftest", "--threads", 3)
+    assert sorted(report["digests"]) == sorted(result_of("info")["available_isas"])
+    assert set(report["digests"].values()) == {report["recorded"]}
+
+
+def test_selftest_names_a_case_that_differs(tmp_path):
+    digest = int(result_of("selftest")["cases"]["conv2d grouped"], 16).to_bytes(8, "little")
+    program = tmp_path / "quantjit"
+    program.write_bytes(TOOL.read_bytes().replace(digest, bytes(8)))
+    program.chmod(0o755)
+    process = run("selftest", program=program)
+    failures = [line for line in process.stdout.splitlines() if "FAILED" in line]
+    assert process.returncode == 1
+    assert failures[0].endswith("'conv2d grouped' on reference differs from the recorded digest")
+    assert all("conv2d grouped" in line for line in failures)
+
+
 @pytest.fixture
 def checkpoint(tmp_path):
     tensors = {

@@ -7,6 +7,7 @@ import torch
 from models import EXACT, error, trained
 from torch import nn
 from torch.ao import quantization
+from torch.nn.utils import prune
 
 import quantjit as qj
 from quantjit.torch import compare, convert, unconverted
@@ -21,7 +22,7 @@ def kinds(model):
 def convert_fully(model, **options):
     converted = convert(model, **options)
     assert unconverted(converted) == {}
-    assert not list(converted.parameters())
+    assert sum(weight.numel() for weight in converted.parameters()) == 0
     return converted
 
 
@@ -130,6 +131,38 @@ def test_batch_norm_is_folded_only_where_that_is_safe(wiring, folds):
     assert error(converted(x), model(x)) < 1e-6
 
 
+class Skipping(Wired):
+    def forward(self, x, skip):
+        y = self.conv(x)
+        return self.norm(y) + (y if skip is None else skip)
+
+
+class Keeping(Wired):
+    def forward(self, x):
+        self.kept = self.conv(x)
+        return self.norm(self.kept)
+
+
+def test_what_a_trace_cannot_see_prevents_folding():
+    for model in (Skipping(None), Keeping(None)):
+        assert "FoldedBatchNorm" not in kinds(convert_fully(model))
+    plain = nn.Sequential(nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1))
+    assert "FoldedBatchNorm" not in kinds(convert(plain, fold_batch_norms=False))
+
+
+def test_slices_give_the_layout_that_pytorch_gives():
+    x = torch.randn(2, 4, 5, 6)
+    last = x.contiguous(memory_format=torch.channels_last)
+    for layer in (nn.Conv2d(4, 3, 1), nn.BatchNorm2d(4).eval()):
+        for view in (x[..., :5], x.transpose(2, 3), last[..., :5]):
+            assert convert(layer)(view).stride() == layer(view).stride()
+
+
+def test_mixed_precision_batch_norm():
+    norm, x = trained(nn.BatchNorm1d(4)), torch.randn(3, 4).bfloat16()
+    assert error(convert(norm)(x), norm(x)) < 0.01
+
+
 def test_folding_into_a_linear_layer_needs_a_matrix():
     model = trained(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
     matrix, cube = torch.randn(4, 4), torch.randn(4, 4, 4)
@@ -157,7 +190,7 @@ def test_the_original_is_untouched():
 
 def test_precision_by_name():
     model = nn.Sequential(nn.Sequential(*(nn.Linear(64, 64) for _ in range(3))), nn.Linear(64, 2))
-    precision = {"0.1": {"format": "float16"}, "0": "int4", "*.2": None}
+    precision = {"0.1": {"weight_type": "float16"}, "0": "int4", "*.2": None, "*": "int8"}
     converted = convert(model, precision=precision)
     layers = [converted[0][0], converted[0][1], converted[1]]
     assert [layer.plan.weight_type for layer in layers] == ["int4", "float16", "int8"]
@@ -188,6 +221,15 @@ class Tied(nn.Module):
         return x @ self.table.weight.T
 
 
+class Listed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([nn.Linear(2, 2)])
+
+    def forward(self, x):
+        return sum(x @ layer.weight for layer in self.layers)
+
+
 def test_what_cannot_be_converted_is_left_and_listed():
     hooked, broken = nn.Linear(2, 2), nn.Embedding(2, 2)
     hooked.register_forward_hook(lambda *_: None)
@@ -202,6 +244,8 @@ def test_what_cannot_be_converted_is_left_and_listed():
         "statistics": nn.BatchNorm1d(2, track_running_stats=False),
         "LayerNorm": nn.LayerNorm(2),
         "directly": Tied(),
+        "reads": Listed(),
+        "it has": prune.l1_unstructured(nn.Linear(2, 2), "weight", 0.5),
     }
     converted = convert(nn.ModuleDict(layers))
     assert kinds(converted) == kinds(nn.ModuleDict(layers))
@@ -224,7 +268,9 @@ def test_transformer_encoder():
         assert 0 < error(converted(x, src_key_padding_mask=mask), model(x)) < 0.01
 
 
-def test_tracing_is_refused():
+def test_what_would_lose_the_converted_layers_is_refused():
+    with pytest.raises(TypeError, match=r"quantjit\.torch\.save"):
+        convert(nn.Linear(2, 2)).state_dict()
     with pytest.raises(RuntimeError, match="traced"):
         torch.jit.trace(convert(nn.Linear(2, 2)), torch.ones(1, 2))
 

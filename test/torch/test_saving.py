@@ -34,6 +34,8 @@ def test_another_models_file_is_refused(tmp_path):
     save(convert(nn.Linear(3, 4)), tmp_path / "model")
     with pytest.raises(ValueError, match=r"has the shape \(4, 3\)"):
         load(nn.Linear(4, 3), tmp_path / "model")
+    with pytest.raises(ValueError, match="no place"):
+        load(nn.ReLU(), tmp_path / "model")
     with pytest.raises(ValueError, match="lacks"):
         load(mixed(), tmp_path / "model")
 

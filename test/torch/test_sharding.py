@@ -4,6 +4,7 @@ import datetime
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,8 @@ class Model(nn.Module):
         self.words = nn.Embedding(100, 3)
         self.top = nn.Linear(72 + 16 + 3, 2)
 
-    def forward(self, sparse, matrix):
+    def forward(self, sparse, matrix, fail=False):
+        assert not fail, "told to fail"
         parts = [self.tables(sparse).values(), self.bag(matrix), self.words(matrix).sum(1)]
         return self.top(torch.cat(parts, 1))
 
@@ -38,7 +40,7 @@ class Rank:
         self.rank, self.folder = rank, folder
         torch.manual_seed(0)
         model = Model()
-        self.whole, self.sharded = convert(model), convert(model, group=dist.group.WORLD)
+        self.whole, self.sharded = convert(model), convert(model, process_group=dist.group.WORLD)
         torch.manual_seed(1 + rank)
 
     def same_bits(self, model=None):
@@ -51,7 +53,7 @@ class Rank:
         save(self.sharded, path)
         with torch.device("meta"):
             empty = Model()
-        self.same_bits(loaded := load(empty, path, group=dist.group.WORLD))
+        self.same_bits(loaded := load(empty, path, process_group=dist.group.WORLD))
         tables = [name for name, entry in qj.load(path).items() if entry.kind == "table"]
         assert (
             tables == [["tables.1.tb"], ["bag", "tables.0.ta", "tables.2.tc", "words"]][self.rank]
@@ -61,19 +63,26 @@ class Rank:
         with pytest.raises(ValueError, match="one of 2 shards"):
             load(empty, path)
         save(self.whole, path)
-        self.same_bits(load(empty, path, group=dist.group.WORLD))
+        self.same_bits(load(empty, path, process_group=dist.group.WORLD))
 
     def bad_requests_fail_everywhere(self):
         for spoil, kind, message in [
-            (lambda s, m: (s["b"].values().fill_(500), (s, m))[1], IndexError, "feature b"),
-            (lambda s, m: (s, m + 100), IndexError, "outside"),
+            (lambda s, m: (s["b"].values().fill_(500), (s, m))[1], IndexError, "rank 1: feature b"),
+            (lambda s, m: (s, m, True), (AssertionError, RuntimeError), "told to fail"),
+            (lambda s, m: (s, m + 100), IndexError, "rank 1: .* outside"),
             (lambda s, m: (s, m.float()), TypeError, "integers"),
             (lambda s, m: (features(9, "ab", True), m), ValueError, "lacks"),
         ]:
             inputs = request(9)
-            with pytest.raises(kind, match=f"rank 1: .*{message}"):
+            with pytest.raises(kind, match=message):
                 self.sharded(*(spoil(*inputs) if self.rank == 1 else inputs))
             self.same_bits()
+
+    def threads_may_share_it(self):
+        requests = [request(batch) for batch in range(1, 13)]
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(lambda inputs: self.sharded(*inputs), requests))
+        assert all(map(torch.equal, results, [self.whole(*inputs) for inputs in requests]))
 
     def ranks_out_of_step_fail(self):
         with pytest.raises(RuntimeError, match="out of step"):

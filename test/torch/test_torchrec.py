@@ -55,7 +55,7 @@ def test_dlrm_is_converted_whole():
         bias.data.normal_()
     assert error(convert(model, precision=EXACT)(*request), model(*request)) < 1e-6
     converted = convert(model, precision={"*.t8": "int4", "*.V_kernels.1": "float16"})
-    assert not list(converted.parameters())
+    assert sum(weight.numel() for weight in converted.parameters()) == 0
     rows = {row.name: row for row in compare(model, converted, request)}
     coarsest = max(rows.values(), key=lambda row: row.own)
     assert coarsest.name == "sparse_arch.embedding_bag_collection.embedding_bags.t8"

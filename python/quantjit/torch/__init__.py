@@ -1,8 +1,8 @@
 """Moves a PyTorch model onto quantjit, for inference on the CPU."""
 
 from quantjit.torch._assembly import unconverted
-from quantjit.torch._compare import Comparison, LayerError, compare
+from quantjit.torch._compare import Comparison, LayerComparison, compare
 from quantjit.torch._convert import convert
 from quantjit.torch._files import load, save
 
-__all__ = ["Comparison", "LayerError", "compare", "convert", "load", "save", "unconverted"]
+__all__ = ["Comparison", "LayerComparison", "compare", "convert", "load", "save", "unconverted"]

@@ -9,6 +9,7 @@ from torch import nn
 
 import quantjit as qj
 from quantjit.torch import _modules, _plans, _sharding, _torchrec
+from quantjit.torch._exchange import Lockstep
 from quantjit.torch._survey import Layer, Survey
 
 
@@ -24,7 +25,7 @@ class Placement:
         if group is None:
             return cls()
         if not isinstance(group, dist.ProcessGroup):
-            raise TypeError(f"group must be a process group, not {type(group).__name__}")
+            raise TypeError(f"process_group must be a process group, not {type(group).__name__}")
         sizes = {name: size for layer in layers for name, size in layer.tables.items()}
         return cls(group, _sharding.place(sizes, group.size()))
 
@@ -71,12 +72,20 @@ def _adapt_parent(module: nn.Module) -> None:
         module._activation_fn = _torchrec.unchanged
 
 
-def assemble(survey: Survey, replacements: Mapping[int, object], left: dict[str, str]) -> nn.Module:
+def assemble(
+    survey: Survey, replacements: Mapping[int, object], left: dict[str, str], placement: Placement
+) -> nn.Module:
     """`left` has the reason for each layer that stays as it is."""
     model = survey.copy(replacements).requires_grad_(False)
-    for module in model.modules():
+    for name, module in model.named_modules():
         _adapt_parent(module)
-    others = {name: f"quantjit has no {type(m).__name__}" for name, m in survey.others.items()}
+        if isinstance(module, _modules.Converted):
+            module.source_name = name
+    if placement.group is not None and placement.owners:
+        Lockstep(placement.group).attach(model)
+    others = {
+        name: f"quantjit has no {_torchrec.type_name(m)}" for name, m in survey.others.items()
+    }
     model._quantjit_unconverted = dict(sorted((others | left).items()))
     return model
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -19,7 +19,7 @@ OUTPUT = "(output)"
 
 
 @dataclass(frozen=True)
-class LayerError:
+class LayerComparison:
     """Relative errors, as the norm of the difference over the norm of the right result.
 
     `own` is what the layer adds, given the original model's input to it. `total` includes what
@@ -32,7 +32,7 @@ class LayerError:
     total: float
 
 
-class Comparison(list[LayerError]):
+class Comparison(tuple[LayerComparison, ...]):
     """The layers in the order in which they ran, and then "(output)". It prints as a table."""
 
     def __str__(self) -> str:
@@ -43,9 +43,14 @@ class Comparison(list[LayerError]):
 
 
 def call(model: nn.Module, inputs: Any) -> Any:
+    """Copies the tensors among the inputs, which the model may change in place."""
+
+    def own(value: Any) -> Any:
+        return value.clone() if isinstance(value, Tensor) else value
+
     if isinstance(inputs, Mapping):
-        return model(**inputs)
-    return model(*inputs) if isinstance(inputs, tuple | list) else model(inputs)
+        return model(**{name: own(value) for name, value in inputs.items()})
+    return model(*map(own, inputs if isinstance(inputs, tuple | list) else [inputs]))
 
 
 def _floats_in(value: Any) -> Iterator[Tensor]:
@@ -55,6 +60,8 @@ def _floats_in(value: Any) -> Iterator[Tensor]:
     elif isinstance(value, tuple | list):
         for item in value:
             yield from _floats_in(item)
+    elif is_dataclass(value):
+        yield from _floats_in(list(vars(value).values()))
     elif hasattr(value, "values"):  # A dict or a KeyedTensor.
         values = value.values()
         yield from _floats_in(values if isinstance(values, Tensor) else list(values))
@@ -82,10 +89,11 @@ def _parts(name: str, module: nn.Module, output: Any) -> Iterator[tuple[str, str
 
 def _relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
     got, right = torch.cat(results), torch.cat(expected)
-    if got.shape != right.shape:  # The two models took different branches.
+    if got.shape != right.shape or len(got) == 0:  # Different branches, or nothing to go by.
         return math.nan
-    difference = float((got - right).norm())
-    return 0.0 if difference == 0 else difference / (float(right.norm()) or math.ulp(0))
+    difference = float((got - right)[got != right].norm())
+    size = float(right[right.isfinite()].norm())
+    return 0.0 if difference == 0 else difference / (size or math.ulp(0))
 
 
 class _Recorder:
@@ -115,11 +123,11 @@ class _Recorder:
         for part, _, values in _parts(name, new, y):
             self.total[part].append(values)
 
-    def errors(self) -> Iterator[LayerError]:
+    def errors(self) -> Iterator[LayerComparison]:
         for name, expected in self.expected.items():
             own = _relative_error(self.own[name], expected)
             total = _relative_error(self.total[name] or [_flat(None)], expected)
-            yield LayerError(name, self.formats[name], own, total)
+            yield LayerComparison(name, self.formats[name], own, total)
 
 
 def _run_hooked(model: nn.Module, inputs: Any, hooks: Mapping[str, Callable[..., None]]) -> Tensor:
@@ -143,4 +151,4 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     expected = _run_hooked(Survey(model).float_copy(), inputs, hooks)
     hooks = {name: partial(record.converted, name) for name in layers}
     error = _relative_error([_run_hooked(converted, inputs, hooks)], [expected])
-    return Comparison([*record.errors(), LayerError(OUTPUT, "", 0.0, error)])
+    return Comparison([*record.errors(), LayerComparison(OUTPUT, "", 0.0, error)])

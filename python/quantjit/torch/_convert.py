@@ -79,7 +79,8 @@ def convert(
     *,
     precision: Mapping[str, Setting] | None = None,
     example_inputs: Any = None,
-    group: Any = None,
+    fold_batch_norms: bool = True,
+    process_group: Any = None,
     isa: str | None = None,
 ) -> nn.Module:
     """Returns a copy for inference, with tables, linear layers, convolutions and batch norms on
@@ -92,7 +93,9 @@ def convert(
             bytes, and convolutions stay float32.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
             that gets matrices can be folded into its linear layer.
-        group: A process group with the gloo backend, over which the tables are then sharded. Every
+        fold_batch_norms: Folds those that a trace of `forward` proves safe. Turn it off to call
+            parts of the model on their own.
+        process_group: One with the gloo backend, over which the tables are then sharded. Every
             rank converts, and later calls, the same model. Other ranks' tables are never read.
         isa: One of `quantjit.available_isas()`; the fastest by default.
     """
@@ -104,6 +107,7 @@ def convert(
     left = {x.name: reason for x in survey.layers if (reason := _reason_to_leave(x, settings))}
     layers = [layer for layer in survey.layers if layer.name not in left]
     run_example = None if example_inputs is None else lambda copy: call(copy, example_inputs)
-    builder = _Builder(settings, _assembly.Placement.balanced(layers, group), isa)
-    built = builder.build_all(layers, find_folds(survey, layers, run_example), left)
-    return _assembly.assemble(survey, built, left)
+    builder = _Builder(settings, _assembly.Placement.balanced(layers, process_group), isa)
+    folds = find_folds(survey, layers, run_example) if fold_batch_norms else {}
+    built = builder.build_all(layers, folds, left)
+    return _assembly.assemble(survey, built, left, builder.placement)

@@ -4,19 +4,25 @@ Every rank takes part in all three exchanges whatever goes wrong, and then every
 same error. So none is left waiting, and all are still in step for the next request.
 """
 
+import sys
+import threading
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from quantjit.torch._torchrec import Lookups
 
 _ERRORS = (IndexError, ValueError, TypeError, RuntimeError)
 _STATUS_BYTES = 512
 _ABSENT = -1
+_FAILED_TAG = -1
+# The collectives of two threads must not interleave.
+_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,11 @@ class Request:
     reply_bytes: int
 
 
+def _known_to_all(error: Exception) -> Exception:
+    vars(error)["_is_known_to_all_ranks"] = True
+    return error
+
+
 def _all_to_all(
     parts: Sequence[Tensor], sizes: list[int], group: dist.ProcessGroup
 ) -> list[Tensor]:
@@ -34,7 +45,8 @@ def _all_to_all(
     try:
         dist.all_to_all_single(received, torch.cat(parts), sizes, [len(p) for p in parts], group)
     except RuntimeError as error:
-        raise RuntimeError(f"a rank that holds tables is dead or timed out: {error}") from error
+        dead = RuntimeError(f"a rank that holds tables is dead or timed out: {error}")
+        raise _known_to_all(dead) from error
     return list(received.split(sizes))
 
 
@@ -76,7 +88,8 @@ def _status(error: Exception | None) -> Tensor:
 
 def _raise_if_failed(status: Tensor) -> None:
     if kind := int(status[0]):
-        raise _ERRORS[kind - 1](bytes(status[1:].tolist()).rstrip(b"\0").decode(errors="replace"))
+        message = bytes(status[1:].tolist()).rstrip(b"\0").decode(errors="replace")
+        raise _known_to_all(_ERRORS[kind - 1](message))
 
 
 class _Round:
@@ -98,7 +111,7 @@ class _Round:
             encoded = [_encode(request) for request in ask()]
         except Exception as error:
             self._fail(self._group.rank(), error)
-            encoded = [_encode(None)] * ranks
+            encoded, self._tag = [_encode(None)] * ranks, _FAILED_TAG
         own = [torch.tensor([self._tag, *sizes]) for sizes, _ in encoded]
         headers = [h.tolist() for h in _all_to_all(own, [len(own[0])] * ranks, self._group)]
         lengths = [sum(max(size, 0) for size in header[1:4]) for header in headers]
@@ -108,7 +121,7 @@ class _Round:
     def answer(self, sender: int, header: list[int], serve: Callable[[Lookups], Tensor]) -> Tensor:
         tag, *sizes, reply_bytes = header
         try:
-            if tag != self._tag:
+            if tag not in (self._tag, _FAILED_TAG):
                 raise RuntimeError("it is for other tables; the ranks are out of step")
             if sizes[0] != _ABSENT:
                 rows = serve(_decode(sizes, self._payloads[sender])).reshape(-1)
@@ -127,16 +140,58 @@ def exchange(
     serve: Callable[[Lookups], Tensor],
 ) -> list[Tensor]:
     """Returns the bytes of each rank's reply. `ask` gives this rank's request to each rank."""
-    state = _Round(name, group)
-    reply_sizes, headers = state.send(ask)
-    answers = [state.answer(sender, header, serve) for sender, header in enumerate(headers)]
-    status = _status(state.error)
-    replies = _all_to_all(
-        [torch.cat([status, answer]) for answer in answers],
-        [_STATUS_BYTES + size for size in reply_sizes],
-        group,
-    )
+    with _lock:
+        state = _Round(name, group)
+        reply_sizes, headers = state.send(ask)
+        answers = [state.answer(sender, header, serve) for sender, header in enumerate(headers)]
+        status = _status(state.error)
+        replies = _all_to_all(
+            [torch.cat([status, answer]) for answer in answers],
+            [_STATUS_BYTES + size for size in reply_sizes],
+            group,
+        )
     for reply in replies:
         _raise_if_failed(reply[:_STATUS_BYTES])
     # A copy is aligned for any type.
     return [reply[_STATUS_BYTES:].clone() for reply in replies]
+
+
+class Lockstep:
+    """Ends each call of a model with a round of its own, which carries any other layer's error.
+
+    Without it, the others would wait at their next table for a rank that has given up.
+    """
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self._group = group
+        self._handled_before: BaseException | None = None
+
+    def __deepcopy__(self, memo: object) -> "Lockstep":
+        return self
+
+    def attach(self, model: nn.Module) -> None:
+        model.register_forward_pre_hook(self._begin, prepend=True)
+        model.register_forward_hook(self._end, always_call=True)
+
+    def _begin(self, *_: object) -> None:
+        _lock.acquire()
+        self._handled_before = sys.exc_info()[1]
+
+    def _end(self, *_: object) -> None:
+        error = sys.exc_info()[1]
+        try:
+            if error is self._handled_before:
+                self._meet(None)
+            elif not hasattr(error, "_is_known_to_all_ranks"):
+                with suppress(*_ERRORS):  # This rank is already raising the original.
+                    self._meet(error)
+        finally:
+            _lock.release()
+
+    def _meet(self, error: BaseException | None) -> None:
+        def ask() -> list[None]:
+            if error is not None:
+                raise error
+            return [None] * self._group.size()
+
+        exchange("(the end)", self._group, ask, lambda lookups: lookups.indices)

@@ -1,5 +1,6 @@
 """Converted models in the model-file format. Entries bear the names of their modules."""
 
+from collections.abc import Collection
 from itertools import chain
 from typing import Any
 
@@ -17,7 +18,8 @@ def _entry_name(module_name: str) -> str:
 
 
 def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict(chain(model.named_parameters(), model.named_buffers()))
+    named = chain(model.named_parameters(), model.named_buffers())
+    return {name: tensor for name, tensor in named if name.rpartition(".")[2] != "_empty"}
 
 
 def _storable(name: str, tensor: Tensor) -> Tensor:
@@ -67,7 +69,9 @@ class _Loader:
             if (entry := _entry_name(layer.name) + _sharding.OWNERS) in self._file:
                 ranks, *owners = self._file.tensor(entry).tolist()
                 if group is None or group.size() != ranks:
-                    raise ValueError(f"the file is one of {ranks} shards; pass a group of as many")
+                    raise ValueError(
+                        f"the file is one of {ranks} shards; pass a process_group of as many"
+                    )
                 placement.owners.update(zip(layer.tables, owners, strict=True))
         return placement
 
@@ -87,6 +91,8 @@ class _Loader:
 
     def module(self, layer: Layer, placement: _assembly.Placement) -> nn.Module:
         file, name, source = self._file, _entry_name(layer.name), layer.module
+        if reason := obstacle(layer):
+            raise ValueError(f"{name} was saved converted, but in this model {reason}")
         if layer.kind == "linear":
             self._check_shape(name, source.out_features, source.in_features)
             return _modules.Linear(source, file.linear(name))
@@ -101,6 +107,12 @@ class _Loader:
             return _modules.BatchNorm(source, plan, file.batch_norm(name + ".channels_last"))
         return _assembly.table_module(layer, placement, lambda i, _: self._bag(layer, i))
 
+    def require_all_used(self, layers: list[Layer], tensors: Collection[str]) -> None:
+        prefixes = tuple(f"{_entry_name(layer.name)}." for layer in layers)
+        for entry in self._file:
+            if entry not in tensors and not f"{entry}.".startswith(prefixes):
+                raise ValueError(f"the model has no place for the file's {entry}")
+
     def tensor(self, name: str, like: Tensor) -> Tensor:
         values = torch.from_numpy(self._file.tensor(self._check_shape(name, *like.shape)))
         is_bits = like.dtype == torch.float64 and values.dtype == torch.int64
@@ -112,26 +124,27 @@ def load(
     model: nn.Module,
     path: Path,
     *,
-    group: Any = None,
+    process_group: Any = None,
     memory: TableMemory = "mapped",
     isa: str | None = None,
 ) -> nn.Module:
-    """Returns the converted model that was saved at `path`.
+    """Returns, as a new module, the converted model that was saved at `path`.
 
-    `model` gives the architecture only, and may be on the meta device. With a `group`, as for
-    `convert`, each rank loads only its own tables, from its own file or a whole model's.
+    `model` gives the architecture only, and may be on the meta device. With a `process_group`,
+    each rank loads only its own tables, from its own file or a whole model's.
     """
     survey = Survey(model)
     loader = _Loader(qj.load(path, isa=isa), memory)
     layers = [layer for layer in survey.layers if loader.has(layer)]
-    placement = loader.placement(layers, group)
+    placement = loader.placement(layers, process_group)
     replacements: dict[int, object] = {id(x.module): loader.module(x, placement) for x in layers}
     shared = {id(tensor): tensor for tensor in _tensors(model).values()}
-    for name, tensor in _tensors(survey.copy(replacements | shared)).items():
-        replacements[id(tensor)] = loader.tensor(name, tensor)
+    remaining = _tensors(survey.copy(replacements | shared))
+    replacements |= {id(tensor): loader.tensor(name, tensor) for name, tensor in remaining.items()}
+    loader.require_all_used(layers, remaining)
     left = [layer for layer in survey.layers if not loader.has(layer)]
     for layer in left:
         if is_quantized(layer.module):
             raise ValueError(f"the file lacks {layer.name}")
     reasons = {x.name: obstacle(x) or "it was saved unconverted" for x in left}
-    return _assembly.assemble(survey, replacements, reasons)
+    return _assembly.assemble(survey, replacements, reasons, placement)

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from quantjit.torch._survey import Layer, Survey
+from quantjit.torch._source_code import escapes_tracing
+from quantjit.torch._survey import Layer, Survey, has_hooks
 
 _PAIRS = {(nn.Conv2d, nn.BatchNorm2d), (nn.Linear, nn.BatchNorm1d)}
 
@@ -19,8 +20,12 @@ def _trace(model: nn.Module) -> fx.Graph | None:
     # A trace takes each argument for a tensor, and so misses the branch for a default of None.
     if any(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters):
         return None
+    tracer = fx.Tracer()
+    traced = [m for m in model.modules() if m is model or not tracer.is_leaf_module(m, "")]
+    if any(has_hooks(module) or escapes_tracing(module.__class__) for module in traced):
+        return None
     try:
-        return fx.Tracer().trace(model)
+        return tracer.trace(model)
     except Exception:  # Anything may come of running a stranger's code on proxies.
         return None
 

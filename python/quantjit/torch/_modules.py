@@ -1,6 +1,8 @@
 """The modules that stand in for PyTorch's."""
 
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -22,6 +24,10 @@ def data_of(tensor: Tensor) -> Tensor:
     return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
 
+def tensors_in(module: nn.Module) -> Iterator[Tensor]:
+    return chain(module.parameters(), module.buffers())
+
+
 class Converted(nn.Module):
     """Runs `plan`, and keeps the plain attributes of `source`, such as `in_features`."""
 
@@ -31,6 +37,12 @@ class Converted(nn.Module):
             if not name.startswith("_") and isinstance(value, int | float | str | tuple | None):
                 setattr(self, name, value)
         self.plan = plan
+        self.source_name = ""
+        # Models commonly ask `next(self.parameters())` for their device and type.
+        self._dtype = next(
+            (t.dtype for t in tensors_in(source) if t.is_floating_point()), torch.float32
+        )
+        self._empty = nn.Parameter(torch.empty(0, dtype=self._dtype, device="cpu"), False)
 
     def entries(self) -> dict[str, Any]:
         """What to save, by the suffix that it adds to the module's name."""
@@ -46,21 +58,33 @@ class Converted(nn.Module):
         if name == "weight":
             raise AttributeError(
                 f"a converted {type(self).__name__} has no weight; to keep a layer as it is, "
-                "give convert precision={its name: None}"
+                f"give convert precision={{{self.source_name!r}: None}}"
             )
         return super().__getattr__(name)
+
+    def _save_to_state_dict(self, *_: object) -> NoReturn:
+        raise TypeError("a state_dict would lack the converted layers; use quantjit.torch.save")
 
     def _require_eval(self) -> None:
         if self.training:
             raise RuntimeError("a converted model is for inference only; call eval() on it")
 
 
-class Embedding(Converted):
+class Table(Converted):
+    """PyTorch's quantized tables call their input `indices`."""
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        if "indices" in named:
+            named["input"] = named.pop("indices")
+        return super().__call__(*arguments, **named)
+
+
+class Embedding(Table):
     def forward(self, input: Tensor) -> Tensor:
         return tensor_of(self.plan(data_of(input)))
 
 
-class EmbeddingBag(Converted):
+class EmbeddingBag(Table):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
@@ -71,6 +95,14 @@ class EmbeddingBag(Converted):
 class Linear(Converted):
     def forward(self, input: Tensor) -> Tensor:
         return tensor_of(self.plan(data_of(input)))
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """Whether PyTorch would answer in that format: also for a slice of such a tensor."""
+    if tensor.dim() != 4 or tensor.is_contiguous():
+        return False
+    batch, channel, row, column = tensor.stride()
+    return bool(0 < channel <= column <= row <= batch)
 
 
 class Conv2d(Converted):
@@ -86,7 +118,7 @@ class Conv2d(Converted):
             )
         images = data_of(input).permute(0, 2, 3, 1).contiguous()
         result = tensor_of(self.plan(images)).permute(0, 3, 1, 2)
-        return result.contiguous() if input.is_contiguous() else result
+        return result if _is_channels_last(input) else result.contiguous()
 
 
 class BatchNorm(Converted):
@@ -105,10 +137,14 @@ class BatchNorm(Converted):
         if input.dim() not in self.dimensions:
             expected = " or ".join(map(str, self.dimensions))
             raise ValueError(f"the input has {input.dim()} dimensions, not {expected}")
-        x = data_of(input)
-        if x.is_contiguous() or not (moved := x.movedim(1, -1)).is_contiguous():
-            return tensor_of(self.plan(x.contiguous()))
-        return tensor_of(self.last_plan(moved)).movedim(-1, 1)
+        if not input.is_floating_point():
+            raise TypeError(f"the input must hold floats, not {input.dtype}")
+        x = data_of(input).to(self._dtype)  # Mixed precision keeps batch norms in float32.
+        if _is_channels_last(input):
+            y = tensor_of(self.last_plan(x.movedim(1, -1).contiguous())).movedim(-1, 1)
+        else:
+            y = tensor_of(self.plan(x.contiguous()))
+        return y.to(input.dtype)
 
 
 class FoldedBatchNorm(Converted):

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 
 import quantjit as qj
 from quantjit import _core
@@ -108,7 +109,7 @@ def linear(
     layer: Layer, norm: nn.Module | None, relu: bool, options: dict[str, Any], isa: str | None
 ) -> qj.Linear:
     common: dict[str, Any] = {
-        "activation": "relu" if relu else None,
+        "activation": "relu" if relu or isinstance(layer.module, LinearReLU) else None,
         "out_dtype": out_dtype(layer),
         "isa": isa,
     }

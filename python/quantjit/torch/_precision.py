@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from quantjit import _options
+from quantjit._table import ROW_FORMATS
+
 Setting = str | Mapping[str, Any] | None
 
 _TABLE_OPTIONS = ("format", "range_method")
@@ -16,26 +19,36 @@ def _matches(pattern: str, name: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
+def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
+    if not isinstance(pattern, str) or not isinstance(setting, str | Mapping | None):
+        raise TypeError(f"precision cannot map {pattern!r} to {setting!r}")
+    if setting is None:
+        return None
+    options = {"format": setting} if isinstance(setting, str) else dict(setting)
+    if "weight_type" in options:
+        options["format"] = options.pop("weight_type")
+    _options.choice(options.get("format", "int8"), ROW_FORMATS, f"the precision of {pattern!r}")
+    for option in options:
+        if option not in _TABLE_OPTIONS + _LINEAR_OPTIONS:
+            raise ValueError(f"precision for {pattern!r} has the unknown option {option!r}")
+    return options
+
+
 class Precision:
-    """A pattern covers what it matches and all below it. A full name wins; else the last match."""
+    """A pattern covers what it matches and all below it. The most specific one wins."""
 
     def __init__(self, settings: Mapping[str, Setting] | None, names: Iterable[str]) -> None:
         if not isinstance(settings, Mapping | None):
             raise TypeError(f"precision must be a mapping, such as {{'*': {settings!r}}}")
-        self._settings = dict(settings or {})
+        self._settings = {key: _checked(key, value) for key, value in (settings or {}).items()}
         names = list(names)
-        for pattern, setting in self._settings.items():
-            if not isinstance(pattern, str) or not isinstance(setting, str | Mapping | None):
-                raise TypeError(f"precision cannot map {pattern!r} to {setting!r}")
+        for pattern in self._settings:
             if not any(_matches(pattern, name) for name in names):
                 raise ValueError(f"precision names {pattern!r}, which matches no layer")
-            for option in setting if isinstance(setting, Mapping) else ():
-                if option not in _TABLE_OPTIONS + _LINEAR_OPTIONS:
-                    raise ValueError(f"precision for {pattern!r} has the unknown option {option!r}")
 
     def _patterns(self, names: list[str]) -> list[str]:
         covering = [p for p in self._settings if any(_matches(p, name) for name in names)]
-        return sorted(covering, key=lambda pattern: pattern in names)
+        return sorted(covering, key=lambda p: (p in names, len(p.replace("*", ""))))
 
     def is_set(self, names: list[str]) -> bool:
         return bool(self._patterns(names))
@@ -44,8 +57,11 @@ class Precision:
         return self.is_set(names) and self._settings[self._patterns(names)[-1]] is None
 
     def _options(self, names: list[str], known: tuple[str, ...]) -> dict[str, Any]:
-        setting = self._settings[self._patterns(names)[-1]] if self.is_set(names) else None
-        options = {"format": setting} if isinstance(setting, str) else setting or {}
+        pattern = self._patterns(names)[-1] if self.is_set(names) else None
+        options = {} if pattern is None else self._settings[pattern] or {}
+        # A pattern may cover both tables and linear layers, but a full name means just one.
+        if pattern in names and (unfit := set(options).difference(known)):
+            raise ValueError(f"this layer has no option {unfit.pop()!r}")
         return {"format": "int8"} | {key: options[key] for key in known if key in options}
 
     def for_table(self, names: list[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import quantjit as qj
 from quantjit.torch import _torchrec
 from quantjit.torch._exchange import Request, exchange
-from quantjit.torch._modules import Converted, data_of, tensor_of
+from quantjit.torch._modules import Table, data_of, tensor_of
 from quantjit.torch._torchrec import Lookups
 
 OWNERS = ".owners"
@@ -46,7 +46,7 @@ class Sharding:
         return (reply.view(self.dtype) if len(reply) else reply.to(self.dtype)).view(shape)
 
 
-class _ShardedTable(Converted):
+class _ShardedTable(Table):
     """`plan` is None on all ranks but the owner."""
 
     def __init__(self, source: nn.Module, plan: qj.EmbeddingBag | None, sharding: Sharding) -> None:

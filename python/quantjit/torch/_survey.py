@@ -1,21 +1,20 @@
 """Finds a model's layers, and what stands in the way of converting each."""
 
 import copy
-import dis
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import chain, pairwise
-from types import CodeType
 from typing import Literal
 
 import torch
+import torch.ao.nn.intrinsic.quantized.dynamic as nniqd
 import torch.ao.nn.quantized as nnq
 import torch.ao.nn.quantized.dynamic as nnqd
 from torch import nn
 
 from quantjit.torch import _torchrec
+from quantjit.torch._modules import tensors_in
+from quantjit.torch._source_code import ANY_ITEM, children_read_by
 
 Kind = Literal["embedding", "bag", "collection", "linear", "conv", "norm"]
 
@@ -29,6 +28,7 @@ _KINDS: dict[type | str, Kind] = {
     _torchrec.QUANTIZED_COLLECTION: "collection",
     nn.Linear: "linear",
     nnqd.Linear: "linear",
+    nniqd.LinearReLU: "linear",
     nn.Conv2d: "conv",
     nn.BatchNorm1d: "norm",
     nn.BatchNorm2d: "norm",
@@ -69,51 +69,33 @@ def is_quantized(module: nn.Module) -> bool:
     return hasattr(module, "_packed_params") or hasattr(module, "_emb_modules")
 
 
-def _has_hooks(module: nn.Module) -> bool:
+def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def _code_run_by(cls: type[nn.Module]) -> Iterator[CodeType]:
-    """That of `forward`, and of the methods that it names, and so on."""
-    seen, pending = {"forward", "__init__"}, ["forward"]
-    while pending:
-        name = pending.pop()
-        functions = (vars(base).get(name) for base in cls.__mro__ if base is not nn.Module)
-        codes = [inspect.unwrap(f).__code__ for f in functions if inspect.isfunction(f)]
-        while codes:
-            yield (code := codes.pop())
-            codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-            pending += set(code.co_names) - seen
-            seen.update(code.co_names)
-
-
-@cache
-def _children_read_by(cls: type) -> frozenset[str]:
-    """Each `name` for which the class's forward pass mentions `name.weight` or the like."""
-    if cls in (nn.TransformerEncoder, nn.TransformerEncoderLayer):
-        return frozenset()  # Only their fused paths do, which `assemble` turns off.
-    return frozenset(
-        first.argval
-        for code in _code_run_by(cls)
-        for first, second in pairwise(dis.get_instructions(code))
-        if first.opname == second.opname == "LOAD_ATTR"
-        and second.argval in ("weight", "bias", "running_mean", "running_var")
-    )
+def _is_read_directly(layer: Layer) -> bool:
+    own = {name.rpartition(".")[2] for name in layer.names}
+    if any(own & children_read_by(parent.__class__) for parent in layer.parents):
+        return True
+    if len(layer.parents) < 2:
+        return False
+    owner, holder = layer.parents[-2:]
+    is_list = isinstance(holder, nn.ModuleList | nn.ModuleDict | nn.Sequential)
+    return is_list and ANY_ITEM in children_read_by(owner.__class__)
 
 
 def obstacle(layer: Layer) -> str | None:
     """Why the layer must stay as it is."""
     module = layer.module
-    dtypes = {
-        t.dtype for t in chain(module.parameters(), module.buffers()) if t.is_floating_point()
-    }
+    dtypes = {t.dtype for t in tensors_in(module) if t.is_floating_point()}
     allowed = (torch.float32,) if layer.kind == "conv" else _FLOAT_TYPES
-    readers = {name for parent in layer.parents for name in _children_read_by(parent.__class__)}
-    if any(_has_hooks(part) for part in module.modules()):
+    if any(has_hooks(part) for part in module.modules()):
         return "it has hooks"
     if others := dtypes.difference(allowed):
         return f"it is {others.pop()}"
-    if any(name.rpartition(".")[2] in readers for name in layer.names):
+    if any(inspect.isfunction(vars(parent).get("forward")) for parent in layer.parents):
+        return "a module above it has a forward function of its own, which a copy would share"
+    if _is_read_directly(layer):
         return "the model reads its parameters directly"
     if getattr(module, "max_norm", None) is not None:
         return "max_norm rewrites rows as they are read"
@@ -139,7 +121,7 @@ class Survey:
 
     def _visit(self, module: nn.Module, name: str, parents: list[nn.Module]) -> None:
         type_name = _torchrec.type_name(module)
-        if type_name == _torchrec.CROSS_NET and not _has_hooks(module):
+        if type_name == _torchrec.CROSS_NET and not has_hooks(module):
             module = self._cross_nets.setdefault(id(module), _torchrec.CrossNet(module))
         if kind := _KINDS.get(type(module)) or _KINDS.get(type_name):
             layer = self._layers.setdefault(id(module), Layer(module, kind))
@@ -154,11 +136,14 @@ class Survey:
 
     def copy(self, replacements: Mapping[int, object]) -> nn.Module:
         """A copy in eval mode, with linear layers in its cross nets. `replacements` go by id."""
-        memo = dict(replacements)
+        # Pruning leaves computed tensors on modules, which deepcopy refuses.
+        attributes = (value for module in self.model.modules() for value in vars(module).values())
+        computed = [t for t in attributes if isinstance(t, torch.Tensor) and not t.is_leaf]
+        memo: dict[int, object] = {id(t): t.detach().clone() for t in computed} | dict(replacements)
         for original, expanded in self._cross_nets.items():
             memo[original] = copy.deepcopy(expanded, memo)
         return copy.deepcopy(self.model, memo).eval()
 
     def float_copy(self) -> nn.Module:
-        """Shares the model's tensors, so it costs no memory."""
-        return self.copy({id(t): t for t in chain(self.model.parameters(), self.model.buffers())})
+        """Shares the parameters, which are large. Buffers are copied, as a call may change them."""
+        return self.copy({id(weight): weight for weight in self.model.parameters()})

@@ -1,0 +1,172 @@
+"""Plants faults in a copy of the source, one at a time, and checks that the tests catch each.
+
+It needs an x86-64 host and `scripts/setup build`, and takes about a minute per fault.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+COPY = ROOT / "build/faults"
+PROGRAMS = ["kernels_test", "model_test"]
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+
+
+VECTORS = "jit/x86/vector_emitter.cc"
+WALKER = "jit/row_walker.cc"
+FAULTS = [
+    Fault(
+        "tail stored whole",
+        "jit/output_stage.cc",
+        "std::min(e.lanes(), count - first)",
+        "e.lanes()",
+    ),
+    Fault(
+        "index bound off by one", WALKER, "above_equal, index_limit_,\n", "above, index_limit_,\n"
+    ),
+    Fault(
+        "row map bound off by one",
+        WALKER,
+        "above_equal, e_.arg(offsetof(Args, rows)),\n",
+        "above, e_.arg(offsetof(Args, rows)),\n",
+    ),
+    Fault(
+        "look-ahead reads past the indices",
+        WALKER,
+        "limit_, distance_);",
+        "limit_, distance_ - 1);",
+    ),
+    Fault(
+        "look-ahead trusts a bad index",
+        WALKER,
+        "e_.jump_if(row_, Cond::above_equal, index_limit_, no_row);",
+        "",
+    ),
+    Fault("r15 clobbered", "jit/x86/scalar_emitter.cc", ", x86::r15};", "};"),
+    Fault(
+        "int32 zero-extended",
+        "jit/x86/scalar_emitter.cc",
+        "movsxd(native(dst),",
+        "mov(native(dst).r32(),",
+    ),
+    Fault("fp16 truncated", VECTORS, "kNearestEven = 0", "kNearestEven = 3"),
+    Fault(
+        "bf16 ties not to even",
+        VECTORS,
+        "as_.vpsrld(full(sum), full(sum), 31)",
+        "as_.vpsrld(full(sum), full(sum), 32)",
+    ),
+    Fault(
+        "upper clamp drops NaN",
+        VECTORS,
+        "VecOp::min, value, bound, value",
+        "VecOp::min, value, value, bound",
+    ),
+    Fault("activation code 256", "jit/x86/tile_steps.cc", "table(255)", "table(256)"),
+    Fault("column sums overflow int16", "jit/dot_layout.h", "segment() <= 256", "segment() <= 300"),
+    Fault("kernel name omits saturation", "jit/output_stage.cc", '"-saturate"', '""'),
+    Fault(
+        "output may overlap the weights",
+        "embedding/lookup_call.cc",
+        'require_apart(written, lookups_.weights, "the weights");',
+        "",
+    ),
+    Fault(
+        "sizes may wrap",
+        "checks.h",
+        "!__builtin_mul_overflow(a, b, &product) &&",
+        "(product = a * b, true) &&",
+    ),
+    Fault(
+        "input stride not counted",
+        "linear/linear.cc",
+        "require_size(in, in_extent,",
+        "require_size(in, rows * shape.inputs,",
+    ),
+    Fault(
+        "convolution output unchecked",
+        "conv/conv2d.cc",
+        "require_size(out, out_size,",
+        "require_size(out, 0,",
+    ),
+    Fault("negative variance accepted", "batch_norm/inference.cc", "variance >= 0 && ", ""),
+    Fault(
+        "reversed range in a file", "model/safetensors_reader.cc", " && range[0] <= range[1]", ""
+    ),
+]
+
+
+def build() -> None:
+    subprocess.run(
+        ["ninja", "--quiet", "-C", COPY / "build", *PROGRAMS], check=True, stdout=subprocess.DEVNULL
+    )
+
+
+def first_failure() -> str | None:
+    for program in PROGRAMS:
+        command = [COPY / "build/test" / program, "--gtest_fail_fast", "--gtest_color=no"]
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if result.returncode != 0:
+            # After a crash, no test is marked as failed.
+            failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", result.stdout)
+            return str(failed[0] if failed else re.findall(r"RUN +\] (\S+)", result.stdout)[-1])
+    return None
+
+
+def prepare() -> None:
+    for name in ("src", "include", "test", "cmake"):
+        shutil.rmtree(COPY / name, ignore_errors=True)
+        shutil.copytree(ROOT / name, COPY / name, copy_function=shutil.copy)
+    shutil.copy(ROOT / "CMakeLists.txt", COPY)
+    options = ["BUILD_TESTS=ON", "BUILD_TOOL=OFF", "BUILD_EXAMPLES=OFF", "INSTALL=OFF"]
+    options.append(f"ASMJIT_DIR={ROOT}/build/deps/asmjit")
+    command = [
+        "cmake",
+        "-GNinja",
+        "-Bbuild",
+        "-DCMAKE_CXX_FLAGS_RELEASE=-O1",
+        "-DCMAKE_UNITY_BUILD=ON",
+        "-DCMAKE_UNITY_BUILD_BATCH_SIZE=6",
+        *(f"-DQUANTJIT_{o}" for o in options),
+    ]
+    subprocess.run(command, cwd=COPY, check=True, stdout=subprocess.DEVNULL)
+    build()
+    if test := first_failure():
+        raise SystemExit(f"{test} fails without any fault")
+
+
+def is_caught(fault: Fault) -> bool:
+    path = COPY / "src" / fault.file
+    source = path.read_text()
+    if source.count(fault.right) != 1:
+        raise SystemExit(f"{fault.file} no longer has exactly one {fault.right!r}")
+    path.write_text(source.replace(fault.right, fault.wrong))
+    build()
+    test = first_failure()
+    path.write_text(source)
+    print(f"{fault.name:36}", f"caught by {test}" if test else "SURVIVED", flush=True)
+    return test is not None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="only faults whose names match")
+    chosen = [fault for fault in FAULTS if re.search(parser.parse_args().pattern, fault.name)]
+    prepare()
+    caught = sum(map(is_caught, chosen))
+    print(f"{caught} of {len(chosen)} caught")
+    raise SystemExit(caught != len(chosen))
+
+
+if __name__ == "__main__":
+    main()

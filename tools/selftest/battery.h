@@ -1,0 +1,88 @@
+// The fixed cases of `quantjit selftest`. Any change to one changes its recorded digest.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <quantjit/executor.h>
+#include <quantjit/isa.h>
+#include <quantjit/types.h>
+
+namespace quantjit::tool {
+
+/// 64-bit FNV-1a.
+class Digest {
+ public:
+  void add_bytes(std::span<const std::byte> bytes);
+  /// All NaNs count as the same one.
+  void add(ConstFloatSpan values);
+  void add(std::span<const double> values);
+  std::uint64_t value() const { return value_; }
+
+ private:
+  std::uint64_t value_ = 0xcbf29ce484222325;
+};
+
+/// Inputs made from integers alone, since the standard's distributions and libm vary by platform.
+class Inputs {
+ public:
+  /// 0 to `count` - 1.
+  std::size_t below(std::size_t count);
+  /// Within (-1, 1), with all 24 bits in use, and of sizes that differ by up to 16 times.
+  std::vector<float> floats(std::size_t count);
+
+ private:
+  std::uint64_t state_ = 0;
+};
+
+/// Floats of a type that is chosen at run time.
+class Tensor {
+ public:
+  Tensor(std::size_t size, FloatType type) : words_(size), size_(size), type_(type) {}
+  Tensor(std::span<const float> values, FloatType type);
+
+  FloatSpan view() { return {words_.data(), size_, type_}; }
+
+ private:
+  std::vector<std::uint32_t> words_;
+  std::size_t size_;
+  FloatType type_;
+};
+
+/// One run of one case.
+struct Trial {
+  Isa isa;
+  Executor* executor;
+  Inputs inputs = {};
+  Digest digest = {};
+
+  /// Fails unless the plan was made, and for this instruction set.
+  template <class Plan>
+  Plan plan(Result<Plan> result) const {
+    require_isa(result.status(), result.ok() ? result->isa() : isa);
+    return *std::move(result);
+  }
+  void require_isa(const Status& status, Isa planned) const;
+};
+
+struct Case {
+  std::string name;
+  std::function<void(Trial&)> run;
+};
+
+struct NamedOutput {
+  const char* name;
+  OutputFormat format;
+};
+/// The three types, and fp16 scaled until some results saturate.
+std::span<const NamedOutput> output_formats();
+
+void add_embedding_cases(std::vector<Case>& cases);
+void add_linear_cases(std::vector<Case>& cases);
+void add_batch_norm_cases(std::vector<Case>& cases);
+void add_conv2d_cases(std::vector<Case>& cases);
+
+}  // namespace quantjit::tool

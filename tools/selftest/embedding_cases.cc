@@ -1,0 +1,129 @@
+#include <array>
+#include <cmath>
+
+#include <quantjit/embedding.h>
+
+#include "error.h"
+#include "selftest/battery.h"
+
+namespace quantjit::tool {
+namespace {
+
+struct TableKind {
+  const char* name;
+  RowFormat format;
+  RowLayout layout = RowLayout::pytorch;
+};
+constexpr std::array<TableKind, 9> kTableKinds = {{{"int8", RowFormat::int8},
+                                                   {"int4", RowFormat::int4},
+                                                   {"int2", RowFormat::int2},
+                                                   {"tbe int8", RowFormat::int8, RowLayout::tbe},
+                                                   {"tbe int4", RowFormat::int4, RowLayout::tbe},
+                                                   {"tbe int2", RowFormat::int2, RowLayout::tbe},
+                                                   {"float16", RowFormat::float16},
+                                                   {"bfloat16", RowFormat::bfloat16},
+                                                   {"float32", RowFormat::float32}}};
+constexpr std::size_t kTableRows = 24;
+/// A tail alone, whole vectors, and both.
+constexpr std::array<std::size_t, 3> kDims = {3, 64, 173};
+
+EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
+                          FloatType source = FloatType::float32,
+                          RangeMethod range = RangeMethod::min_max) {
+  std::vector<float> weights = trial.inputs.floats(kTableRows * dim);
+  weights[0] = -0.0F;
+  if (kind.format >= RowFormat::float16) {
+    weights[1] = NAN;
+    weights[2] = -INFINITY;
+  }
+  return unwrap(EmbeddingTable::quantize(Tensor(weights, source).view(),
+                                         {kTableRows, dim, kind.format, kind.layout},
+                                         {range, trial.executor, trial.isa}));
+}
+
+void quantize_tables(Trial& trial, const TableKind& kind) {
+  for (const std::size_t dim : kDims) {
+    for (const FloatType type : {FloatType::float32, FloatType::float16, FloatType::bfloat16}) {
+      const EmbeddingTable table = make_table(trial, kind, dim, type);
+      Tensor values(kTableRows * dim, type);
+      unwrap(table.dequantize(values.view(), {trial.executor, trial.isa}));
+      if (kind.format < RowFormat::float16) trial.digest.add_bytes(std::as_bytes(table.packed()));
+      trial.digest.add(values.view());
+    }
+  }
+  if (kind.format != RowFormat::int4 && kind.format != RowFormat::int2) return;
+  const auto searched = make_table(trial, kind, 20, FloatType::float32, RangeMethod::min_error);
+  trial.digest.add_bytes(std::as_bytes(searched.packed()));
+}
+
+template <class Index>
+std::vector<Index> draw_indices(Trial& trial, std::size_t count, std::size_t end) {
+  std::vector<Index> indices(count);
+  for (Index& index : indices) index = static_cast<Index>(trial.inputs.below(end));
+  return indices;
+}
+
+void pool(Trial& trial, const EmbeddingTable& table, EmbeddingBagOptions options, bool weighted) {
+  // The longest bags cross the points where partial sums are merged.
+  const std::vector<std::int32_t> lengths = {1, 0, 2, 7, table.spec().dim == kDims[0] ? 530 : 70};
+  const std::size_t count = 10 + static_cast<std::size_t>(lengths.back());
+  const auto indices = draw_indices<std::int64_t>(trial, count, kTableRows);
+  const std::vector<float> weights = trial.inputs.floats(weighted ? count : 0);
+  const bool has_bags = options.mode != Pooling::none;
+  options.offsets = OffsetFormat::lengths;
+  options.isa = trial.isa;
+  Tensor out((has_bags ? lengths.size() : count) * table.spec().dim, options.output.type);
+  const EmbeddingBag bag = trial.plan(EmbeddingBag::create(table, options));
+  unwrap(bag.run({indices, has_bags ? lengths : IndexSpan(), weights}, out.view(),
+                 {.executor = trial.executor}));
+  trial.digest.add(out.view());
+}
+
+void look_up(Trial& trial, const TableKind& kind, const OutputFormat& output) {
+  const std::array tables = {make_table(trial, kind, kDims[0]), make_table(trial, kind, kDims[1]),
+                             make_table(trial, kind, kDims[2])};
+  for (const EmbeddingTable& table : tables) pool(trial, table, {.output = output}, false);
+  pool(trial, tables[1], {.output = output}, true);
+  pool(trial, tables[2], {.mode = Pooling::mean, .output = output, .padding_idx = 5}, false);
+  pool(trial, tables[1], {.mode = Pooling::max, .output = output}, false);
+  pool(trial, tables[0], {.mode = Pooling::none, .output = output}, false);
+}
+
+/// Large enough to be shared among threads.
+void look_up_in_many_tables(Trial& trial) {
+  constexpr std::size_t kBatch = 32;
+  constexpr std::int64_t kLength = 24;
+  std::vector<std::int32_t> row_map = draw_indices<std::int32_t>(trial, kTableRows, kTableRows);
+  row_map[3] = -1;
+  std::vector<EmbeddingBag> bags;
+  for (const TableKind& kind : kTableKinds) {
+    const EmbeddingBagOptions options{.offsets = OffsetFormat::lengths,
+                                      .weights = WeightFormat::positional,
+                                      .row_map = row_map,
+                                      .on_bad_index = OnBadIndex::skip,
+                                      .isa = trial.isa};
+    bags.push_back(trial.plan(EmbeddingBag::create(make_table(trial, kind, 136), options)));
+  }
+  const auto tables = unwrap(EmbeddingBagCollection::create(bags));
+  const std::vector<std::int64_t> lengths(bags.size() * kBatch, kLength);
+  const auto indices = draw_indices<std::int32_t>(trial, lengths.size() * kLength, kTableRows + 1);
+  std::vector<float> out(kBatch * tables.dim());
+  unwrap(tables.run({indices, lengths, trial.inputs.floats(kLength)}, out,
+                    {.executor = trial.executor}));
+  trial.digest.add(ConstFloatSpan(out));
+}
+
+}  // namespace
+
+void add_embedding_cases(std::vector<Case>& cases) {
+  for (const TableKind& kind : kTableKinds) {
+    cases.push_back({concat("table ", kind.name), [&](Trial& t) { quantize_tables(t, kind); }});
+    for (const NamedOutput& output : output_formats()) {
+      cases.push_back({concat("lookup ", kind.name, " to ", output.name),
+                       [&](Trial& trial) { look_up(trial, kind, output.format); }});
+    }
+  }
+  cases.push_back({"lookup in many tables", look_up_in_many_tables});
+}
+
+}  // namespace quantjit::tool

@@ -1,0 +1,117 @@
+#include <array>
+#include <cinttypes>
+#include <cstdio>
+
+#include <quantjit/c_api.h>
+
+#include "commands.h"
+#include "output.h"
+#include "selftest/battery.h"
+
+namespace quantjit::tool {
+namespace {
+
+struct Recorded {
+  std::string_view name;
+  std::uint64_t digest;
+};
+
+/// 0 for a case that has none.
+std::uint64_t recorded_digest(const std::string& name) {
+  static constexpr auto kRecorded = std::to_array<Recorded>({
+#include "selftest/recorded.inc"
+  });
+  const auto* found = std::find_if(kRecorded.begin(), kRecorded.end(),
+                                   [&](const Recorded& entry) { return entry.name == name; });
+  return found == kRecorded.end() ? 0 : found->digest;
+}
+
+using Digests = std::vector<std::uint64_t>;
+
+std::string hex(std::uint64_t digest) {
+  std::array<char, 17> text{};
+  std::snprintf(text.data(), text.size(), "%016" PRIx64, digest);
+  return text.data();
+}
+
+std::string summary(const Digests& digests) {
+  Digest all;
+  all.add_bytes(std::as_bytes(std::span(digests)));
+  return hex(all.value());
+}
+
+class Selftest {
+ public:
+  Selftest() {
+    for (const auto add :
+         {add_embedding_cases, add_linear_cases, add_batch_norm_cases, add_conv2d_cases})
+      add(cases_);
+    for (const Case& test : cases_) recorded_.push_back(recorded_digest(test.name));
+  }
+
+  /// The reference comes first.
+  void run(Isa isa) {
+    Digests digests;
+    for (std::size_t i = 0; i < cases_.size(); ++i) digests.push_back(run_case(i, isa));
+    summaries_.push_back({std::string(isa_name(isa)), summary(digests)});
+    if (isa == Isa::reference) reference_ = digests;
+  }
+
+  void print(bool as_json) const {
+    if (as_json) return print_json(to_json());
+    Rows rows = summaries_;
+    rows.push_back({"recorded", summary(recorded_)});
+    print_table(rows);
+    for (const std::string& failure : failures_) std::printf("FAILED: %s\n", failure.c_str());
+    std::printf("quantjit %s, numerics version %d, %zu cases, threads: %zu, failures: %zu\n",
+                qj_version(), qj_numerics_version(), cases_.size(), num_threads(),
+                failures_.size());
+  }
+
+  bool passed() const { return failures_.empty(); }
+
+ private:
+  std::uint64_t run_case(std::size_t i, Isa isa) {
+    Trial trial{isa, &default_pool()};
+    const Status status = guarded([&] { cases_[i].run(trial); });
+    const std::uint64_t digest = trial.digest.value();
+    const std::string where = concat("'", cases_[i].name, "' on ", isa_name(isa));
+    if (!status.ok()) {
+      failures_.push_back(concat(where, ": ", status.message()));
+    } else if (isa != Isa::reference && digest != reference_[i]) {
+      failures_.push_back(where + " differs from the reference");
+    } else if (digest != recorded_[i]) {
+      failures_.push_back(where + " differs from the recorded digest");
+    }
+    return digest;
+  }
+
+  model::Json to_json() const {
+    model::Json report = {{"version", qj_version()},
+                          {"numerics_version", qj_numerics_version()},
+                          {"threads", num_threads()},
+                          {"recorded", summary(recorded_)},
+                          {"failures", failures_}};
+    for (const auto& row : summaries_) report["digests"][row[0]] = row[1];
+    for (std::size_t i = 0; i < cases_.size(); ++i)
+      report["cases"][cases_[i].name] = hex(reference_[i]);
+    return report;
+  }
+
+  std::vector<Case> cases_;
+  Digests recorded_;
+  Digests reference_;
+  Rows summaries_;
+  std::vector<std::string> failures_;
+};
+
+}  // namespace
+
+bool selftest(bool as_json) {
+  Selftest test;
+  for (const Isa isa : available_isas()) test.run(isa);
+  test.print(as_json);
+  return test.passed();
+}
+
+}  // namespace quantjit::tool
