@@ -108,13 +108,15 @@ FAULTS = [
 
 def build() -> None:
     subprocess.run(
-        ["ninja", "--quiet", "-C", COPY / "build", *PROGRAMS], check=True, stdout=subprocess.DEVNULL
+        ["ninja", "--quiet", "-C", str(COPY / "build"), *PROGRAMS],
+        check=True,
+        stdout=subprocess.DEVNULL,
     )
 
 
 def first_failure() -> str | None:
     for program in PROGRAMS:
-        command = [COPY / "build/test" / program, "--gtest_fail_fast", "--gtest_color=no"]
+        command = [str(COPY / "build/test" / program), "--gtest_fail_fast", "--gtest_color=no"]
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode != 0:
             # After a crash, no test is marked as failed.

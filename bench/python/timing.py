@@ -56,13 +56,14 @@ def compare(
 def report(program: str, group: str, cases: Mapping[str, Counters]) -> None:
     """Prints a table, and saves it for scripts/report.py."""
     counters = list(next(iter(cases.values())))
-    print(f"\n{group:32}", *(f"{name:>15}" for name in counters))
+    print(f"\n{group:42}", *(f"{name:>15}" for name in counters))
     for case, values in cases.items():
-        print(f"  {case:30}", *(f"{values[name]:15.4g}" for name in counters))
+        print(f"  {case:40}", *(f"{values[name]:15.4g}" for name in counters))
     if len(cases) > 1 and any(name.startswith("x ") for name in counters):
         means = [geometric_mean(values[name] for values in cases.values()) for name in counters]
-        print(f"  {'geometric mean':30}", *(f"{mean:15.4g}" for mean in means))
-    path = Path(__file__).parents[2] / "build/results" / f"{program}.json"
+        print(f"  {'geometric mean':40}", *(f"{mean:15.4g}" for mean in means))
+    isa = qj.Linear([[1]]).isa
+    path = Path(__file__).parents[2] / "build/results" / f"{program}.{isa}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     entries = [{"name": f"{group}/{case}", **values} for case, values in cases.items()]
-    path.write_text(json.dumps({"benchmarks": entries}))
+    path.write_text(json.dumps({"context": {"isa": isa}, "benchmarks": entries}))

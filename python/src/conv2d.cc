@@ -41,7 +41,7 @@ LocalConv2d create_local_conv(nb::handle weight, nb::handle bias, Sizes image,
               std::ranges::equal(biases.shape(), sizes.first(3)),
           "bias must have the shape ", shape_text(sizes.subspan(2, 1)), " or ",
           shape_text(sizes.first(3)));
-  const LocalConv2d layer = unlocked([&] {
+  LocalConv2d layer = unlocked([&] {
     return LocalConv2d::create(shape, {image[0], image[1]}, filters.span<float>(),
                                biases.span<float>(), options);
   });

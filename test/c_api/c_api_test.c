@@ -201,12 +201,20 @@ static void test_loading(qj_model_writer* writer) {
   qj_conv2d* local = NULL;
   qj_batch_norm* norm = NULL;
   OK(qj_model_writer_add_floats(writer, "plain", IN(values), &shape, 1, &error));
+  const int32_t ids[] = {7, -3};
+  int64_t wide[2] = {0, 0};
+  OK(qj_model_writer_add_integers(writer, "whole", (qj_indices){ids, 2, QJ_INT32}, &shape, 1,
+                                  &error));
   OK(qj_model_writer_save(writer, kPath, &error));
   OK(qj_model_open(kPath, &model, &error));
   OK(qj_model_get_entry(model, 1, &entry, &error));
-  CHECK(qj_model_entry_count(model) == 6 && entry.kind == QJ_ENTRY_LINEAR &&
+  CHECK(qj_model_entry_count(model) == 7 && entry.kind == QJ_ENTRY_LINEAR &&
         strcmp(entry.format, "int8") == 0);
   OK(qj_model_read_floats(model, "plain", read, 2, &error));
+  OK(qj_model_read_integers(model, "whole", wide, 2, &error));
+  CHECK(wide[0] == 7 && wide[1] == -3);
+  CHECK(qj_model_read_integers(model, "whole", wide, 1, &error) == QJ_INVALID_ARGUMENT);
+  CHECK(qj_model_read_integers(model, "plain", wide, 2, &error) == QJ_INVALID_ARGUMENT);
   OK(qj_model_load_table(model, "table", NULL, &table, &error));
   OK(qj_model_load_embedding_bag(model, "bag", NULL, &bag, &error));
   OK(qj_model_load_linear(model, "linear", NULL, &linear, &error));

@@ -307,6 +307,7 @@ TEST(BatchNormErrors, SoDoesAnExecutorThatFails) {
 
 TEST(BatchNormErrors, BadParameters) {
   EXPECT_TRUE(fails_with(BatchNorm::create({Floats{0}, Floats{-1}}), "variance element 0 is -1"));
+  EXPECT_TRUE(fails_with(BatchNorm::create({Floats{0}, Floats{-1}}, {.eps = 2}), "is -1"));
   EXPECT_TRUE(fails_with(BatchNorm::create({Floats{NAN}, Floats{1}}), "mean element 0 is nan"));
   EXPECT_TRUE(fails_with(BatchNorm::create({Floats{0}, Floats{1, 1}}), "variance holds 2"));
   EXPECT_TRUE(fails_with(BatchNormTraining::create(1, {.eps = -1}), "eps is -1"));

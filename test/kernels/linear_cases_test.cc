@@ -54,6 +54,13 @@ TEST_P(LinearCases, SumsDoNotOverflow) {
             Floats{-255.0F * 255 * kInputs});
 }
 
+TEST_P(LinearCases, TheWeightsOwnSumFitsOnEitherSideOf16Bits) {
+  for (const std::size_t inputs : {256U, 257U}) {
+    EXPECT_EQ(forward(from_codes(Codes(inputs, -128)), Floats(inputs, -255)),
+              Floats{128.0F * 255 * static_cast<float>(inputs)});
+  }
+}
+
 TEST_P(LinearCases, ARowDoesNotDependOnItsNeighbours) {
   const Linear layer = from_floats(2, {1, 1});
   const float alone = forward(layer, {0.1F, 0.2F})[0];
@@ -198,6 +205,7 @@ TEST(LinearErrors, BadBuffers) {
   Floats out(4);
   std::vector<std::byte> scratch(layer.scratch_size(2) - 1);
   EXPECT_TRUE(fails_with(layer.run(in, 3, out), "the input is too short"));
+  EXPECT_TRUE(fails_with(layer.run(in, 2, out, {.in_stride = 3}), "the input is too short"));
   EXPECT_TRUE(fails_with(layer.run(in, 2, out, {.out_stride = 3}), "the output is too short"));
   EXPECT_TRUE(fails_with(layer.run(in, 2, out, {.in_stride = 1}), "stride of 1"));
   EXPECT_TRUE(fails_with(layer.run(in, ~std::size_t{0}, out), "too large"));

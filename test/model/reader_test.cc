@@ -97,6 +97,7 @@ TEST_F(Reader, RefusesInconsistentHeaders) {
   EXPECT_TRUE(refuses(with(R"("dtype":"U8","shape":[4294967296,4294967296],"data_offsets":[0,0])"),
                       "too large"));
   EXPECT_TRUE(refuses(with(R"("dtype":"U8","shape":[1],"data_offsets":[1,2])"), "gap"));
+  EXPECT_TRUE(refuses(with(R"("dtype":"Q3","shape":[1],"data_offsets":[2,0])"), "not a range"));
   EXPECT_TRUE(
       refuses(with(R"("dtype":"U8","shape":[1],"data_offsets":[0,1])"), "belong to no tensor"));
   EXPECT_TRUE(refuses(with(kOneHalf + std::string(R"(},"u":{)") + kOneHalf), "overlap"));
