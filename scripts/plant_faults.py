@@ -73,6 +73,12 @@ FAULTS = [
         "VecOp::min, value, value, bound",
     ),
     Fault("activation code 256", "jit/x86/tile_steps.cc", "table(255)", "table(256)"),
+    Fault(
+        "cross term of a part step",
+        "jit/activation_generator.cc",
+        "ceil_div(count, kDotStep)",
+        "count / kDotStep",
+    ),
     Fault("column sums overflow int16", "jit/dot_layout.h", "segment() <= 256", "segment() <= 300"),
     Fault("kernel name omits saturation", "jit/output_stage.cc", '"-saturate"', '""'),
     Fault(

@@ -118,6 +118,7 @@ class ActivationQuantizer {
                  if (layout_.has_zero_points) subtract_codes(code_sum, values, grid);
                  e_.store_activations(out, values);
                });
+    if (layout_.format.is_crossed) store_cross_term(count);
     store_terms(grid, code_sum);
     e_.add(in_, count * size_of(type_));
     e_.add(codes_, count * bytes_per_code);
@@ -133,6 +134,19 @@ class ActivationQuantizer {
       e_.apply(VecOp::add_ints, code, code, grid.minus_zero_point);
       e_.apply(VecOp::sub_ints, sum, sum, code);
     }
+  }
+
+  // It reads the stored codes, so it also cancels whatever junk pads the last step.
+  void store_cross_term(std::size_t count) {
+    const Emitter::Scope scope(e_);
+    const Vec sum = e_.constant(0.0F);
+    const Gp next = e_.gp(codes_);
+    e_.repeat(ceil_div(count, kDotStep), [&] {
+      e_.subtract_cross_terms(sum, at(next));
+      e_.add(next, kDotStep * layout_.format.code_bytes);
+    });
+    e_.reduce(VecOp::add_ints, sum);
+    e_.store(at(terms_) + offsetof(SegmentTerms, cross_term), sum, FloatType::float32, 1);
   }
 
   void store_terms(const Grid& grid, Vec code_sum) {

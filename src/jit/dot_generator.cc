@@ -15,6 +15,7 @@ class DotGenerator {
         layout_(layout),
         epilogue_(epilogue),
         panel_(panel),
+        tile_rows_(layout.format.tile_rows()),
         width_(round_up(panel.columns, e.lanes())),
         tile_codes_(e.gp(e.arg(offsetof(DotArgs, codes)))),
         terms_(e.gp(e.arg(offsetof(DotArgs, terms)))),
@@ -27,16 +28,16 @@ class DotGenerator {
     const Gp rows = e_.gp(e_.arg(offsetof(DotArgs, rows)));
     const Label top = e_.label();
     const Label last = e_.label();
-    e_.jump_if(rows, Cond::below, kTileRows, last);
+    e_.jump_if(rows, Cond::below, tile_rows_, last);
     e_.bind(top);
-    multiply_tile(kTileRows);
-    e_.add(tile_codes_, kTileRows * layout_.code_row_bytes());
-    e_.add(terms_, kTileRows * layout_.term_row_bytes() -
+    multiply_tile(tile_rows_);
+    e_.add(tile_codes_, tile_rows_ * layout_.code_row_bytes());
+    e_.add(terms_, tile_rows_ * layout_.term_row_bytes() -
                        layout_.grouping.segments() * sizeof(SegmentTerms));
-    e_.sub(rows, kTileRows);
-    e_.jump_if(rows, Cond::above_equal, kTileRows, top);
+    e_.sub(rows, tile_rows_);
+    e_.jump_if(rows, Cond::above_equal, tile_rows_, top);
     e_.bind(last);
-    for (std::size_t count = 1; count < kTileRows; ++count) {
+    for (std::size_t count = 1; count < tile_rows_; ++count) {
       const Label next = e_.label();
       e_.jump_if(rows, Cond::not_equal, count, next);
       multiply_tile(count);
@@ -66,6 +67,7 @@ class DotGenerator {
     if (has_segments()) clear_partial_sums(tile);
     e_.for_pieces(layout_.grouping.inputs, layout_.grouping.segment(), [&](std::size_t count) {
       start_from_zero_points(tile);
+      if (layout_.format.is_crossed) cancel_cross_terms(tile);
       sum_products(padded, count);
       scale_segment(tile, count);
       e_.add(terms_, sizeof(SegmentTerms));
@@ -123,6 +125,15 @@ class DotGenerator {
             });
   }
 
+  void cancel_cross_terms(const Tile& tile) {
+    combine(tile, ints_at(at(weights_) + layout_.cross_terms_offset(width_), sizeof(std::int32_t)),
+            offsetof(SegmentTerms, cross_term),
+            [&](std::size_t row, std::size_t i, Vec column_term, Vec row_term) {
+              for (const Vec cross_term : {column_term, row_term})
+                e_.apply(VecOp::add_ints, tile.row(row)[i], tile.row(row)[i], cross_term);
+            });
+  }
+
   void sum_products(const Tile& tile, std::size_t count) {
     const Emitter::Scope scope(e_);
     const DotFormat& format = layout_.format;
@@ -143,6 +154,9 @@ class DotGenerator {
   // A small tile has too few sums to hide the dot product's latency. Summing each step apart lets
   // successive steps overlap, and integers do not mind the order.
   void add_step(const Tile& tile) {
+    if (layout_.format.is_crossed)
+      return e_.add_crossed_products(tile, at(codes_), layout_.code_row_bytes(), at(weights_),
+                                     layout_.bits);
     const Emitter::Scope scope(e_);
     const bool apart = layout_.format.code_bytes == 1 && tile.sums.size() < 8;
     const Tile target = apart ? Tile{e_.vecs(tile.sums.size()), tile.vectors} : tile;
@@ -156,7 +170,7 @@ class DotGenerator {
   // A whole tile leaves the hardware prefetcher time enough. The weights are our own, so running
   // past their end is harmless.
   void prefetch(std::size_t rows) {
-    if (!panel_.is_far || rows == kTileRows) return;
+    if (!panel_.is_far || rows == tile_rows_) return;
     for (std::size_t offset = 0; offset < layout_.code_bytes(kDotStep, width_);
          offset += kCacheLine) {
       e_.prefetch(at(weights_) + kWeightPrefetchDistance + offset);
@@ -210,6 +224,7 @@ class DotGenerator {
   const DotLayout& layout_;
   const ref::Epilogue& epilogue_;
   DotPanel panel_;
+  std::size_t tile_rows_;
   std::size_t width_;  ///< The columns, padded to whole vectors.
   Gp tile_codes_;
   Gp terms_;

@@ -64,6 +64,14 @@ Vec Emitter::constant(float value) {
   return reg;
 }
 
+void Emitter::add_crossed_products(const Tile&, Mem, std::size_t, Mem, unsigned) {
+  fail(StatusCode::internal, "this back end has no crossed products");
+}
+
+void Emitter::subtract_cross_terms(Vec, Mem) {
+  fail(StatusCode::internal, "this back end has no crossed products");
+}
+
 Code Emitter::finish() {
   while (!out_of_line_.empty()) {  // A body may add more.
     for (const Deferred& deferred : std::exchange(out_of_line_, {})) {

@@ -175,6 +175,11 @@ class Emitter {
   /// Adds the exact dot products of kDotStep codes and weights of 8 or 4 bits.
   virtual void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
                                 unsigned bits) = 0;
+  /// The same plus the cross terms, for a back end whose DotFormat is crossed.
+  virtual void add_crossed_products(const Tile& sums, Mem codes, std::size_t row_stride,
+                                    Mem weights, unsigned bits);
+  /// Subtracts the cross terms of kDotStep codes from the lanes of `sum`.
+  virtual void subtract_cross_terms(Vec sum, Mem codes);
   /// Swaps between one row per vector and the order that `add_dot_products` works in.
   virtual void reorder_dot_sums(const Tile& /*sums*/) {}
   /// Like `store_codes` at 8 bits, for whole vectors, in the form that `add_dot_products` reads.

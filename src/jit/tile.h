@@ -11,6 +11,8 @@
 namespace quantjit::jit {
 
 constexpr std::size_t kTileRows = 6;
+/// A multiple of the rows of every kind of tile.
+constexpr std::size_t kRowMultiple = 12;
 constexpr std::size_t kMaxTileColumns = 64;
 /// How far along K one call of a tile step goes.
 constexpr std::size_t kFloatStep = 4;
@@ -34,6 +36,13 @@ struct DotFormat {
   int code_offset = 0;
   /// This many rows of activations are interleaved, `depth` codes at a time.
   std::size_t row_group = 1;
+  /// Winograd's inner product of 1968. With a and w for one step's pairs of codes and weights, and
+  /// b and v for the next's, it sums (a + v)(b + w): the two products wanted, for one multiply. The
+  /// cross terms ab and vw depend on one side each, so they are summed ahead of time.
+  bool is_crossed = false;
+
+  /// A crossed step holds twice the weights in registers.
+  std::size_t tile_rows() const { return is_crossed ? 4 : kTileRows; }
 };
 
 struct Tile {

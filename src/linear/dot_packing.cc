@@ -42,6 +42,13 @@ void for_each_code(const jit::DotLayout& layout, std::size_t width, const Strip&
   }
 }
 
+/// Each code meets the one two places on, within every four.
+std::int32_t cross_term(std::span<const std::int8_t> codes) {
+  std::int32_t sum = 0;
+  for (std::size_t k = 0; k + 2 < codes.size(); ++k) sum += k % 4 < 2 ? codes[k] * codes[k + 2] : 0;
+  return sum;
+}
+
 }  // namespace
 
 void pack_dot_panel(const ref::QuantizedMatrix& weights, std::span<const float> bias,
@@ -59,6 +66,10 @@ void pack_dot_panel(const ref::QuantizedMatrix& weights, std::span<const float> 
     layout.column_sum_bytes() == 2
         ? ref::store(segment, strip.column, static_cast<std::int16_t>(sum))
         : ref::store(segment, strip.column, sum);
+    if (layout.format.is_crossed) {
+      ref::store(segment + layout.cross_terms_offset(columns.width), strip.column,
+                 -factor * factor * cross_term({&weights.codes[strip.first_code], strip.count}));
+    }
     if (layout.has_zero_points) {
       ref::store(segment + layout.zero_points_offset(columns.width), strip.column,
                  static_cast<std::int8_t>(weights.zero_points[strip.group] * factor));

@@ -23,7 +23,7 @@ struct RowBatch {
   std::size_t rows;
 };
 
-/// A block of the output. It starts at a multiple of jit::kTileRows.
+/// A block of the output. It starts at a multiple of jit::kRowMultiple.
 struct OutputBlock {
   std::size_t first_row;
   std::size_t end_row;
@@ -38,6 +38,7 @@ class LinearEngine {
 
   virtual ~LinearEngine() = default;
 
+  virtual std::size_t block_rows() const { return kBlockRows; }
   virtual std::size_t scratch_size(std::size_t rows) const = 0;
   virtual std::size_t packed_size() const = 0;
   virtual LinearWeights unpack() const = 0;

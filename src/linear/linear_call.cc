@@ -8,9 +8,8 @@
 namespace quantjit {
 namespace {
 
-constexpr std::size_t kBlockRows = LinearEngine::kBlockRows;
 /// Threads share this many rows between two meetings.
-constexpr std::size_t kBatchRows = 4 * kBlockRows;
+constexpr std::size_t kBatchRows = 4 * LinearEngine::kBlockRows;
 /// Multiply-adds in a task: some 5 microseconds with VNNI, and 30 in fp32 with AVX2.
 constexpr std::size_t kLinearTaskCost = std::size_t{1} << 21;
 constexpr std::size_t kMaxLinearTasks = 256;
@@ -23,7 +22,7 @@ std::size_t cost_of(const LinearShape& shape, std::size_t rows) {
 
 /// Divides rows into the fewest blocks, of nearly equal size and whole tiles.
 std::size_t block_size(std::size_t rows, std::size_t most) {
-  return rows <= most ? most : round_up(ceil_div(rows, ceil_div(rows, most)), jit::kTileRows);
+  return rows <= most ? most : round_up(ceil_div(rows, ceil_div(rows, most)), jit::kRowMultiple);
 }
 
 void run_batch_in_parallel(const LinearEngine& engine, const LinearShape& shape,
@@ -32,7 +31,7 @@ void run_batch_in_parallel(const LinearEngine& engine, const LinearShape& shape,
                   [&](std::size_t begin, std::size_t end) { engine.prepare(batch, begin, end); });
 
   // With few rows there is one block of them, and the outputs are divided instead.
-  const std::size_t rows = block_size(batch.rows, kBlockRows);
+  const std::size_t rows = block_size(batch.rows, engine.block_rows());
   const std::size_t row_blocks = ceil_div(batch.rows, rows);
   const std::size_t panels = engine.panel_count();
   const std::size_t tasks = std::min(cost_of(shape, batch.rows) / kLinearTaskCost, kMaxLinearTasks);
@@ -55,7 +54,7 @@ void run_linear(const LinearEngine& engine, const LinearShape& shape, RowBatch c
                 Executor* executor) {
   const bool in_parallel = executor != nullptr && cost_of(shape, call.rows) >= 2 * kLinearTaskCost;
   // Alone, a thread multiplies each block while its codes are still in the cache.
-  const std::size_t step = block_size(call.rows, in_parallel ? kBatchRows : kBlockRows);
+  const std::size_t step = block_size(call.rows, in_parallel ? kBatchRows : engine.block_rows());
   RowBatch batch = call;
   for (std::size_t first = 0; first < call.rows; first += step) {
     batch.in = call.in + first * call.in_stride_bytes;

@@ -10,14 +10,31 @@
 namespace quantjit {
 namespace {
 
+/// The cross terms cost a little for each segment and for each row, which small layers would
+/// notice.
+jit::DotFormat format_for(Isa isa, const ref::QuantizedMatrix& weights) {
+  jit::DotFormat format = jit::dot_format(isa);
+  if (weights.grouping.segment() < 128 || weights.outputs < 48) format.is_crossed = false;
+  return format;
+}
+
+/// Every panel reads all of a block's codes, so they should stay in L2.
+std::size_t rows_in_l2(std::size_t row_bytes) {
+  const std::size_t rows =
+      cpu_facts().l2_bytes / 2 / row_bytes / jit::kRowMultiple * jit::kRowMultiple;
+  return std::clamp(rows, 2 * jit::kRowMultiple, LinearEngine::kBlockRows);
+}
+
 /// The scratch memory holds all rows' codes, and then their terms.
 class QuantizedEngine final : public LinearEngine {
  public:
   QuantizedEngine(Isa isa, const ref::QuantizedMatrix& weights, std::span<const float> bias,
                   const ref::Epilogue& epilogue)
-      : layout_{weights.grouping, weights.bits, !weights.zero_points.empty(), jit::dot_format(isa)},
+      : layout_{weights.grouping, weights.bits, !weights.zero_points.empty(),
+                format_for(isa, weights)},
         code_row_bytes_(layout_.code_row_bytes()),
         term_row_bytes_(layout_.term_row_bytes()),
+        block_rows_(rows_in_l2(code_row_bytes_)),
         input_factor_(epilogue.input_factor),
         out_size_(size_of(epilogue.output.type)),
         panels_(isa, weights.outputs),
@@ -35,6 +52,7 @@ class QuantizedEngine final : public LinearEngine {
     }
   }
 
+  std::size_t block_rows() const override { return block_rows_; }
   std::size_t scratch_size(std::size_t rows) const override {
     return terms_offset(rows) + rows * term_row_bytes_;
   }
@@ -99,6 +117,7 @@ class QuantizedEngine final : public LinearEngine {
   jit::DotLayout layout_;
   std::size_t code_row_bytes_;
   std::size_t term_row_bytes_;
+  std::size_t block_rows_;
   float input_factor_;
   std::size_t out_size_;
   Panels panels_;

@@ -167,6 +167,16 @@ TEST_P(LinearFuzz, GivesTheSameBitsWhenSplit) {
 
 // Integers that span [-100, 155] in every 32 get a scale of 1, so quantizing them loses nothing,
 // and all that remains is the rounding of a few floats per segment.
+// Layers of this size get the crossed products, where a back end has them.
+TEST_P(LinearFuzz, WideLayersEqualTheReference) {
+  for_each_seed(60, [&](Random& random) {
+    const LinearShape shape{random.between(128, 400), random.between(48, 70)};
+    const std::size_t rows = random.between(1, 9);
+    LinearCase(random, shape, rows, random.pick({WeightType::int8, WeightType::int4}))
+        .expect_equals_reference(GetParam(), random.edge());
+  });
+}
+
 TEST_P(LinearFuzz, IsExactWhereQuantizingIsLossless) {
   for_each_seed(100, [&](Random& random) {
     const LinearShape shape{32 * random.between(0, 20) + random.between(2, 32),

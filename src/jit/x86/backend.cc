@@ -20,9 +20,11 @@ bool cpu_supports(Isa isa) {
 
 TileShape tile_shape(Isa isa) { return isa == Isa::avx2 ? TileShape{2, 8} : TileShape{4, 16}; }
 
-// Without VNNI the byte product saturates, so both sides are widened to 16 bits.
+// Without VNNI the byte product saturates, so both sides are widened to 16 bits. AVX2 cores have
+// more adders than multipliers, which is what crossing needs to pay.
 DotFormat dot_format(Isa isa) {
-  return isa == Isa::avx512_vnni ? DotFormat{.depth = 4} : DotFormat{.depth = 2, .code_bytes = 2};
+  if (isa == Isa::avx512_vnni) return {.depth = 4};
+  return {.depth = 2, .code_bytes = 2, .is_crossed = isa == Isa::avx2};
 }
 
 std::unique_ptr<Emitter> make_emitter(Isa isa) {

@@ -40,6 +40,15 @@ void X86Emitter::load_dot_weights(Vec dst, Mem mem, unsigned bits, bool high_hal
   }
 }
 
+void X86Emitter::load_dot_step(std::span<const Vec> columns, Mem weights, unsigned bits,
+                               std::size_t step) {
+  const std::size_t depth = has_vnni_ ? 4 : 2;
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    const std::size_t vector = step * bits / 8 * columns.size() + i;
+    load_dot_weights(columns[i], weights + vector * lanes() * depth, bits, step % 2 == 1);
+  }
+}
+
 void X86Emitter::add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
                                   unsigned bits) {
   const Scope scope(*this);
@@ -48,10 +57,7 @@ void X86Emitter::add_dot_products(const Tile& sums, Mem codes, std::size_t row_s
   const Vec product = vec();
   const std::size_t depth = has_vnni_ ? 4 : 2;
   for (std::size_t step = 0; step < kDotStep / depth; ++step) {
-    for (std::size_t i = 0; i < columns.size(); ++i) {
-      const std::size_t vector = step * bits / 8 * columns.size() + i;
-      load_dot_weights(columns[i], weights + vector * lanes() * depth, bits, step % 2 == 1);
-    }
+    load_dot_step(columns, weights, bits, step);
     for (std::size_t row = 0; row < sums.rows(); ++row) {
       as_.vpbroadcastd(full(input), native(codes + row * row_stride + 4 * step, 4));
       for (std::size_t i = 0; i < columns.size(); ++i) {
@@ -65,6 +71,39 @@ void X86Emitter::add_dot_products(const Tile& sums, Mem codes, std::size_t row_s
       }
     }
   }
+}
+
+void X86Emitter::add_crossed_products(const Tile& sums, Mem codes, std::size_t row_stride,
+                                      Mem weights, unsigned bits) {
+  const Scope scope(*this);
+  const std::array columns = {vecs(sums.vectors), vecs(sums.vectors)};
+  const std::array factors = {vecs(sums.vectors), vecs(sums.vectors)};
+  for (std::size_t step = 0; step < kDotStep / 2; step += 2) {
+    for (const std::size_t side : {0U, 1U})
+      load_dot_step(columns[side], weights, bits, step + side);
+    for (std::size_t row = 0; row < sums.rows(); ++row) {
+      for (const std::size_t side : {0U, 1U}) {
+        const Vec input = factors[side].back();  // It is overwritten last.
+        as_.vpbroadcastd(full(input), native(codes + row * row_stride + 4 * (step + side), 4));
+        for (std::size_t i = 0; i < sums.vectors; ++i)
+          as_.vpaddw(full(factors[side][i]), full(input), full(columns[1 - side][i]));
+      }
+      const std::vector<Vec>& products = factors[0];
+      for (std::size_t i = 0; i < sums.vectors; ++i)
+        as_.vpmaddwd(full(products[i]), full(factors[0][i]), full(factors[1][i]));
+      for (std::size_t i = 0; i < sums.vectors; ++i)
+        apply(VecOp::add_ints, sums.row(row)[i], sums.row(row)[i], products[i]);
+    }
+  }
+}
+
+void X86Emitter::subtract_cross_terms(Vec sum, Mem codes) {
+  const Scope scope(*this);
+  const Vec terms = vec();
+  as_.vmovups(full(terms), native(codes));
+  as_.vpsrlq(full(terms), full(terms), 32);
+  as_.vpmaddwd(full(terms), full(terms), native(codes));
+  apply(VecOp::sub_ints, sum, sum, terms);
 }
 
 void X86Emitter::store_activations(Mem mem, std::span<const Vec> values) {

@@ -42,6 +42,9 @@ class X86Emitter : public X86ScalarEmitter {
                           FloatType weight_type, std::size_t depth) override;
   void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
                         unsigned bits) override;
+  void add_crossed_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
+                            unsigned bits) override;
+  void subtract_cross_terms(Vec sum, Mem codes) override;
   void store_activations(Mem mem, std::span<const Vec> values) override;
 
   RowTerms load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) override;
@@ -89,6 +92,7 @@ class X86Emitter : public X86ScalarEmitter {
   void round_to_bfloat16_bits(Vec value);
   void merge_neighbouring_codes(Vec bytes, unsigned bits);
   void load_dot_weights(Vec dst, Mem mem, unsigned bits, bool high_half);
+  void load_dot_step(std::span<const Vec> columns, Mem weights, unsigned bits, std::size_t step);
 
   bool has_vnni_;
 };
