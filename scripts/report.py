@@ -30,7 +30,7 @@ def load_results() -> Results:
     results: Results = {}
     for path in sorted((ROOT / "build/results").glob("*.json")):
         report = json.loads(path.read_text())
-        isa = report.get("context", {}).get("isa", DEFAULT_ISA)
+        isa = DEFAULT_ISA if path.stem == "estimates" else report["context"]["isa"]
         for entry in report["benchmarks"]:
             name = "/".join(entry["name"].split("/")[:2])
             results[name, isa] = entry

@@ -36,7 +36,8 @@ QUANTJIT_API const char* qj_version(void);
 /* Releases with the same number give the same bits. */
 QUANTJIT_API int32_t qj_numerics_version(void);
 
-/* Values of the int32_t fields below. Each list's first is the default. */
+/* Values of the int32_t fields below. Each list's first is the default. The lists share
+ * their numbers, so a value from the wrong one may go unnoticed. */
 
 enum {
   QJ_ISA_DEFAULT,
@@ -154,7 +155,7 @@ typedef struct qj_table_spec {
   size_t rows;
   size_t dim;
   size_t row_stride;
-  int32_t format;
+  int32_t format; /* QJ_ROWS_..., not QJ_FLOAT16 and its like. */
   int32_t layout;
 } qj_table_spec;
 
@@ -242,7 +243,7 @@ typedef struct qj_linear_options {
   size_t outputs;
   size_t weight_group;
   size_t activation_group;
-  int32_t weight_type;
+  int32_t weight_type; /* QJ_LINEAR_..., not QJ_FLOAT16 and its like. */
   int32_t weight_scales;
   int32_t weight_range;
   int32_t input_scale_log2;

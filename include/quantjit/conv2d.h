@@ -14,12 +14,13 @@
 
 namespace quantjit {
 
+/// Give both: {2} is 2 x 1.
 struct Size2d {
   std::size_t height = 1;
   std::size_t width = 1;
 };
 
-/// Zeros around the image.
+/// Zeros around the image. Give all four: {1, 1} pads the top and the left only.
 struct Padding2d {
   std::size_t top = 0;
   std::size_t left = 0;

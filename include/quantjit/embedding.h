@@ -44,7 +44,7 @@ enum class Pruning {
 
 enum class OnBadIndex {
   fail,
-  skip,  ///< Treat it as a pruned row, and count it in `LookupOptions::skipped`.
+  skip,  ///< Treat it as a pruned row, and count it in `LookupRunOptions::skipped`.
 };
 
 struct EmbeddingBagOptions {
@@ -69,7 +69,7 @@ struct Lookups {
   std::span<const float> weights = {};  ///< Empty for none.
 };
 
-struct LookupOptions {
+struct LookupRunOptions {
   std::size_t out_stride = 0;  ///< In elements; 0 puts the output rows back to back.
   Executor* executor = nullptr;
   std::size_t* skipped = nullptr;  ///< On success, receives the number of bad indices skipped.
@@ -82,7 +82,7 @@ class QUANTJIT_API EmbeddingBag {
                                      const EmbeddingBagOptions& options = {});
 
   /// Writes one row of `table().spec().dim` values per bag. Takes no lock and allocates nothing.
-  Status run(const Lookups& lookups, FloatSpan out, const LookupOptions& options = {}) const;
+  Status run(const Lookups& lookups, FloatSpan out, const LookupRunOptions& options = {}) const;
 
   const EmbeddingTable& table() const;
   const EmbeddingBagOptions& options() const;
@@ -109,7 +109,7 @@ class QUANTJIT_API EmbeddingBagCollection {
 
   /// The lookups are table-major, as in TorchRec: the first table's bags for the whole batch, then
   /// the second's. `out` is a [batch, dim()] matrix with the tables side by side.
-  Status run(const Lookups& lookups, FloatSpan out, const LookupOptions& options = {}) const;
+  Status run(const Lookups& lookups, FloatSpan out, const LookupRunOptions& options = {}) const;
 
   std::span<const EmbeddingBag> bags() const;
   /// The sum of the tables' dimensions.

@@ -42,6 +42,12 @@ class Plan(Handle[Core]):
         core: Any = self._core
         return str(core.isa)
 
+    @property
+    def isa_reason(self) -> str:
+        """Why it runs on that one, for logs."""
+        core: Any = self._core
+        return str(core.isa_reason)
+
 
 class Layer(Plan[Core]):
     """A plan with one input."""

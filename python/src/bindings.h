@@ -49,9 +49,9 @@ inline auto nullable(const char* name) { return nb::arg(name).none(); }
 
 template <class Plan>
 nb::class_<Plan> plan_class(nb::module_& module, const char* name) {
-  return nb::class_<Plan>(module, name).def_prop_ro("isa", [](const Plan& plan) {
-    return isa_name(plan.isa());
-  });
+  return nb::class_<Plan>(module, name)
+      .def_prop_ro("isa", [](const Plan& plan) { return isa_name(plan.isa()); })
+      .def_prop_ro("isa_reason", [](const Plan& plan) { return plan.isa_reason(); });
 }
 
 void bind_tables(nb::module_& module);

@@ -18,7 +18,7 @@ Result<EmbeddingBag> EmbeddingBag::create(const EmbeddingTable& table,
 }
 
 Status EmbeddingBag::run(const Lookups& lookups, FloatSpan out,
-                         const LookupOptions& options) const {
+                         const LookupRunOptions& options) const {
   const PlacedTable table{impl_.get(), 0};
   return guarded([&] { run_lookups({&table, 1}, lookups, out, options); });
 }
@@ -63,7 +63,7 @@ Result<EmbeddingBagCollection> EmbeddingBagCollection::create(std::span<const Em
 }
 
 Status EmbeddingBagCollection::run(const Lookups& lookups, FloatSpan out,
-                                   const LookupOptions& options) const {
+                                   const LookupRunOptions& options) const {
   return guarded([&] { run_lookups(impl_->tables, lookups, out, options); });
 }
 

@@ -210,7 +210,7 @@ class LookupCall {
 }  // namespace
 
 void run_lookups(std::span<const PlacedTable> tables, const Lookups& lookups, FloatSpan out,
-                 const LookupOptions& options) {
+                 const LookupRunOptions& options) {
   const std::uint64_t skipped =
       LookupCall(tables, lookups, out, options.out_stride).run(options.executor);
   if (options.skipped != nullptr) *options.skipped = skipped;

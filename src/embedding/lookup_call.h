@@ -15,6 +15,6 @@ struct PlacedTable {
 
 /// Checks and runs one request on one or more tables that agree in offsets, weights and output.
 void run_lookups(std::span<const PlacedTable> tables, const Lookups& lookups, FloatSpan out,
-                 const LookupOptions& options);
+                 const LookupRunOptions& options);
 
 }  // namespace quantjit

@@ -10,7 +10,8 @@ std::size_t draw_group(Play& play) {
 qj_linear_options draw_options(Play& play) {
   qj_linear_options options{};
   options.struct_size = sizeof(options);
-  options.inputs = play.size(1, 300);
+  const bool is_large = play.between(0, 15) == 15;  // Enough to be shared among threads.
+  options.inputs = is_large ? play.size(500, 550) : play.size(1, 300);
   options.outputs = play.size(1, 70);
   options.weight_type = play.choice(5);
   options.weight_group = draw_group(play);
@@ -68,7 +69,8 @@ void run_script(Play& play) {
   if (!play.ok(create(play, options, &layer.handle))) return;
   play.expect_isa(qj_linear_isa(layer.handle));
 
-  const std::size_t rows = play.size(0, options.inputs * options.outputs < 500 ? 200 : 14);
+  const std::size_t rows =
+      play.size(0, options.inputs >= 500 || options.inputs * options.outputs < 500 ? 115 : 14);
   qj_run_options run = play.run_options(qj_linear_scratch_size(layer.handle, rows));
   run.in_stride = play.flip() ? play.or_hostile(options.inputs + play.between(0, 9)) : 0;
   run.out_stride = play.flip() ? play.or_hostile(options.outputs + play.between(0, 9)) : 0;

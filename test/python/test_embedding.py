@@ -29,6 +29,7 @@ def test_tables_round_trip(floats, isa, format, layout):
 def test_pooling(table, isa, mode, reduce):
     bag = qj.EmbeddingBag(table, mode=mode, isa=isa)
     assert (bag.isa, bag.mode) == (isa, mode)
+    assert bag.isa_reason != qj.EmbeddingBag(table).isa_reason
     assert_allclose(bag(INDICES, OFFSETS), pooled(table.dequantize(), reduce), atol=1e-5)
 
 

@@ -204,6 +204,15 @@ def test_precision_by_name():
             convert(model, precision=bad)
 
 
+def test_the_entry_nearest_a_layer_wins():
+    encoder = nn.ModuleDict({"fc": nn.Linear(2, 2), "conv": nn.Conv2d(1, 1, 1)})
+    model = nn.ModuleDict({"encoder": encoder})
+    converted = convert(model, precision={"*.fc": "float16", "encoder": "int4", "*": "int8"})
+    assert converted.encoder.fc.plan.weight_type == "float16"
+    with pytest.raises(ValueError, match=r"encoder\.conv: .* float32"):
+        convert(model, precision={"encoder.conv": "int4"})
+
+
 class Doubling(nn.Linear):
     def forward(self, x):
         return 2 * super().forward(x)

@@ -28,6 +28,8 @@ class _Builder:
         return _plans.bag(layer, self.precision.for_table(layer.names), self.isa)
 
     def build(self, layer: Layer, norm: nn.Module | None) -> nn.Module:
+        if layer.kind in ("conv", "norm"):
+            self.precision.require_float32(layer.names)
         if layer.kind == "linear":
             options = self.precision.for_linear(layer.names)
             plan = _plans.linear(layer, norm, _assembly.takes_relu(layer), options, self.isa)

@@ -4,12 +4,13 @@ Every rank takes part in all three exchanges whatever goes wrong, and then every
 same error. So none is left waiting, and all are still in step for the next request.
 """
 
-import sys
 import threading
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial, update_wrapper
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -164,31 +165,26 @@ class Lockstep:
 
     def __init__(self, group: dist.ProcessGroup) -> None:
         self._group = group
-        self._handled_before: BaseException | None = None
 
     def __deepcopy__(self, memo: object) -> "Lockstep":
         return self
 
     def attach(self, model: nn.Module) -> None:
-        model.register_forward_pre_hook(self._begin, prepend=True)
-        model.register_forward_hook(self._end, always_call=True)
+        model.forward = update_wrapper(partial(self._call, model.forward), model.forward)
 
-    def _begin(self, *_: object) -> None:
-        _lock.acquire()
-        self._handled_before = sys.exc_info()[1]
+    def _call(self, forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        with _lock:
+            try:
+                result = forward(*arguments, **named)
+            except Exception as error:
+                if not hasattr(error, "_is_known_to_all_ranks"):
+                    with suppress(*_ERRORS):  # This rank raises the original.
+                        self._meet(error)
+                raise
+            self._meet(None)
+            return result
 
-    def _end(self, *_: object) -> None:
-        error = sys.exc_info()[1]
-        try:
-            if error is self._handled_before:
-                self._meet(None)
-            elif not hasattr(error, "_is_known_to_all_ranks"):
-                with suppress(*_ERRORS):  # This rank is already raising the original.
-                    self._meet(error)
-        finally:
-            _lock.release()
-
-    def _meet(self, error: BaseException | None) -> None:
+    def _meet(self, error: Exception | None) -> None:
         def ask() -> list[None]:
             if error is not None:
                 raise error

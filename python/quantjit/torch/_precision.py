@@ -19,6 +19,13 @@ def _matches(pattern: str, name: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
 
 
+def _depth_of_match(pattern: str, name: str) -> int:
+    """How many parts of the name it takes to match: few for `*` or an ancestor, all for `*.fc`."""
+    parts = name.split(".")
+    depths = range(len(parts) + 1)
+    return next((n for n in depths if fnmatchcase(".".join(parts[:n]), pattern)), 0)
+
+
 def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
     if not isinstance(pattern, str) or not isinstance(setting, str | Mapping | None):
         raise TypeError(f"precision cannot map {pattern!r} to {setting!r}")
@@ -35,7 +42,7 @@ def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
 
 
 class Precision:
-    """A pattern covers what it matches and all below it. The most specific one wins."""
+    """A pattern covers what it matches and all below it. The one nearest the layer wins."""
 
     def __init__(self, settings: Mapping[str, Setting] | None, names: Iterable[str]) -> None:
         if not isinstance(settings, Mapping | None):
@@ -48,7 +55,12 @@ class Precision:
 
     def _patterns(self, names: list[str]) -> list[str]:
         covering = [p for p in self._settings if any(_matches(p, name) for name in names)]
-        return sorted(covering, key=lambda p: (p in names, len(p.replace("*", ""))))
+
+        def rank(pattern: str) -> tuple[bool, int, int]:
+            depth = max(_depth_of_match(pattern, name) for name in names)
+            return pattern in names, depth, len(pattern.replace("*", ""))
+
+        return sorted(covering, key=rank)
 
     def is_set(self, names: list[str]) -> bool:
         return bool(self._patterns(names))
@@ -63,6 +75,11 @@ class Precision:
         if pattern in names and (unfit := set(options).difference(known)):
             raise ValueError(f"this layer has no option {unfit.pop()!r}")
         return {"format": "int8"} | {key: options[key] for key in known if key in options}
+
+    def require_float32(self, names: list[str]) -> None:
+        for name in names:
+            if self._settings.get(name) not in (None, {"format": "float32"}):
+                raise ValueError("its precision can only be float32 or None")
 
     def for_table(self, names: list[str]) -> dict[str, Any]:
         """Arguments for `EmbeddingTable.quantize`."""
