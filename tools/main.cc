@@ -47,6 +47,7 @@ int run(int argc, char** argv) {
   app.footer("Exit status: 0 on success, 1 if the command failed, 2 for bad usage.");
   bool as_json = false;
   std::string path;
+  std::vector<std::string> isa_names;
   std::size_t threads = 0;
   QuantizeRequest request{.in = "", .out = "", .patterns = {"*[Ee]mb*"}};
   app.add_subcommand(
@@ -55,7 +56,8 @@ int run(int argc, char** argv) {
       ->add_option("FILE", path, "A safetensors file, the index of its shards, or their folder")
       ->required();
   add_quantize(app, request);
-  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits");
+  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits")
+      ->add_option("--isa", isa_names, "Check only this one. May be repeated");
   for (const char* name : {"quantize", "selftest"}) {
     app.get_subcommand(name)
         ->add_option("-j,--threads", threads, "Threads to use; 0 for all")
@@ -75,7 +77,7 @@ int run(int argc, char** argv) {
     if (app.got_subcommand("info")) info(as_json);
     if (app.got_subcommand("inspect")) inspect(path, as_json);
     if (app.got_subcommand("quantize")) quantize(request, as_json);
-    if (app.got_subcommand("selftest")) passed = selftest(as_json);
+    if (app.got_subcommand("selftest")) passed = selftest(isa_names, as_json);
     if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
   });
   if (status.ok()) return passed ? 0 : kFailed;

@@ -43,6 +43,11 @@ def test_selftest_gives_one_digest():
     assert set(report["digests"].values()) == {report["recorded"]}
 
 
+def test_selftest_takes_instruction_sets_by_name():
+    assert list(result_of("selftest", "--isa", "reference")["digests"]) == ["reference"]
+    assert "lacks" in run("selftest", "--isa", "neon", "avx2").stderr
+
+
 def test_selftest_names_a_case_that_differs(tmp_path):
     digest = int(result_of("selftest")["cases"]["conv2d grouped"], 16).to_bytes(8, "little")
     program = tmp_path / "quantjit"

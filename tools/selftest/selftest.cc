@@ -1,10 +1,12 @@
 #include <array>
 #include <cinttypes>
 #include <cstdio>
+#include <set>
 
 #include <quantjit/c_api.h>
 
 #include "commands.h"
+#include "isa_choice.h"
 #include "output.h"
 #include "selftest/battery.h"
 
@@ -49,7 +51,7 @@ class Selftest {
     for (const Case& test : cases_) recorded_.push_back(recorded_digest(test.name));
   }
 
-  /// The reference comes first.
+  /// The reference comes first, if at all.
   void run(Isa isa) {
     Digests digests;
     for (std::size_t i = 0; i < cases_.size(); ++i) digests.push_back(run_case(i, isa));
@@ -78,7 +80,7 @@ class Selftest {
     const std::string where = concat("'", cases_[i].name, "' on ", isa_name(isa));
     if (!status.ok()) {
       failures_.push_back(concat(where, ": ", status.message()));
-    } else if (isa != Isa::reference && digest != reference_[i]) {
+    } else if (!reference_.empty() && digest != reference_[i]) {
       failures_.push_back(where + " differs from the reference");
     } else if (digest != recorded_[i]) {
       failures_.push_back(where + " differs from the recorded digest");
@@ -93,7 +95,7 @@ class Selftest {
                           {"recorded", summary(recorded_)},
                           {"failures", failures_}};
     for (const auto& row : summaries_) report["digests"][row[0]] = row[1];
-    for (std::size_t i = 0; i < cases_.size(); ++i)
+    for (std::size_t i = 0; i < reference_.size(); ++i)
       report["cases"][cases_[i].name] = hex(reference_[i]);
     return report;
   }
@@ -107,9 +109,12 @@ class Selftest {
 
 }  // namespace
 
-bool selftest(bool as_json) {
+bool selftest(const std::vector<std::string>& isa_names, bool as_json) {
+  std::set<Isa> isas;
+  for (const std::string& name : isa_names) isas.insert(choose_isa(unwrap(parse_isa(name))).isa);
+  if (isas.empty()) isas.insert(available_isas().begin(), available_isas().end());
   Selftest test;
-  for (const Isa isa : available_isas()) test.run(isa);
+  for (const Isa isa : isas) test.run(isa);
   test.print(as_json);
   return test.passed();
 }
