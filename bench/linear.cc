@@ -29,7 +29,8 @@ class LinearBench {
     const std::array<float, 1> one = {1};
     std::array<float, 1> nothing{};
     const Run fbgemm = checked(fbgemm_dynamic_linear(problem_), 0.05);
-    const Run onnxruntime = checked(onnxruntime_linear(problem_), 0.05);
+    // Without VNNI, ONNX Runtime lets its products saturate.
+    const Run onnxruntime = checked(onnxruntime_linear(problem_), 0.25);
     std::vector<Contender> rivals = {
         {"FBGEMM", fbgemm},
         {"ONNX RT", onnxruntime},

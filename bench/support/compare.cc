@@ -79,8 +79,9 @@ void check_result(const std::function<void()>& run, std::span<float> out,
   double squares = 0;
   for (std::size_t i = 0; i < expected.size(); ++i)
     squares += std::pow(out.last(expected.size())[i] - expected[i], 2);
-  check(std::sqrt(squares / static_cast<double>(expected.size())) <= tolerance,
-        "a result differs from the reference");
+  const double error = std::sqrt(squares / static_cast<double>(expected.size()));
+  check(error <= tolerance, "a result differs from the reference by " + std::to_string(error) +
+                                ", more than " + std::to_string(tolerance));
 }
 
 void add_case(const std::string& name, const std::function<void(benchmark::State&)>& body) {
