@@ -11,7 +11,7 @@
 namespace quantjit::bench {
 namespace {
 
-void run(benchmark::State& state) {
+void open_model(benchmark::State& state) {
   constexpr TableSpec kSpec{.rows = 1'200'000, .dim = 128};
   const std::size_t size = must(packed_size(kSpec));
   void* zeros = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -35,6 +35,6 @@ void run(benchmark::State& state) {
 
 }  // namespace
 
-void register_cases() { add_case("model file/4 GB open", run); }
+void register_cases() { add_case("model file/4 GB open", open_model); }
 
 }  // namespace quantjit::bench

@@ -7,7 +7,7 @@ qj_size2d draw_size(Play& play, std::size_t low, std::size_t high) {
   return {play.size(low, high), play.size(low, high)};
 }
 
-qj_conv2d_options draw_options(Play& play) {
+qj_conv2d_options draw_conv_options(Play& play) {
   qj_conv2d_options options{};
   options.struct_size = sizeof(options);
   const bool is_depthwise = play.flip();
@@ -41,7 +41,7 @@ std::size_t output_pixels(const qj_conv2d_options& options, qj_size2d image) {
 }  // namespace
 
 void run_script(Play& play) {
-  qj_conv2d_options options = draw_options(play);
+  qj_conv2d_options options = draw_conv_options(play);
   const qj_size2d image =
       draw_size(play, 1, options.in_channels * options.out_channels < 200 ? 20 : 4);
   const std::size_t pixels = output_pixels(options, image);
