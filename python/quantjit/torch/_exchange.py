@@ -81,8 +81,10 @@ def _decode(sizes: list[int], payload: Tensor) -> Lookups:
 
 
 def _status(error: Exception | None) -> Tensor:
-    kinds = [i for i, kind in enumerate(_ERRORS) if isinstance(error, kind)] or [len(_ERRORS) - 1]
-    text = b"" if error is None else bytes([1 + kinds[0]]) + str(error).encode(errors="replace")
+    """`error` is exactly one of _ERRORS, as `_Round._fail` makes it."""
+    text = b""
+    if error is not None:
+        text = bytes([1 + _ERRORS.index(type(error))]) + str(error).encode(errors="replace")
     padded = bytearray(text[:_STATUS_BYTES].ljust(_STATUS_BYTES, b"\0"))
     return torch.frombuffer(padded, dtype=torch.uint8)
 

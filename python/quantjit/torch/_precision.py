@@ -53,23 +53,24 @@ class Precision:
             if not any(_matches(pattern, name) for name in names):
                 raise ValueError(f"precision names {pattern!r}, which matches no layer")
 
-    def _patterns(self, names: list[str]) -> list[str]:
+    def _winner(self, names: list[str]) -> str | None:
         covering = [p for p in self._settings if any(_matches(p, name) for name in names)]
 
         def rank(pattern: str) -> tuple[bool, int, int]:
             depth = max(_depth_of_match(pattern, name) for name in names)
             return pattern in names, depth, len(pattern.replace("*", ""))
 
-        return sorted(covering, key=rank)
+        return max(reversed(covering), key=rank, default=None)  # Of equals, the last.
 
     def is_set(self, names: list[str]) -> bool:
-        return bool(self._patterns(names))
+        return self._winner(names) is not None
 
     def leaves_alone(self, names: list[str]) -> bool:
-        return self.is_set(names) and self._settings[self._patterns(names)[-1]] is None
+        pattern = self._winner(names)
+        return pattern is not None and self._settings[pattern] is None
 
     def _options(self, names: list[str], known: tuple[str, ...]) -> dict[str, Any]:
-        pattern = self._patterns(names)[-1] if self.is_set(names) else None
+        pattern = self._winner(names)
         options = {} if pattern is None else self._settings[pattern] or {}
         # A pattern may cover both tables and linear layers, but a full name means just one.
         if pattern in names and (unfit := set(options).difference(known)):

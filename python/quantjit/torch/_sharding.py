@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import quantjit as qj
 from quantjit.torch import _torchrec
 from quantjit.torch._exchange import Request, exchange
-from quantjit.torch._modules import Table, data_of, tensor_of
+from quantjit.torch._modules import Table, data_of
 from quantjit.torch._torchrec import Lookups
 
 OWNERS = ".owners"
@@ -75,7 +75,7 @@ class _ShardedTable(Table):
             return requests
 
         def serve(lookups: Lookups) -> Tensor:
-            return tensor_of(self.plan(lookups.indices, lookups.offsets, lookups.weights))
+            return lookups.run(self.plan)
 
         replies = exchange(sharding.name, sharding.group, ask, serve)
         return sharding.rows(replies[sharding.owners[0]], *shape)
@@ -136,7 +136,7 @@ class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
     def _serve(self, lookups: Lookups) -> Tensor:
         own = self._columns[self.sharding.group.rank()]
         with _torchrec.naming_features([self.features[i] for i in own]):
-            return tensor_of(self.plan(lookups.indices, lookups.offsets, lookups.weights))
+            return lookups.run(self.plan)
 
     def pool(self, features: Any) -> Tensor:
         batches: set[int] = set()

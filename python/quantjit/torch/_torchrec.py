@@ -72,6 +72,9 @@ class Lookups:
     offsets: Tensor | None = None
     weights: Tensor | None = None
 
+    def run(self, plan: Any) -> Tensor:
+        return tensor_of(plan(self.indices, self.offsets, self.weights))
+
 
 def _select_bags(bags: Lookups, chosen: Tensor) -> Lookups:
     assert bags.offsets is not None
@@ -161,7 +164,7 @@ class EmbeddingBagCollection(Converted):
     def pool(self, features: Any) -> Tensor:
         lookups = gather(features, self.features, self._is_weighted)
         with naming_features(self.features):
-            return tensor_of(self.plan(lookups.indices, lookups.offsets, lookups.weights))
+            return lookups.run(self.plan)
 
     def forward(self, features: Any) -> Any:
         return self._keyed_tensor(self.keys, self.dims, self.pool(features))
