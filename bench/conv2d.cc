@@ -3,7 +3,7 @@
 #include <cmath>
 #include <set>
 
-#include "error.h"
+#include "base/error.h"
 #include "support/compare.h"
 #include "support/data.h"
 #include "support/image_peers.h"

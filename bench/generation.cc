@@ -23,7 +23,7 @@ void register_cases() {
   for (const std::size_t dim : {32U, 256U, 16'384U}) {
     add_case("generation/embedding kernel " + std::to_string(dim), [dim](benchmark::State& state) {
       time_generation(state, [dim, isa = must(default_isa()).isa] {
-        const ref::RowGeometry row(unseen_spec(dim));
+        const ref::RowGeometry row = ref::geometry_of(unseen_spec(dim));
         LookupKernel(isa, {.row = row, .index_type = IndexType::int32}, choose_lookahead(row, 0));
       });
     });

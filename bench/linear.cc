@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "error.h"
+#include "base/error.h"
 #include "support/compare.h"
 #include "support/data.h"
 #include "support/linear_peers.h"

@@ -5,7 +5,7 @@
 
 #include <quantjit/model_file.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "support/compare.h"
 
 namespace quantjit::bench {

@@ -1,7 +1,7 @@
 // The row-wise quantizers on one thread, against FBGEMM's.
 #include <quantjit/embedding_table.h>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "ref/floats.h"
 #include "ref/row_geometry.h"
 #include "support/compare.h"
@@ -23,7 +23,7 @@ std::function<void()> fbgemm_quantizer([[maybe_unused]] const Source* weights,
                                        [[maybe_unused]] Bytes& packed) {
 #ifdef QUANTJIT_WITH_PEERS
   check_fbgemm();
-  const auto bits = static_cast<int>(ref::RowGeometry(spec).bits);
+  const auto bits = static_cast<int>(ref::geometry_of(spec).bits);
   return [=, &packed, dim = static_cast<int>(spec.dim)] {
     bits == 8 ? ::fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(weights, spec.rows, dim,
                                                                         packed.data())
@@ -64,7 +64,7 @@ void register_cases() {
   for (const RowFormat format : {RowFormat::int8, RowFormat::int4, RowFormat::int2}) {
     for (const std::size_t dim : {32U, 100U, 256U}) {
       const TableSpec spec{.rows = 4'000'000 / dim, .dim = dim, .format = format};
-      const std::string target = concat(" to ", ref::format_name(format), " ", dim);
+      const std::string target = concat(" to ", spelling(format), " ", dim);
       add_case("quantizers/fp32" + target,
                [=](benchmark::State& state) { run<float>(state, spec, FloatType::float32); });
       add_case("quantizers/fp16" + target, [=](benchmark::State& state) {

@@ -1,8 +1,9 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
-nanobind_add_module(_core NB_DOMAIN quantjit NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+nanobind_add_module(_core NB_DOMAIN quantjit NB_SUPPRESS_WARNINGS NOMINSIZE
+  src/array.cc src/batch_norm.cc src/conv2d.cc src/dlpack.cc src/linear.cc src/lookups.cc
+  src/model_files.cc src/module.cc src/tables.cc)
 target_link_libraries(_core PRIVATE quantjit_internal Python::NumPy -Wl,--exclude-libs,ALL)
 target_compile_options(nanobind-static PRIVATE -w)
 

@@ -1,8 +1,51 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc compat/*.cc embedding/*.cc linear/*.cc batch_norm/*.cc conv/*.cc
-     model/*.cc c_api/*.cc ref/*.cc jit/*.cc
-     jit/${QUANTJIT_BACKEND}/*.cc)
+# One paragraph per folder, from the lowest layer up.
+set(sources
+  base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc
 
-add_library(quantjit_objects OBJECT ${sources})
+  ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/linear.cc ref/quantize_row.cc
+  ref/quantize_weights.cc ref/row_geometry.cc
+
+  threads/default_pool.cc
+
+  jit/code_memory.cc jit/dump.cc jit/emitter.cc jit/isa_choice.cc jit/kernel_cache.cc
+  jit/output_stage.cc jit/row_loops.cc
+
+  gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
+
+  embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc embedding/dequantize.cc
+  embedding/diagnose.cc embedding/embedding.cc embedding/lookup_generator.cc
+  embedding/lookup_kernel.cc embedding/lookup_plan.cc embedding/quantize_generator.cc
+  embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/table.cc
+  embedding/table_spec.cc
+
+  linear/cpu_engine.cc linear/float_engine.cc linear/int8/activation_generator.cc
+  linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc
+  linear/linear.cc linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
+
+  conv/conv2d.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
+
+  batch_norm/checks.cc batch_norm/deviation_generator.cc batch_norm/inference.cc
+  batch_norm/jit_engine.cc batch_norm/normalize_generator.cc batch_norm/normalizer.cc
+  batch_norm/reference_engine.cc batch_norm/statistics.cc batch_norm/training.cc
+
+  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/linear.cc c_api/model.cc
+  c_api/runtime.cc
+
+  compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
+
+  model/catalog.cc model/files.cc model/json.cc model/layout.cc model/model_file.cc
+  model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
+
+set(x86_sources
+  embedding/x86/row_decoder.cc jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc
+  jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc linear/int8/x86/choice.cc
+  linear/int8/x86/vnni_product.cc linear/int8/x86/widening_product.cc
+  linear/int8/x86/winograd_product.cc)
+set(neon_sources
+  embedding/neon/row_decoder.cc jit/neon/neon_emitter.cc jit/neon/scalar_emitter.cc
+  jit/neon/target.cc linear/int8/neon/products.cc)
+
+add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit nlohmann_json::nlohmann_json)
 target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED)
 add_compile_options(-O1) # Compiling the tests takes longer than running them.
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cc)
-add_library(test_support STATIC ${support_sources})
+add_library(test_support STATIC
+  support/embedding_case.cc support/expect.cc support/fuzz.cc support/guarded_buffer.cc
+  support/isas.cc support/jobs.cc support/main.cc)
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # Some bring their own.
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC quantjit_internal GTest::gtest)
@@ -10,30 +11,38 @@ target_link_libraries(test_support PUBLIC quantjit_internal GTest::gtest)
 add_custom_target(tests)
 function(test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINK;ARGS")
-  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
-  add_executable(${name}_test ${sources})
+  add_executable(${name}_test ${arg_SOURCES})
   target_link_libraries(${name}_test PRIVATE ${arg_LINK})
   add_dependencies(tests ${name}_test)
   add_test(NAME ${name} COMMAND ${name}_test ${arg_ARGS})
 endfunction()
 
 # Results, on every instruction set. This is the program that the emulators run too.
-test_program(kernels SOURCES kernels/*.cc LINK test_support ARGS --gtest_brief=1)
+test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
+    kernels/batch_norm_test.cc kernels/compat_test.cc kernels/conv2d_test.cc
+    kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
+    kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
+    kernels/floats_test.cc kernels/linear_cases_test.cc kernels/linear_fuzz_test.cc
+    kernels/quantize_test.cc)
 
-test_program(model SOURCES model/*.cc server/process.cc LINK test_support ARGS --gtest_brief=1)
+test_program(model LINK test_support ARGS --gtest_brief=1 SOURCES
+    model/reader_test.cc model/round_trip_test.cc server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-test_program(c_api SOURCES c_api/*.c LINK quantjit::quantjit)
+test_program(c_api LINK quantjit::quantjit SOURCES
+    c_api/c_api_test.c)
 set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(c_api_test PRIVATE -Wpedantic -Wno-missing-field-initializers)
 
 # Life in a process: threads, fork, sandboxes and memory.
-test_program(server SOURCES server/*.cc LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes*)
+test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
+    server/code_memory_test.cc server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
 endforeach()
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers do.
-  test_program(allocation SOURCES allocation/*.cc server/process.cc LINK test_support ARGS --gtest_brief=1)
+  test_program(allocation LINK test_support ARGS --gtest_brief=1 SOURCES
+    allocation/allocation_test.cc allocation/heap.cc allocation/limits_test.cc server/process.cc)
   target_compile_definitions(allocation_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 endif()
 test_program(soak SOURCES programs/soak.cc server/process.cc LINK test_support ARGS 2)
@@ -51,7 +60,8 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
 endif()
 
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
-  test_program(parity SOURCES parity/*.cc LINK test_support peer_fbgemm ARGS --gtest_brief=1)
+  test_program(parity LINK test_support peer_fbgemm ARGS --gtest_brief=1 SOURCES
+    parity/fbgemm_lookup_test.cc parity/fbgemm_quantize_test.cc)
 
   test_program(libtorch_first SOURCES programs/beside_libtorch.cc
                LINK "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" peer_fbgemm plugin)

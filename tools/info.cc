@@ -2,11 +2,11 @@
 
 #include <quantjit/c_api.h>
 
+#include "base/cpu_facts.h"
+#include "base/pages.h"
 #include "commands.h"
-#include "cpu_facts.h"
 #include "jit/code_memory.h"
 #include "output.h"
-#include "pages.h"
 
 namespace quantjit::tool {
 namespace {

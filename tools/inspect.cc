@@ -10,7 +10,7 @@ void inspect(const std::string& path, bool as_json) {
   Rows rows = {{"name", "kind", "format", "shape", "size"}};
   std::size_t total = 0;
   for (const ModelEntry& entry : file.entries()) {
-    const std::string kind(model::spelling(entry.kind));
+    const std::string kind(spelling(entry.kind));
     entries.push_back({{"name", entry.name},
                        {"kind", kind},
                        {"format", entry.format},

@@ -95,7 +95,7 @@ void write_model(const model::Catalog& catalog, const QuantizeRequest& request,
   }
   model::Json layout = catalog.layout();
   for (Table& table : tables) {
-    const bool searches = request.min_error && ref::RowGeometry(table.spec).bits < 8;
+    const bool searches = request.min_error && ref::geometry_of(table.spec).bits < 8;
     layout[table.name] = model::describe(EntryKind::table, table.spec);
     tensors[table.name] = {"U8",
                            {table.spec.rows, table.spec.row_stride},
@@ -127,7 +127,7 @@ void report(const std::vector<Table>& tables, std::size_t copied, const std::str
   model::Json list = model::Json::array();
   Rows rows = {{"table", "shape", "format", "before", "after", "relative error", "largest error"}};
   for (const Table& table : tables) {
-    const std::string format(model::spelling(table.spec.format));
+    const std::string format(spelling(table.spec.format));
     list.push_back({{"name", table.name},
                     {"shape", table.source->shape},
                     {"format", format},

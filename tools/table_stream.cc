@@ -5,8 +5,8 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "embedding/row_quantizer.h"
-#include "error.h"
 
 namespace quantjit::tool {
 namespace {

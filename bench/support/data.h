@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "pages.h"
+#include "base/pages.h"
 
 namespace quantjit::bench {
 

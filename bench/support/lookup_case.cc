@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "pages.h"
+#include "base/pages.h"
 #include "ref/floats.h"
 #include "support/compare.h"
 #include "support/data.h"

@@ -1,7 +1,7 @@
 #include "support/peaks.h"
 
-#include "jit/backend.h"
 #include "jit/kernel_cache.h"
+#include "jit/target.h"
 #include "support/compare.h"
 
 // Twelve independent copies of an instruction, on registers 0 to 11, `count` times.

@@ -12,7 +12,7 @@
 namespace quantjit::bench {
 
 EmbeddingTable make_table(const TableSpec& spec) {
-  const ref::RowGeometry row(spec);
+  const ref::RowGeometry row = ref::geometry_of(spec);
   const std::size_t size = must(packed_size(spec));
   void* memory =
       mmap(nullptr, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -81,7 +81,7 @@ class QUANTJIT_API BatchNorm {
   BatchNorm& operator=(const BatchNorm&) = default;
 
  private:
-  friend struct PlanParts;
+  friend struct PlanAccess;
   struct Impl;
   explicit BatchNorm(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 

@@ -72,7 +72,7 @@ class QUANTJIT_API Conv2d {
   Conv2d& operator=(const Conv2d&) = default;
 
  private:
-  friend struct PlanParts;
+  friend struct PlanAccess;
   friend class LocalConv2d;
   struct Impl;
   explicit Conv2d(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
@@ -104,7 +104,7 @@ class QUANTJIT_API LocalConv2d {
   std::string_view isa_reason() const { return plan_.isa_reason(); }
 
  private:
-  friend struct PlanParts;
+  friend struct PlanAccess;
   LocalConv2d(const Conv2d& plan, Size2d image) : plan_(plan), image_(image) {}
 
   Conv2d plan_;

@@ -90,7 +90,7 @@ class QUANTJIT_API Linear {
   Linear& operator=(const Linear&) = default;
 
  private:
-  friend struct PlanParts;
+  friend struct PlanAccess;
   struct Impl;
   explicit Linear(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "dlpack.h"
-#include "error.h"
 
 namespace quantjit::python {
 namespace {

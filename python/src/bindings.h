@@ -14,7 +14,7 @@
 #include <quantjit/isa.h>
 
 #include "array.h"
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit::python {
 

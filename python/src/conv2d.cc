@@ -1,7 +1,7 @@
 #include <quantjit/conv2d.h>
 
+#include "base/checks.h"
 #include "bindings.h"
-#include "checks.h"
 
 namespace quantjit::python {
 namespace {

@@ -1,48 +1,25 @@
 #pragma once
 
-#include "jit/batch_norm_generator.h"
-#include "kernel_or_reference.h"
+#include "batch_norm/engine.h"
+#include "batch_norm/normalize_generator.h"
 
 namespace quantjit {
 
-/// A tensor as [outer, channels, inner]. With channels last, `inner` is 1.
-struct ChannelView {
-  std::size_t values_per_channel() const { return outer * inner; }
-
-  const std::byte* data;
-  std::size_t outer;
-  std::size_t inner;
-};
-
-/// What inference and training share: the checked options, and the pass that applies coefficients.
+/// The pass that applies packed coefficients to a tensor, with generated kernels.
 class Normalizer {
  public:
-  Normalizer(std::size_t channels, const BatchNormOptions& options);
+  Normalizer(Isa isa, const NormDesc& desc);
 
-  std::size_t channels() const { return channels_; }
-  const BatchNormOptions& options() const { return options_; }
-  const IsaChoice& isa() const { return isa_; }
-  std::size_t coefficient_count() const;
-
-  ChannelView checked_input(ConstFloatSpan in, BatchShape shape) const;
-  std::span<const std::byte> bytes_of(const ChannelView& in) const;
-  std::span<std::byte> checked_output(const ChannelView& in, FloatSpan out) const;
-
-  void apply(const ChannelView& in, const float* coefficients, std::byte* out,
-             Executor* executor) const;
+  std::size_t coefficient_bytes() const;
+  void apply(const NormCall& call, const float* coefficients) const;
 
  private:
-  using Kernel = KernelOrReference<ref::NormalizeShape, ref::NormalizeArgs, ref::normalize,
-                                   jit::normalize_kernel>;
+  void apply_across_channels(const NormCall& call, const float* coefficients) const;
+  void apply_within_channels(const NormCall& call, const float* coefficients) const;
 
   std::size_t channels_;
-  BatchNormOptions options_;
-  IsaChoice isa_;
-  Kernel across_channels_;
-  Kernel within_channel_;
+  jit::KernelPtr across_channels_;
+  jit::KernelPtr within_channel_;
 };
-
-void require_channels(std::size_t count);
-void require_eps(double eps);
 
 }  // namespace quantjit

@@ -3,18 +3,16 @@
 #include <array>
 #include <cstring>
 
-#include "checks.h"
-#include "cpu_facts.h"
-#include "parallel.h"
+#include "base/checks.h"
+#include "base/cpu_facts.h"
 #include "ref/floats.h"
+#include "threads/parallel.h"
 
 namespace quantjit {
 namespace {
 
-// These two fix the order of the arithmetic. Where a channel's values lie side by side, value i
-// goes to lane i % kLanes, so that they form rows too.
-constexpr std::size_t kRowsPerSum = 1024;
-constexpr std::size_t kLanes = 64;
+using ref::kSumLanes;
+using ref::kValuesPerLane;
 
 /// How many channels' sums a task keeps on its stack.
 constexpr std::size_t kColumns = 512;
@@ -33,54 +31,60 @@ struct Prefetch {
   const std::byte* end;  ///< Of the whole input.
 };
 
-/// A kernel walks down a few columns at a time, so it gets few enough rows for the hardware to
-/// prefetch along each.
-template <class Kernel, std::size_t kWidth>
-void add_rows(const Kernel& kernel, const std::byte* in, std::size_t rows, const Prefetch& prefetch,
-              ShiftedSums<kWidth>& state) {
-  const std::size_t row_bytes = kernel.shape().row_stride * size_of(kernel.shape().type);
+/// The kernel walks down a few columns at a time, so to the hardware prefetcher each row is a
+/// stream of its own. Each call gets only as many rows as the prefetcher can follow.
+template <std::size_t kWidth>
+void add_rows(const DeviationKernel& kernel, const std::byte* in, std::size_t rows,
+              const Prefetch& prefetch, ShiftedSums<kWidth>& state) {
+  const std::size_t row_bytes = kernel.spec.row_stride * size_of(kernel.spec.type);
   const std::size_t step = std::max<std::size_t>(8, 8192 / row_bytes);
   for (std::size_t row = 0; row < rows; row += step) {
     const std::size_t count = std::min(step, rows - row);
     const std::byte* first = in + row * row_bytes;
     const bool has_room =
         count * row_bytes + prefetch.distance <= static_cast<std::size_t>(prefetch.end - first);
-    kernel({first, count, state.shifts.data(), state.sums.data(), state.squares.data(),
-            has_room ? prefetch.distance : 0});
+    const jit::DeviationArgs args{first,
+                                  count,
+                                  state.shifts.data(),
+                                  state.sums.data(),
+                                  state.squares.data(),
+                                  has_room ? prefetch.distance : 0};
+    (*kernel.code)(&args);
   }
 }
 
-/// Sums one channel's values as they come, in pieces of any length.
-template <class Kernel>
+/// Sums one channel's values, which arrive in pieces of any length. The kernel sees them as rows of
+/// kSumLanes columns, one column per lane.
 class LaneSums {
  public:
-  LaneSums(const Kernel& kernel, const std::byte* first, const Prefetch& prefetch)
-      : kernel_(kernel), first_(first), prefetch_(prefetch), size_(size_of(kernel.shape().type)) {
-    state_.shifts.fill(ref::load_float(first, kernel.shape().type, 0));
+  LaneSums(const DeviationKernel& kernel, const std::byte* first, const Prefetch& prefetch)
+      : kernel_(kernel), first_(first), prefetch_(prefetch), size_(size_of(kernel.spec.type)) {
+    state_.shifts.fill(ref::load_float(first, kernel.spec.type, 0));
   }
 
   // Long pieces are read in place. Short ones, and the ends of long ones, are gathered first.
   void add(const std::byte* values, std::size_t count) {
     count_ += count;
     if (count >= kGathered / 2) {
-      const std::size_t head = (kLanes - gathered_ % kLanes) % kLanes;
-      const std::size_t rows = (count - head) / kLanes;
+      const std::size_t head = (kSumLanes - gathered_ % kSumLanes) % kSumLanes;
+      const std::size_t rows = (count - head) / kSumLanes;
       gather(values, head);
       flush();
       add_rows(kernel_, values + head * size_, rows, prefetch_, state_);
-      values += (head + rows * kLanes) * size_;
-      count -= head + rows * kLanes;
+      values += (head + rows * kSumLanes) * size_;
+      count -= head + rows * kSumLanes;
     }
     gather(values, count);
     if (gathered_ >= kGathered / 2) flush();
   }
 
   Moments finish() {
-    while (gathered_ % kLanes != 0) gather(first_, 1);  // The shift itself adds nothing.
+    while (gathered_ % kSumLanes != 0)
+      gather(first_, 1);  // Pads with the shift, whose deviation is 0.
     flush();
     double sum = 0;
     double squares = 0;
-    for (std::size_t lane = 0; lane < kLanes; ++lane) {
+    for (std::size_t lane = 0; lane < kSumLanes; ++lane) {
       sum += state_.sums[lane];
       squares += state_.squares[lane];
     }
@@ -88,7 +92,7 @@ class LaneSums {
   }
 
  private:
-  static constexpr std::size_t kGathered = 16 * kLanes;
+  static constexpr std::size_t kGathered = 16 * kSumLanes;
 
   void gather(const std::byte* values, std::size_t count) {
     std::memcpy(buffer_.data() + gathered_ * size_, values, count * size_);
@@ -97,16 +101,16 @@ class LaneSums {
 
   /// Takes the buffer's whole rows.
   void flush() {
-    const std::size_t rest = gathered_ % kLanes;
-    add_rows(kernel_, buffer_.data(), gathered_ / kLanes, {0, buffer_.data()}, state_);
+    const std::size_t rest = gathered_ % kSumLanes;
+    add_rows(kernel_, buffer_.data(), gathered_ / kSumLanes, {0, buffer_.data()}, state_);
     std::memmove(buffer_.data(), buffer_.data() + (gathered_ - rest) * size_, rest * size_);
     gathered_ = rest;
   }
 
-  ShiftedSums<kLanes> state_{};
+  ShiftedSums<kSumLanes> state_{};
   alignas(kCacheLine)
       std::array<std::byte, kGathered * sizeof(float)> buffer_;  // NOLINT(*-member-init)
-  const Kernel& kernel_;
+  const DeviationKernel& kernel_;
   const std::byte* first_;
   Prefetch prefetch_;
   std::size_t size_;
@@ -122,34 +126,31 @@ Statistics::Statistics(Isa isa, FloatType type, std::size_t channels)
       blocks_at_once_(std::clamp<std::size_t>(16 * kColumns / channels, 1, 128)),
       columns_(isa, {type, std::min(channels, kColumns), channels}),
       last_columns_(isa, {type, (channels - 1) % kColumns + 1, channels}),
-      lanes_(isa, {type, kLanes, kLanes}) {}
+      lanes_(isa, {type, kSumLanes, kSumLanes}) {}
 
-const std::byte* Statistics::end_of(const ChannelView& in) const {
-  return in.data + in.values_per_channel() * channels_ * size_of(type_);
-}
-
-void Statistics::measure_columns(const ChannelView& in, std::size_t block,
+void Statistics::measure_columns(const ref::ChannelTensor& in, std::size_t block,
                                  std::size_t first_channel, Moments* moments) const {
-  const Kernel& kernel = first_channel + kColumns < channels_ ? columns_ : last_columns_;
-  const std::size_t columns = kernel.shape().columns;
-  const std::size_t rows = std::min(kRowsPerSum, in.outer - block * kRowsPerSum);
+  const DeviationKernel& kernel = first_channel + kColumns < channels_ ? columns_ : last_columns_;
+  const std::size_t columns = kernel.spec.columns;
+  const std::size_t rows = std::min(kValuesPerLane, in.outer - block * kValuesPerLane);
   const std::byte* top_row =
-      in.data + (block * kRowsPerSum * channels_ + first_channel) * size_of(type_);
+      in.data + (block * kValuesPerLane * channels_ + first_channel) * size_of(type_);
   ShiftedSums<kColumns> state;  // NOLINT(*-member-init): the columns in use are set here
   for (std::size_t i = 0; i < round_up(columns, 8); ++i) {
     state.shifts[i] = i < columns ? ref::load_float(top_row, type_, i) : 0;
     state.sums[i] = state.squares[i] = 0;
   }
-  // Short rows form one stream. In long ones, the next few columns come next.
-  const std::size_t distance = columns <= kLanes ? kStreamDistance : kLanes * size_of(type_);
-  add_rows(kernel, top_row, rows, {distance, end_of(in)}, state);
+  // Short rows are read as one stream, so fetch far ahead in it. In long rows, fetch the columns
+  // that the kernel will walk down next.
+  const std::size_t distance = columns <= kSumLanes ? kStreamDistance : kSumLanes * size_of(type_);
+  add_rows(kernel, top_row, rows, {distance, in.data + in.size_bytes()}, state);
   for (std::size_t i = 0; i < columns; ++i)
     moments[i] = ref::moments_from_sums(rows, state.shifts[i], state.sums[i], state.squares[i]);
 }
 
-Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
+Moments Statistics::measure_channel(const ref::ChannelTensor& in, std::size_t block,
                                     std::size_t channel) const {
-  const std::size_t begin = block * kRowsPerSum * kLanes;
+  const std::size_t begin = block * kValuesPerLane * kSumLanes;
   const auto address = [&](std::size_t plane, std::size_t offset) {
     return in.data + ((plane * channels_ + channel) * in.inner + offset) * size_of(type_);
   };
@@ -160,9 +161,9 @@ Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
   const std::size_t plane_bytes = in.inner * size_of(type_);
   const std::size_t distance =
       plane_bytes <= 4 * kStreamDistance ? channels_ * plane_bytes : kStreamDistance;
-  LaneSums sums(lanes_, address(plane, offset), {distance, end_of(in)});
-  for (std::size_t left = std::min(kRowsPerSum * kLanes, in.values_per_channel() - begin); left > 0;
-       ++plane, offset = 0) {
+  LaneSums sums(lanes_, address(plane, offset), {distance, in.data + in.size_bytes()});
+  for (std::size_t left = std::min(kValuesPerLane * kSumLanes, in.values_per_channel() - begin);
+       left > 0; ++plane, offset = 0) {
     const std::size_t count = std::min(left, in.inner - offset);
     sums.add(address(plane, offset), count);
     left -= count;
@@ -170,10 +171,10 @@ Moments Statistics::measure_channel(const ChannelView& in, std::size_t block,
   return sums.finish();
 }
 
-void Statistics::accumulate(const ChannelView& in, std::span<Moments> totals, Moments* workspace,
-                            Executor* executor) const {
+void Statistics::accumulate(const ref::ChannelTensor& in, std::span<Moments> totals,
+                            Moments* workspace, Executor* executor) const {
   const bool by_columns = in.inner == 1;
-  const std::size_t block_size = by_columns ? kRowsPerSum : kRowsPerSum * kLanes;
+  const std::size_t block_size = by_columns ? kValuesPerLane : kValuesPerLane * kSumLanes;
   const std::size_t blocks = ceil_div(in.values_per_channel(), block_size);
   const std::size_t part_channels = by_columns ? std::min(kColumns, channels_) : 1;
   const std::size_t parts = ceil_div(channels_, part_channels);
@@ -186,9 +187,11 @@ void Statistics::accumulate(const ChannelView& in, std::span<Moments> totals, Mo
                       for (std::size_t i = begin; i < end; ++i) {
                         const std::size_t channel = i % parts * part_channels;
                         Moments* moments = workspace + i / parts * channels_ + channel;
-                        by_columns
-                            ? measure_columns(in, first + i / parts, channel, moments)
-                            : void(*moments = measure_channel(in, first + i / parts, channel));
+                        if (by_columns) {
+                          measure_columns(in, first + i / parts, channel, moments);
+                        } else {
+                          *moments = measure_channel(in, first + i / parts, channel);
+                        }
                       }
                     });
     for (std::size_t block = 0; block < count; ++block) {

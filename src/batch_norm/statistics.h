@@ -2,37 +2,44 @@
 
 #include <span>
 
-#include "batch_norm/normalizer.h"
+#include "batch_norm/deviation_generator.h"
+#include "ref/batch_norm.h"
 
 namespace quantjit {
 
-/// Measures each channel in one pass. A channel's values, in their order in memory, are cut into
-/// blocks of a fixed size; each block gets shifted sums, and the blocks are merged in order.
+/// A generated kernel beside the spec that it was made for.
+struct DeviationKernel {
+  DeviationKernel(Isa isa, const jit::DeviationSpec& kernel_spec)
+      : spec(kernel_spec), code(jit::deviation_kernel(isa, spec)) {}
+
+  jit::DeviationSpec spec;
+  jit::KernelPtr code;
+};
+
+/// Measures all channels in one pass, with the result of ref::measure_channel. Threads take blocks
+/// in any order, and the blocks' moments wait in a workspace until they can be merged in order.
 class Statistics {
  public:
   Statistics(Isa isa, FloatType type, std::size_t channels);
 
-  /// The Moments of working memory that `accumulate` needs.
+  /// How many Moments of workspace `accumulate` needs.
   std::size_t workspace_size() const { return blocks_at_once_ * channels_; }
 
-  void accumulate(const ChannelView& in, std::span<Moments> totals, Moments* workspace,
+  void accumulate(const ref::ChannelTensor& in, std::span<Moments> totals, Moments* workspace,
                   Executor* executor) const;
 
  private:
-  using Kernel = KernelOrReference<ref::DeviationShape, ref::DeviationArgs, ref::add_deviations,
-                                   jit::deviation_kernel>;
-
-  const std::byte* end_of(const ChannelView& in) const;
-  void measure_columns(const ChannelView& in, std::size_t block, std::size_t first_channel,
+  void measure_columns(const ref::ChannelTensor& in, std::size_t block, std::size_t first_channel,
                        Moments* moments) const;
-  Moments measure_channel(const ChannelView& in, std::size_t block, std::size_t channel) const;
+  Moments measure_channel(const ref::ChannelTensor& in, std::size_t block,
+                          std::size_t channel) const;
 
   std::size_t channels_;
   FloatType type_;
   std::size_t blocks_at_once_;
-  Kernel columns_;
-  Kernel last_columns_;
-  Kernel lanes_;
+  DeviationKernel columns_;
+  DeviationKernel last_columns_;
+  DeviationKernel lanes_;
 };
 
 }  // namespace quantjit

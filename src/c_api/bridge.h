@@ -9,7 +9,7 @@
 #include <quantjit/c_api.h>
 #include <quantjit/model_file.h>
 
-#include "checks.h"
+#include "base/checks.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are C's names
 struct qj_table {
@@ -82,7 +82,7 @@ qj_status create(Handle** handle, qj_error* error, const Make& make) {
 
 template <class Struct>
 void require_struct_size(const Struct& given) {
-  require_in_range(given.struct_size, sizeof(std::size_t), 4096, "struct_size");
+  require_within(given.struct_size, Between<std::size_t>{sizeof(std::size_t), 4096}, "struct_size");
 }
 
 /// An older caller's struct is shorter, and the rest is zero. A newer one's is longer, which is

@@ -20,13 +20,13 @@ qj_status report(const Status& status, qj_error* error) {
 }
 
 Activation to_cpp(qj_activation activation) {
-  require_enum<int>(activation.kind, QJ_ACTIVATION_CLAMP, "the activation");
+  require_within(activation.kind, Between<int>{0, QJ_ACTIVATION_CLAMP}, "the activation's kind");
   if (activation.kind == QJ_ACTIVATION_CLAMP) return {activation.min, activation.max};
   return activation.kind == QJ_ACTIVATION_RELU ? Activation::relu() : Activation{};
 }
 
 std::optional<Isa> isa_option(std::int32_t isa) {
-  require_enum<int>(isa, QJ_ISA_NEON_I8MM, "isa");
+  require_within(isa, Between<int>{QJ_ISA_DEFAULT, kIsaTable.size()}, "isa");
   return isa == QJ_ISA_DEFAULT ? std::nullopt : std::optional(Isa{isa - QJ_ISA_REFERENCE});
 }
 

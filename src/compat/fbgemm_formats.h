@@ -5,7 +5,7 @@
 
 #include <quantjit/embedding_table.h>
 
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit::fbgemm::detail {
 

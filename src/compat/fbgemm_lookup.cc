@@ -2,12 +2,12 @@
 
 #include <array>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "compat/fbgemm_formats.h"
 #include "embedding/diagnose.h"
 #include "embedding/lookup_kernel.h"
 #include "embedding/table_spec.h"
-#include "isa_choice.h"
+#include "jit/isa_choice.h"
 
 namespace quantjit::fbgemm {
 namespace {
@@ -35,7 +35,7 @@ constexpr std::uintptr_t kAssumedTableAddress = 16;
 /// FBGEMM's row-wise sparse signature does not say how many rows the table has.
 constexpr std::uint64_t kAnyMappedRow = std::uint64_t{1} << 31;
 
-ref::EmbeddingShape make_shape(const Config& config) {
+LookupSpec make_spec(const Config& config) {
   const std::size_t element_bytes =
       config.bit_rate > 8 ? to_size(config.bit_rate, "bit_rate") / 8 : 1;
   require(config.input_stride != 0, "input_stride is 0");
@@ -44,25 +44,30 @@ ref::EmbeddingShape make_shape(const Config& config) {
           "output_bit_rate is ", config.output_bit_rate, "; quantized output is not supported");
   const std::size_t stride =
       config.input_stride == -1 ? 0 : to_size(config.input_stride, "input_stride");
-  ref::EmbeddingShape shape{
-      .row = checked_geometry(
-          {.dim = to_size(config.block_size, "block_size"),
-           .format = row_format(config.bit_rate, config.is_n_bit, config.is_bf16_in),
-           .layout = row_layout(config.scale_bias_last),
-           .row_stride = checked_product(stride, element_bytes, "input_stride")}),
-      .mode = config.normalize_by_lengths ? Pooling::mean : Pooling::sum,
-      .output = {config.out_type},
+  LookupSpec spec{
+      .rules = {.row = checked_geometry(
+                    {.dim = to_size(config.block_size, "block_size"),
+                     .format = row_format(config.bit_rate, config.is_n_bit, config.is_bf16_in),
+                     .layout = row_layout(config.scale_bias_last),
+                     .row_stride = checked_product(stride, element_bytes, "input_stride")}),
+                .mode = config.normalize_by_lengths ? Pooling::mean : Pooling::sum,
+                .output = {config.out_type},
+                .prunes_minus_one = !config.scale_bias_last,
+                .has_row_map = config.is_row_wise_sparse,
+                .order = ref::SumOrder::fbgemm},
       .index_type = config.index_type,
-      .bounds_are_lengths = !config.use_offsets,
-      .prunes_minus_one = !config.scale_bias_last,
-      .has_row_map = config.is_row_wise_sparse,
-      .order = ref::SumOrder::fbgemm};
-  if (config.no_bag) shape.mode = Pooling::none;
+      .bounds_are_lengths = !config.use_offsets};
+  if (config.no_bag) spec.rules.mode = Pooling::none;
   if (config.has_weight) {
-    shape.weights = config.is_weight_positional && !config.no_bag ? WeightFormat::positional
-                                                                  : WeightFormat::per_lookup;
+    spec.weights = config.is_weight_positional && !config.no_bag ? WeightFormat::positional
+                                                                 : WeightFormat::per_lookup;
   }
-  return shape;
+  return spec;
+}
+
+LookupSpec with_lookahead(LookupSpec spec) {
+  spec.lookahead = choose_lookahead(spec.rules.row, kAssumedTableAddress);
+  return spec;
 }
 
 /// The address of element 0 of an array of which `data` is element `first`.
@@ -76,31 +81,30 @@ const T* rebase(const T* data, std::uint64_t first, std::size_t element_size) {
 
 class Kernels {
  public:
-  Kernels(const Config& config, const ref::EmbeddingShape& shape, Isa isa)
+  Kernels(const Config& config, const LookupSpec& spec, Backend backend)
       : config_(config),
-        out_stride_(config.output_stride == -1 ? shape.row.dim
+        spec_(spec),
+        out_stride_(config.output_stride == -1 ? spec.rules.row.dim
                                                : to_size(config.output_stride, "output_stride")),
-        plain_(isa, shape, {}),
-        prefetching_(isa, shape,
-                     config.prefetch > 0 ? choose_lookahead(shape.row, kAssumedTableAddress)
-                                         : jit::Lookahead{}) {}
+        plain_(engine_for(backend, spec)),
+        prefetching_(config.prefetch > 0 ? engine_for(backend, with_lookahead(spec)) : plain_) {}
 
   void run(const Call& call) const {
     if (call.output_size == 0 && call.index_size == 0) return;
-    const ref::EmbeddingShape& shape = plain_.shape();
     const Lookups lookups = make_lookups(call);
-    const Bags bags(lookups, shape.mode,
+    const Bags bags(lookups, spec_.rules.mode,
                     config_.use_offsets ? OffsetFormat::starts_and_end : OffsetFormat::lengths);
-    ref::EmbeddingArgs args = make_args(call, lookups, bags.count());
-    const Cut from = bags.first();
-    const Cut to = bags.advance(from, bags.count());
+    LookupArgs args = make_args(call, lookups, bags.count());
+    const Boundary from = bags.first();
+    const Boundary to = bags.advance(from, bags.count());
     if (to.position == bags.index_count() && bags.are_in_order(from, to)) {
       if (bags.count() == 0) return;
       bags.select(from, to, args);
-      const bool resident = is_cache_resident(args.index_limit * shape.row.stride);
-      if ((resident ? plain_ : prefetching_)(args) != ref::kLookupFailed) return;
+      const bool resident = is_cache_resident(args.table.index_limit * spec_.rules.row.stride);
+      if ((resident ? plain_ : prefetching_)->run(args) != kLookupFailed) return;
     }
-    diagnose_coverage(bags, diagnose_table(shape, args, lookups, bags, from, bags.count(), ""));
+    diagnose_coverage(bags, diagnose_table(spec_.rules, args.table, spec_.weights, lookups, bags,
+                                           from, bags.count(), ""));
   }
 
  private:
@@ -122,28 +126,28 @@ class Kernels {
             ? to_size(ref::load_index(offsets.data(), offsets.type(), 0), "the first offset")
             : 0;
     require(first <= kMaxSize, "the first offset is too large: ", first);
-    const bool per_lookup = plain_.shape().weights == WeightFormat::per_lookup;
+    const bool per_lookup = spec_.weights == WeightFormat::per_lookup;
     return {{rebase(call.indices, first, size_of(config_.index_type)), first + count,
              config_.index_type},
             offsets,
             {rebase(call.weights, per_lookup ? first : 0, sizeof(float)), first + count}};
   }
 
-  ref::EmbeddingArgs make_args(const Call& call, const Lookups& lookups, std::size_t bags) const {
+  LookupArgs make_args(const Call& call, const Lookups& lookups, std::size_t bags) const {
     const std::size_t limit = to_size(call.data_size, "data_size");
     const bool sparse = config_.is_row_wise_sparse;
     const bool reads = limit != 0 && call.index_size != 0;
-    checked_product(limit, plain_.shape().row.stride, "the table");
-    matrix_extent(bags, plain_.shape().row.dim, out_stride_, "the output");
+    checked_product(limit, spec_.rules.row.stride, "the table");
+    matrix_extent(bags, spec_.rules.row.dim, out_stride_, "the output");
     require(call.out != nullptr || bags == 0, "out is null");
     require(call.input != nullptr || !reads || sparse, "input is null");
     require(call.compressed_indices_table != nullptr || !reads || !sparse,
             "compressed_indices_table is null");
     const std::uint64_t mapped_rows = call.input == nullptr ? 0 : kAnyMappedRow;
-    return {.table = static_cast<const std::uint8_t*>(call.input),
-            .rows = sparse ? mapped_rows : limit,
-            .index_limit = limit,
-            .row_map = call.compressed_indices_table,
+    return {.table = {.data = static_cast<const std::uint8_t*>(call.input),
+                      .rows = sparse ? mapped_rows : limit,
+                      .index_limit = limit,
+                      .row_map = call.compressed_indices_table},
             .indices = lookups.indices.data(),
             .weights = lookups.weights.data(),
             .weight_count = lookups.weights.size(),
@@ -152,17 +156,19 @@ class Kernels {
   }
 
   Config config_;
+  LookupSpec spec_;
   std::size_t out_stride_;
-  LookupKernel plain_;
-  LookupKernel prefetching_;
+  LookupKernelPtr plain_;
+  LookupKernelPtr prefetching_;
 };
 
 /// Generate has no way to fail, so bad parameters give a kernel that fails with the reason.
 class Kernel {
  public:
   explicit Kernel(const Config& config)
-      : kernels(guarded(
-            [&] { return Kernels(config, make_shape(config), choose_isa(std::nullopt).isa); })) {}
+      : kernels(guarded([&] {
+          return Kernels(config, make_spec(config), backend_of(choose_isa(std::nullopt).isa));
+        })) {}
 
   const Result<Kernels> kernels;
 };

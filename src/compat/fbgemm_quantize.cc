@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "compat/fbgemm_formats.h"
 #include "embedding/dequantize.h"
 #include "embedding/row_quantizer.h"
@@ -70,7 +70,7 @@ Status dequantize(const Rows& rows, bool scale_bias_last, FloatType scale_bias_t
     checked_geometry(spec);
     const std::span packed(static_cast<const std::uint8_t*>(rows.input), spec.rows * row_bytes);
     require_valid(packed, "input");
-    dequantize_rows(packed, ref::RowGeometry(spec, scale_bias_type), spec.rows,
+    dequantize_rows(packed, ref::geometry_of(spec, scale_bias_type), spec.rows,
                     {rows.output, spec.rows * spec.dim, rows.float_type}, {});
   });
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "checks.h"
+#include "base/checks.h"
 
 namespace quantjit {
 

@@ -1,12 +1,21 @@
 // The output is divided into rectangles in which the same taps lie inside the image, and a tile
 // takes its pixels from one rectangle, across rows and images. So padding is never read or
-// multiplied, and a tile's indirection table is just two addresses per pixel.
+// multiplied, and a tile's indirection table is just two addresses per pixel. A 3 x 3 filter with a
+// padding of 1 gives nine such regions, shown with the taps that each uses:
+//
+//     +-------+---------------+-------+
+//     | 2 x 2 |     2 x 3     | 2 x 2 |
+//     +-------+---------------+-------+
+//     | 3 x 2 |     3 x 3     | 3 x 2 |
+//     +-------+---------------+-------+
+//     | 2 x 2 |     2 x 3     | 2 x 2 |
+//     +-------+---------------+-------+
 #include "conv/tiling.h"
 
 #include <array>
 
 #include "conv/axis.h"
-#include "parallel.h"
+#include "threads/parallel.h"
 
 namespace quantjit {
 namespace {
@@ -43,7 +52,7 @@ class Geometry {
     return {vertical_.run_from(y), horizontal_.run_from(x)};
   }
 
-  /// After the last region it starts again.
+  /// The last region is followed by the first.
   Region next_region(const Region& region) const {
     if (region.columns.end < horizontal_.outputs)
       return {region.rows, horizontal_.run_from(region.columns.end)};
@@ -121,7 +130,7 @@ class TileWalker {
     const bool is_fuller = tile_ < fuller_tiles_;
     const std::size_t rows = least_rows_ + (is_fuller ? 1 : 0);
     const std::size_t alike = std::min(most, (is_fuller ? fuller_tiles_ : tiles_) - tile_);
-    // Along a row of the image, tiles differ only by a step, and share a table.
+    // Tiles within one row of the image are a fixed step apart, so they can share a table.
     const std::size_t in_line = std::clamp(region_.columns.end - pixel_.x, rows, alike * rows);
     const std::size_t taken = set_strided_rows(table, {in_, geometry_.in_step()},
                                                {out_, geometry_.out_step()}, in_line, rows);
@@ -138,7 +147,7 @@ class TileWalker {
   }
 
  private:
-  // A region's tiles differ by one row at most, since a nearly empty one is slow.
+  // A region's pixels are spread evenly over its tiles, since a nearly empty tile is slow.
   void enter_region(std::size_t tile) {
     tile_ = tile;
     tiles_ = geometry_.tiles(region_);
@@ -157,7 +166,7 @@ class TileWalker {
     out_ = geometry_.out_address(pixel);
   }
 
-  /// At most to the end of the region's row.
+  /// `pixels` may reach the end of the region's current row, but not go past it.
   void advance(std::size_t pixels) {
     in_ += pixels * geometry_.in_step();
     out_ += pixels * geometry_.out_step();
@@ -182,7 +191,7 @@ class TileWalker {
 
 std::size_t task_count(const ref::ConvCall& call, Executor* executor) {
   if (executor == nullptr) return 1;
-  // Where each multiply-add needs a load of its own, it costs several.
+  // Local filters load a weight for every multiply-add, which makes each about four times as slow.
   const std::size_t channels = call.shape.in_channels / call.options.groups;
   const double cost =
       static_cast<double>(call.batch * call.output.height * call.output.width *

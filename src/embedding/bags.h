@@ -6,13 +6,13 @@
 
 #include <quantjit/embedding.h>
 
-#include "ref/embedding.h"
+#include "embedding/lookup_spec.h"
 #include "ref/floats.h"
 
 namespace quantjit {
 
-/// The boundary in front of a bag.
-struct Cut {
+/// Where a bag starts: its number, and the position of its first index.
+struct Boundary {
   std::size_t bag;
   std::uint64_t position;
 };
@@ -38,13 +38,13 @@ class Bags {
   }
 
   /// Where the offsets say that the first bag starts.
-  Cut first() const {
+  Boundary first() const {
     const bool is_stated = pooled_ && !lengths_ && !offsets_.empty();
     return {0, is_stated ? static_cast<std::uint64_t>(offset(0)) : 0};
   }
 
-  /// The cut in front of `bag`, which is not before `from`. Its position may be anything.
-  Cut advance(Cut from, std::size_t bag) const {
+  /// Where `bag` starts. It is not before `from`. The position is unchecked; see `are_in_order`.
+  Boundary advance(Boundary from, std::size_t bag) const {
     if (!pooled_) return {bag, bag};
     if (!lengths_) {
       return {bag, bag < offsets_.size() ? static_cast<std::uint64_t>(offset(bag)) : index_count_};
@@ -54,12 +54,12 @@ class Bags {
                                       : sum_lengths<std::int64_t>(from.bag, bag))};
   }
 
-  bool are_in_order(Cut from, Cut to) const {
+  bool are_in_order(Boundary from, Boundary to) const {
     return from.position <= to.position && to.position <= index_count_;
   }
 
-  /// Points `args` at the one or more bags between two cuts.
-  void select(Cut from, Cut to, ref::EmbeddingArgs& args) const {
+  /// Points `args` at the one or more bags between two boundaries.
+  void select(Boundary from, Boundary to, LookupArgs& args) const {
     args.begin = from.position;
     args.end = to.position;
     if (!pooled_) return;

@@ -1,31 +1,31 @@
 #include "embedding/dequantize.h"
 
-#include "checks.h"
+#include "base/checks.h"
 #include "embedding/lookup_kernel.h"
-#include "isa_choice.h"
-#include "parallel.h"
+#include "jit/isa_choice.h"
+#include "threads/parallel.h"
 
 namespace quantjit {
 
 // Dequantizing is a lookup of every row in order, without pooling.
 void dequantize_rows(std::span<const std::uint8_t> packed, const ref::RowGeometry& geometry,
                      std::size_t rows, FloatSpan out, const DequantizeOptions& options) {
-  require_enum(out.type(), FloatType::bfloat16, "the output type");
+  require_enum(out.type(), "the output type");
   require_size(out, checked_product(rows, geometry.dim, "the output"), "the output");
   const std::size_t row_bytes = geometry.dim * size_of(out.type());
   require_apart({out.data(), rows * row_bytes}, packed, "the table");
-  const LookupKernel kernel = with_isa(options.isa, [&](Isa isa) {
-    return LookupKernel(isa, {.row = geometry, .mode = Pooling::none, .output = {out.type()}}, {});
-  });
-  parallel_ranges(options.executor, rows, (std::size_t{1} << 20) / row_bytes,
-                  [&](std::size_t begin, std::size_t end) {
-                    kernel({.table = packed.data(),
-                            .index_limit = rows,
-                            .begin = begin,
-                            .end = end,
-                            .out = static_cast<char*>(out.data()) + begin * row_bytes,
-                            .out_stride_bytes = row_bytes});
-                  });
+  const LookupSpec spec{.rules = {.row = geometry, .mode = Pooling::none, .output = {out.type()}}};
+  const LookupKernelPtr kernel =
+      with_isa(options.isa, [&](Isa isa) { return engine_for(backend_of(isa), spec); });
+  parallel_ranges(
+      options.executor, rows, (std::size_t{1} << 20) / row_bytes,
+      [&](std::size_t begin, std::size_t end) {
+        kernel->run({.table = {.data = packed.data(), .rows = rows, .index_limit = rows},
+                     .begin = begin,
+                     .end = end,
+                     .out = static_cast<char*>(out.data()) + begin * row_bytes,
+                     .out_stride_bytes = row_bytes});
+      });
 }
 
 }  // namespace quantjit

@@ -1,12 +1,12 @@
 #include "embedding/diagnose.h"
 
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit {
 namespace {
 
 /// Empty if the bag's bounds are sound.
-std::string bounds_fault(const Bags& bags, Cut from, Cut to) {
+std::string bounds_fault(const Bags& bags, Boundary from, Boundary to) {
   if (bags.are_in_order(from, to)) return "";
   if (bags.are_lengths()) {
     return concat("length ", bags.offset(from.bag), " is outside [0, ",
@@ -18,43 +18,44 @@ std::string bounds_fault(const Bags& bags, Cut from, Cut to) {
 }
 
 /// Empty if the index is sound.
-std::string index_fault(const ref::EmbeddingShape& shape, const ref::EmbeddingArgs& args,
+std::string index_fault(const ref::PoolingRules& rules, const ref::Table& table,
                         std::int64_t index) {
-  const ref::Lookup lookup = ref::resolve(shape, args, index);
+  const ref::Lookup lookup = ref::resolve(rules, table, index);
   if (lookup.kind == ref::Lookup::bad_index) {
-    return concat("index ", index, " is outside [0, ", args.index_limit, ")");
+    return concat("index ", index, " is outside [0, ", table.index_limit, ")");
   }
   if (lookup.kind != ref::Lookup::bad_map_entry) return "";
-  return concat("index ", index, " maps to row ", lookup.row, ", outside [0, ", args.rows, ")");
+  return concat("index ", index, " maps to row ", lookup.row, ", outside [0, ", table.rows, ")");
 }
 
 }  // namespace
 
-Cut diagnose_table(const ref::EmbeddingShape& shape, const ref::EmbeddingArgs& table_args,
-                   const Lookups& lookups, const Bags& bags, Cut from, std::size_t end,
-                   const std::string& table_label) {
+Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
+                        std::optional<WeightFormat> weights, const Lookups& lookups,
+                        const Bags& bags, Boundary from, std::size_t end,
+                        const std::string& table_label) {
   for (std::size_t number = 0; from.bag < end; ++number) {
     const auto report = [&](StatusCode code, const std::string& fault) {
       if (fault.empty()) return;
       fail(code, table_label, bags.pooled() ? "bag " : "lookup ", number, ": ", fault);
     };
-    const Cut to = bags.advance(from, from.bag + 1);
+    const Boundary to = bags.advance(from, from.bag + 1);
     report(StatusCode::invalid_argument, bounds_fault(bags, from, to));
     const std::uint64_t length = to.position - from.position;
-    if (shape.weights == WeightFormat::positional && length > lookups.weights.size()) {
+    if (weights == WeightFormat::positional && length > lookups.weights.size()) {
       report(StatusCode::invalid_argument, concat("it has ", length, " lookups, but there are ",
                                                   lookups.weights.size(), " positional weights"));
     }
-    for (std::uint64_t i = from.position; i < to.position && !shape.skips_bad_indices; ++i) {
+    for (std::uint64_t i = from.position; i < to.position && !rules.skips_bad_indices; ++i) {
       const std::int64_t index = ref::load_index(lookups.indices.data(), lookups.indices.type(), i);
-      report(StatusCode::bad_index, index_fault(shape, table_args, index));
+      report(StatusCode::bad_index, index_fault(rules, table, index));
     }
     from = to;
   }
   return from;
 }
 
-void diagnose_coverage(const Bags& bags, Cut last) {
+void diagnose_coverage(const Bags& bags, Boundary last) {
   require(last.position == bags.index_count(), "the offsets cover ", last.position, " of the ",
           bags.index_count(), " indices");
   fail(StatusCode::invalid_argument, "the indices or offsets changed during the call");

@@ -9,12 +9,14 @@
 namespace quantjit {
 
 /// Fails for the first bad bound or index in bags `from.bag` to `end`, which all belong to one
-/// table; or else returns the cut behind them. Messages start with `table_label`.
-Cut diagnose_table(const ref::EmbeddingShape& shape, const ref::EmbeddingArgs& table_args,
-                   const Lookups& lookups, const Bags& bags, Cut from, std::size_t end,
-                   const std::string& table_label);
+/// table; or else returns the boundary behind them. Messages start with `table_label`.
+Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
+                        std::optional<WeightFormat> weights, const Lookups& lookups,
+                        const Bags& bags, Boundary from, std::size_t end,
+                        const std::string& table_label);
 
-/// Fails for what is left when every bag is sound.
-[[noreturn]] void diagnose_coverage(const Bags& bags, Cut last);
+/// For a request whose bags are all sound: fails because they leave indices over, or else because
+/// the caller changed the request during the call.
+[[noreturn]] void diagnose_coverage(const Bags& bags, Boundary last);
 
 }  // namespace quantjit

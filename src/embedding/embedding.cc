@@ -2,14 +2,20 @@
 
 #include <vector>
 
-#include "checks.h"
-#include "embedding/lookup_call.h"
-#include "embedding/table_plan.h"
+#include "embedding/lookup_plan.h"
+#include "jit/isa_choice.h"
 
 namespace quantjit {
 
-struct EmbeddingBag::Impl : TablePlan {
-  using TablePlan::TablePlan;
+struct EmbeddingBag::Impl {
+  Impl(const EmbeddingTable& table, const EmbeddingBagOptions& options)
+      : desc(table, options),
+        isa(choose_isa(options.isa)),
+        plan({&desc}, engine_for(backend_of(isa.isa), desc)) {}
+
+  BagDesc desc;
+  IsaChoice isa;
+  LookupPlan plan;
 };
 
 Result<EmbeddingBag> EmbeddingBag::create(const EmbeddingTable& table,
@@ -19,19 +25,17 @@ Result<EmbeddingBag> EmbeddingBag::create(const EmbeddingTable& table,
 
 Status EmbeddingBag::run(const Lookups& lookups, FloatSpan out,
                          const LookupRunOptions& options) const {
-  const PlacedTable table{impl_.get(), 0};
-  return guarded([&] { run_lookups({&table, 1}, lookups, out, options); });
+  return guarded([&] { impl_->plan.run(lookups, out, options); });
 }
 
-const EmbeddingTable& EmbeddingBag::table() const { return impl_->table(); }
-const EmbeddingBagOptions& EmbeddingBag::options() const { return impl_->options(); }
-Isa EmbeddingBag::isa() const { return impl_->isa().isa; }
-std::string_view EmbeddingBag::isa_reason() const { return impl_->isa().reason; }
+const EmbeddingTable& EmbeddingBag::table() const { return impl_->desc.table; }
+const EmbeddingBagOptions& EmbeddingBag::options() const { return impl_->desc.options; }
+Isa EmbeddingBag::isa() const { return impl_->isa.isa; }
+std::string_view EmbeddingBag::isa_reason() const { return impl_->isa.reason; }
 
 struct EmbeddingBagCollection::Impl {
   std::vector<EmbeddingBag> bags;
-  std::vector<PlacedTable> tables;
-  std::size_t dim = 0;
+  LookupPlan plan;
 };
 
 namespace {
@@ -51,23 +55,24 @@ void require_compatible(const EmbeddingBagOptions& options, const EmbeddingBagOp
 Result<EmbeddingBagCollection> EmbeddingBagCollection::create(std::span<const EmbeddingBag> bags) {
   return guarded([&] {
     require(!bags.empty(), "a collection needs at least one table");
-    auto impl = std::make_shared<Impl>();
-    impl->bags.assign(bags.begin(), bags.end());
+    std::vector<const BagDesc*> tables;
+    std::vector<const LookupEngine*> engines;
     for (const EmbeddingBag& bag : bags) {
-      require_compatible(bag.options(), bags[0].options(), impl->tables.size());
-      impl->tables.push_back({bag.impl_.get(), impl->dim});
-      impl->dim += bag.impl_->dim();
+      require_compatible(bag.options(), bags[0].options(), tables.size());
+      tables.push_back(&bag.impl_->desc);
+      engines.push_back(&bag.impl_->plan.engine());
     }
-    return EmbeddingBagCollection(std::move(impl));
+    return EmbeddingBagCollection(std::make_shared<const Impl>(
+        Impl{{bags.begin(), bags.end()}, {std::move(tables), engines[0]->join(engines)}}));
   });
 }
 
 Status EmbeddingBagCollection::run(const Lookups& lookups, FloatSpan out,
                                    const LookupRunOptions& options) const {
-  return guarded([&] { run_lookups(impl_->tables, lookups, out, options); });
+  return guarded([&] { impl_->plan.run(lookups, out, options); });
 }
 
 std::span<const EmbeddingBag> EmbeddingBagCollection::bags() const { return impl_->bags; }
-std::size_t EmbeddingBagCollection::dim() const { return impl_->dim; }
+std::size_t EmbeddingBagCollection::dim() const { return impl_->plan.dim(); }
 
 }  // namespace quantjit

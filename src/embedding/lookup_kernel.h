@@ -1,34 +1,30 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
-#include "jit/embedding_generator.h"
-#include "ref/embedding.h"
+#include "base/backend.h"
+#include "embedding/lookup_spec.h"
 
 namespace quantjit {
 
-/// ref::look_up for one shape: generated code, or the reference itself.
+/// Pools runs of bags in one table, on the calling thread.
 class LookupKernel {
  public:
-  LookupKernel(Isa isa, const ref::EmbeddingShape& shape, const jit::Lookahead& lookahead)
-      : shape_(shape),
-        code_(isa == Isa::reference ? nullptr : jit::embedding_kernel(isa, shape, lookahead)) {}
+  virtual ~LookupKernel() = default;
 
-  std::uint64_t operator()(const ref::EmbeddingArgs& args) const {
-    return code_ ? (*code_)(&args) : ref::look_up(shape_, args);
-  }
-
-  const ref::EmbeddingShape& shape() const { return shape_; }
-
- private:
-  ref::EmbeddingShape shape_;
-  jit::KernelPtr code_;
+  virtual std::uint64_t run(const LookupArgs& args) const = 0;
 };
+
+using LookupKernelPtr = std::shared_ptr<const LookupKernel>;
+
+LookupKernelPtr make_engine(ReferenceBackend, const LookupSpec& spec);
+LookupKernelPtr make_engine(JitBackend backend, const LookupSpec& spec);
 
 /// Whether a table of this size stays so close to the core that prefetching only costs time.
 bool is_cache_resident(std::size_t table_bytes);
 
 /// How far to prefetch on this CPU, in a table at this address that is not cache resident.
-jit::Lookahead choose_lookahead(const ref::RowGeometry& row, std::uintptr_t table_address);
+Lookahead choose_lookahead(const ref::RowGeometry& row, std::uintptr_t table_address);
 
 }  // namespace quantjit

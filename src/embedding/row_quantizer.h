@@ -3,8 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "jit/kernel_cache.h"
-#include "ref/quantize_row.h"
+#include "embedding/row_packer.h"
 
 namespace quantjit {
 
@@ -15,8 +14,8 @@ class RowQuantizer {
   RowQuantizer(ConstFloatSpan weights, const TableSpec& spec, const QuantizeOptions& options,
                std::size_t first_row = 0);
 
-  std::size_t packed_size() const { return rows_ * geometry_.stride; }
-  const ref::RowGeometry& geometry() const { return geometry_; }
+  std::size_t packed_size() const { return rows_ * desc_.row.stride; }
+  const ref::RowGeometry& geometry() const { return desc_.row; }
 
   /// Packs all rows, on the options' executor, or fails for the first that must be refused.
   void pack_all(std::uint8_t* packed) const;
@@ -24,15 +23,15 @@ class RowQuantizer {
   std::size_t pack(std::size_t begin, std::size_t end, std::uint8_t* packed) const;
   /// Why a row was refused.
   Status refusal(std::size_t row) const;
-  ref::SourceRow source(std::size_t row) const;
+  ref::SourceRow source(std::size_t row) const { return desc_.source_row(weights_.data(), row); }
 
  private:
   ConstFloatSpan weights_;
   std::size_t rows_;
   std::size_t first_row_;
-  ref::RowGeometry geometry_;
-  QuantizeOptions options_;
-  jit::KernelPtr kernel_;
+  PackerDesc desc_;
+  Executor* executor_;
+  std::unique_ptr<const RowPacker> packer_;
 };
 
 }  // namespace quantjit

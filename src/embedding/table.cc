@@ -1,10 +1,10 @@
 #include <quantjit/embedding_table.h>
 
-#include "checks.h"
+#include "base/checks.h"
+#include "base/pages.h"
 #include "embedding/dequantize.h"
 #include "embedding/row_quantizer.h"
 #include "embedding/table_spec.h"
-#include "pages.h"
 
 namespace quantjit {
 
@@ -44,7 +44,7 @@ Result<EmbeddingTable> EmbeddingTable::clone() const {
 
 Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& options) const {
   return guarded(
-      [&] { dequantize_rows(packed_, ref::RowGeometry(spec_), spec_.rows, out, options); });
+      [&] { dequantize_rows(packed_, ref::geometry_of(spec_), spec_.rows, out, options); });
 }
 
 Result<std::size_t> EmbeddingTable::huge_page_bytes() const {

@@ -6,8 +6,6 @@
 
 namespace quantjit {
 
-constexpr std::size_t kMaxEmbeddingDim = std::size_t{1} << 20;
-
 /// Checks every field of `spec`, and that the table's size does not overflow.
 ref::RowGeometry checked_geometry(const TableSpec& spec);
 

@@ -1,4 +1,4 @@
-// What all back ends share: asmjit's set-up, labels, and the constants behind the code.
+// What both architectures share: asmjit's set-up, labels, and the constants behind the code.
 #pragma once
 
 #include <asmjit/core.h>
@@ -6,7 +6,7 @@
 #include <map>
 #include <vector>
 
-#include "error.h"
+#include "base/error.h"
 #include "jit/emitter.h"
 
 namespace quantjit::jit {
@@ -26,6 +26,9 @@ class AsmjitEmitter : public Emitter {
     hot_loops_.emplace_back(begin, as_.offset());
   }
 
+  /// For steps that are written for one architecture.
+  Assembler& assembler() { return as_; }
+
  protected:
   explicit AsmjitEmitter(const Target& target) : Emitter(target) {
     check(holder_.init(asmjit::Environment::host()));
@@ -35,7 +38,7 @@ class AsmjitEmitter : public Emitter {
 
   static asmjit::Label native(Label label) { return asmjit::Label(label.id); }
 
-  /// The label of a whole vector that repeats `pattern`.
+  /// Adds to the constant pool a whole vector that repeats `pattern`, and returns its label.
   asmjit::Label pooled(std::span<const std::uint32_t> pattern) {
     std::vector<std::uint32_t> words(lanes());
     for (std::size_t i = 0; i < words.size(); ++i) words[i] = pattern[i % pattern.size()];

@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit::jit {
 namespace {
@@ -27,13 +27,21 @@ std::string hex(std::uintptr_t value) {
           std::to_chars(digits.data(), digits.data() + digits.size(), value, 16).ptr};
 }
 
+/// A name that is too long for the file system loses its middle to a hash.
+std::string file_name(const std::string& name) {
+  constexpr std::size_t kKept = 110;
+  if (name.size() <= 2 * kKept) return name;
+  return concat(name.substr(0, kKept), "~", hex(std::hash<std::string>{}(name)), "~",
+                name.substr(name.size() - kKept));
+}
+
 }  // namespace
 
 void dump_if_asked(const std::string& name, const Code& code, const Kernel& kernel) {
   const char* directory = secure_getenv("QUANTJIT_DUMP");
   if (directory == nullptr || *directory == '\0') return;
 
-  const std::string stem = concat(directory, "/", name);
+  const std::string stem = concat(directory, "/", file_name(name));
   write_file(stem + ".bin", O_TRUNC,
              {reinterpret_cast<const char*>(code.bytes.data()), code.instruction_bytes});
   std::string loops;

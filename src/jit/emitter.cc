@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit::jit {
 
@@ -20,7 +20,7 @@ Gp Emitter::gp(Operand value) {
 }
 
 Vec Emitter::vec() {
-  return {static_cast<unsigned>(take(kVecs, target_.vecs, "vector registers"))};
+  return {static_cast<unsigned>(take(kVecs, isa().vector_registers, "vector registers"))};
 }
 
 std::vector<Vec> Emitter::vecs(std::size_t count) {
@@ -51,7 +51,7 @@ void Emitter::repeat(std::size_t count, const std::function<void()>& body) {
 void Emitter::for_pieces(std::size_t total, std::size_t size,
                          const std::function<void(std::size_t)>& body) {
   repeat(total / size, [&] { body(size); });
-  repeat(total % size != 0 ? 1 : 0, [&] { body(total % size); });
+  if (total % size != 0) repeat(1, [&] { body(total % size); });
 }
 
 void Emitter::fill(Vec dst, float value) {
@@ -62,14 +62,6 @@ Vec Emitter::constant(float value) {
   const Vec reg = vec();
   fill(reg, value);
   return reg;
-}
-
-void Emitter::add_crossed_products(const Tile&, Mem, std::size_t, Mem, unsigned) {
-  fail(StatusCode::internal, "this back end has no crossed products");
-}
-
-void Emitter::subtract_cross_terms(Vec, Mem) {
-  fail(StatusCode::internal, "this back end has no crossed products");
 }
 
 Code Emitter::finish() {

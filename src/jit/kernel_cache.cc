@@ -8,9 +8,9 @@
 #include <mutex>
 #include <unordered_map>
 
-#include "error.h"
-#include "jit/backend.h"
+#include "base/error.h"
 #include "jit/dump.h"
+#include "jit/target.h"
 
 namespace quantjit::jit {
 namespace {
@@ -57,7 +57,7 @@ void unlock_all() {
 
 [[gnu::constructor(101)]] void watch_forks() { pthread_atfork(lock_all, unlock_all, unlock_all); }
 
-KernelPtr build(Isa isa, const std::string& key, const Generator& generate) {
+KernelPtr build(Isa isa, const std::string& key, const std::function<Code(Emitter&)>& generate) {
   const Code code = generate(*make_emitter(isa));
   auto kernel = std::make_shared<const Kernel>(code.bytes);
   dump_if_asked(key, code, *kernel);
@@ -66,7 +66,8 @@ KernelPtr build(Isa isa, const std::string& key, const Generator& generate) {
 
 }  // namespace
 
-KernelPtr get_kernel(Isa isa, const std::string& name, const Generator& generate) {
+KernelPtr find_or_generate(Isa isa, const std::string& name,
+                           const std::function<Code(Emitter&)>& generate) {
   const std::string key = concat(name, ".", isa_name(isa));
   Shard& shard = shards[std::hash<std::string>{}(key) % kShards];
   const std::lock_guard lock(shard.mutex);

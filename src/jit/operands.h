@@ -12,8 +12,8 @@ struct Gp {
   unsigned id = 0;
 };
 
-/// A vector register of 32-bit lanes. If `lane` is set, that lane stands for all of them; such a
-/// value may go only where an operation says so.
+/// A vector register of 32-bit lanes. If `lane` is set, the value is a scalar held in that lane,
+/// which saves a broadcast. Only operations that say so accept a scalar.
 struct Vec {
   unsigned id = 0;
   std::optional<unsigned> lane = {};
@@ -61,7 +61,7 @@ enum class CacheLevel { l1, l2 };
 enum class IntOp { add, sub, mul, bit_and, min };
 
 /// `min` and `max` are the fastest forms: their result for a NaN, and a zero's sign, vary by CPU.
-/// The last three take the lanes as int32, and wrap.
-enum class VecOp { add, sub, mul, div, min, max, add_ints, sub_ints, mul_ints };
+/// The `_ints` forms take the lanes as int32 and wrap, and `sub_doubles` takes them as fp64.
+enum class VecOp { add, sub, mul, div, min, max, add_ints, sub_ints, mul_ints, sub_doubles };
 
 }  // namespace quantjit::jit

@@ -1,9 +1,8 @@
 #include "jit/output_stage.h"
 
-#include <bit>
+#include <algorithm>
 #include <cmath>
 
-#include "checks.h"
 #include "ref/floats.h"
 
 namespace quantjit::jit {
@@ -16,12 +15,6 @@ void activate(Emitter& e, std::span<const Vec> values, const Activation& activat
   };
   if (activation.min != Activation{}.min) clamp(activation.min, &Emitter::at_least);
   if (activation.max != Activation{}.max) clamp(activation.max, &Emitter::at_most);
-}
-
-std::string activation_name(const Activation& activation) {
-  if (activation.min == Activation{}.min && activation.max == Activation{}.max) return "";
-  return concat("-clamp", std::bit_cast<std::uint32_t>(activation.min), "_",
-                std::bit_cast<std::uint32_t>(activation.max));
 }
 
 void store_output(Emitter& e, Mem out, std::span<const Vec> values, const OutputFormat& format,
@@ -38,12 +31,6 @@ void store_output(Emitter& e, Mem out, std::span<const Vec> values, const Output
     e.store(out + first * size_of(format.type), values[first / e.lanes()], format.type,
             std::min(e.lanes(), count - first));
   }
-}
-
-std::string output_name(const OutputFormat& format) {
-  return concat(type_name(format.type),
-                format.scale_log2 != 0 ? concat("-exp", format.scale_log2) : "",
-                format.overflow == Overflow::saturate ? "-saturate" : "");
 }
 
 }  // namespace quantjit::jit

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "checks.h"
+#include "base/checks.h"
 
 namespace quantjit::jit {
 namespace {

@@ -27,7 +27,5 @@ ref::QuantizedMatrix import_weights(const LinearShape& shape, const QuantizedWei
                                     const LinearOptions& options);
 /// `count` finite weights, each rounded to `type`.
 std::vector<float> round_weights(ConstFloatSpan weights, std::size_t count, FloatType type);
-/// One finite value per output: zeros if `bias` is empty.
-std::vector<float> checked_bias(std::span<const float> bias, std::size_t outputs);
 
 }  // namespace quantjit

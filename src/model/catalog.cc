@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "embedding/table_spec.h"
 #include "linear/weights.h"
 

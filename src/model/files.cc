@@ -10,7 +10,7 @@
 #include <chrono>
 #include <system_error>
 
-#include "error.h"
+#include "base/error.h"
 
 namespace quantjit::model {
 namespace {

@@ -56,23 +56,4 @@ std::span<const std::string_view> part_suffixes(EntryKind kind) {
   QUANTJIT_RETURN_LIST(".weight", ".bias");
 }
 
-// In the order of the enumerators.
-#define QUANTJIT_SPELL(Enum, ...) \
-  Spellings spellings(Enum /*value*/) { QUANTJIT_RETURN_LIST(__VA_ARGS__); }
-
-QUANTJIT_SPELL(EntryKind, "tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm")
-QUANTJIT_SPELL(RowFormat, "int8", "int4", "int2", "float16", "bfloat16", "float32")
-QUANTJIT_SPELL(RowLayout, "pytorch", "tbe")
-QUANTJIT_SPELL(Pooling, "sum", "mean", "max", "none")
-QUANTJIT_SPELL(OffsetFormat, "starts", "starts_and_end", "lengths")
-QUANTJIT_SPELL(WeightFormat, "per_lookup", "positional")
-QUANTJIT_SPELL(Pruning, "none", "minus_one")
-QUANTJIT_SPELL(OnBadIndex, "fail", "skip")
-QUANTJIT_SPELL(FloatType, "float32", "float16", "bfloat16")
-QUANTJIT_SPELL(Overflow, "infinity", "saturate")
-QUANTJIT_SPELL(WeightType, "int8", "int4", "float16", "bfloat16", "float32")
-QUANTJIT_SPELL(WeightScales, "per_channel", "per_tensor")
-QUANTJIT_SPELL(WeightRange, "symmetric", "with_zero_points")
-QUANTJIT_SPELL(ChannelLayout, "channels_first", "channels_last")
-
 }  // namespace quantjit::model

@@ -8,6 +8,7 @@
 
 #include <quantjit/model_file.h>
 
+#include "base/options.h"
 #include "model/json.h"
 #include "model/safetensors.h"
 
@@ -22,27 +23,6 @@ void set_layout(Metadata& metadata, const Json& layout);
 
 /// The tensors that an entry may own are called its name plus one of these.
 std::span<const std::string_view> part_suffixes(EntryKind kind);
-
-using Spellings = std::span<const std::string_view>;
-Spellings spellings(EntryKind);
-Spellings spellings(RowFormat);
-Spellings spellings(RowLayout);
-Spellings spellings(Pooling);
-Spellings spellings(OffsetFormat);
-Spellings spellings(WeightFormat);
-Spellings spellings(Pruning);
-Spellings spellings(OnBadIndex);
-Spellings spellings(FloatType);
-Spellings spellings(Overflow);
-Spellings spellings(WeightType);
-Spellings spellings(WeightScales);
-Spellings spellings(WeightRange);
-Spellings spellings(ChannelLayout);
-
-template <class Enum>
-std::string_view spelling(Enum value) {
-  return spellings(value)[static_cast<std::size_t>(value)];
-}
 
 // Each `fields` lists a struct's keys once, for both reading and writing.
 
@@ -139,7 +119,7 @@ Json field_to_json(const T& value) {
 template <class T>
 T field_from_json(const Json& json, const char* key) {
   if constexpr (std::is_enum_v<T>) {
-    const Spellings names = spellings(T{});
+    const auto& names = kSpellings<T>;
     const auto found = std::find(names.begin(), names.end(), as_string(json, key));
     require_of_file(found != names.end(), key, " ", in_quotes(as_string(json, key)), " is unknown");
     return static_cast<T>(found - names.begin());

@@ -72,7 +72,7 @@ struct ModelFile::Impl : model::Catalog {
   }
 
   EmbeddingTable load_table(const ModelEntry& table, const LoadOptions& options) const {
-    require_enum(options.memory, TableMemory::huge_pages, "the table memory");
+    require_enum(options.memory, "the table memory");
     const Tensor& rows = part(table, "");
     const auto mapped =
         unwrap(EmbeddingTable::from_packed(rows.bytes, table_spec(table), rows.owner));

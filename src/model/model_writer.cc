@@ -1,9 +1,11 @@
 #include <set>
 
-#include "checks.h"
+#include "base/checks.h"
+#include "batch_norm/stored.h"
+#include "conv/stored.h"
+#include "linear/stored.h"
 #include "linear/weights.h"
 #include "model/catalog.h"
-#include "plan_parts.h"
 
 namespace quantjit {
 namespace {
@@ -54,7 +56,7 @@ std::vector<std::uint8_t> stored_floats(const std::vector<float>& values, FloatT
 }
 
 Parts parts_of(const Linear& layer) {
-  LinearWeights stored = PlanParts::of(layer);
+  LinearWeights stored = stored_weights(layer);
   const WeightType type = layer.options().weight_type;
   const auto [dtype, shape] = model::linear_weight_form(layer.shape(), type);
   Parts parts = {{".bias", owned("F32", {shape[0]}, std::move(stored.bias))}};
@@ -84,7 +86,7 @@ Parts plain_tensor(const char* dtype, Span values, std::span<const std::size_t> 
 
 template <class Conv>
 Parts filter_parts(const Conv& layer, Shape bias_shape) {
-  FloatWeights stored = PlanParts::of(layer);
+  FloatWeights stored = stored_weights(layer);
   const Conv2dShape& shape = layer.shape();
   bias_shape.push_back(shape.out_channels);
   Shape weight_shape = bias_shape;
@@ -176,13 +178,14 @@ Status ModelWriter::add(std::string_view name, const LocalConv2d& layer) {
 
 Status ModelWriter::add(std::string_view name, const BatchNorm& layer) {
   return guarded([&] {
-    const std::vector<float> values = PlanParts::of(layer);
-    const float* next = values.data();
+    const BatchNormParameters stored = stored_parameters(layer);
+    const std::array values = {stored.mean, stored.variance, stored.weight, stored.bias};
+    const auto* next = values.data();
     Parts parts;
     for (const std::string_view suffix : model::part_suffixes(EntryKind::batch_norm)) {
       parts[std::string(suffix)] =
-          owned("F32", {layer.channels()}, std::vector(next, next + layer.channels()));
-      next += layer.channels();
+          owned("F32", {layer.channels()}, std::vector(next->begin(), next->end()));
+      ++next;
     }
     contents().add(name, EntryKind::batch_norm, describe(EntryKind::batch_norm, layer.options()),
                    parts);
@@ -192,7 +195,7 @@ Status ModelWriter::add(std::string_view name, const BatchNorm& layer) {
 Status ModelWriter::add(std::string_view name, ConstFloatSpan values,
                         std::span<const std::size_t> shape) {
   return guarded([&] {
-    require_enum(values.type(), FloatType::bfloat16, "the tensor's type");
+    require_enum(values.type(), "the tensor's type");
     contents().add(name, EntryKind::tensor, {},
                    plain_tensor(model::dtype_of(values.type()), values, shape));
   });
@@ -201,7 +204,7 @@ Status ModelWriter::add(std::string_view name, ConstFloatSpan values,
 Status ModelWriter::add(std::string_view name, IndexSpan values,
                         std::span<const std::size_t> shape) {
   return guarded([&] {
-    require_enum(values.type(), IndexType::int64, "the tensor's type");
+    require_enum(values.type(), "the tensor's type");
     contents().add(name, EntryKind::tensor, {},
                    plain_tensor(values.type() == IndexType::int32 ? "I32" : "I64", values, shape));
   });

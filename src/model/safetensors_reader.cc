@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "model/json.h"
 #include "model/safetensors.h"
 #include "ref/floats.h"

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "checks.h"
-#include "cpu_facts.h"
+#include "base/checks.h"
+#include "base/cpu_facts.h"
 #include "model/json.h"
 #include "model/safetensors.h"
 

@@ -1,4 +1,4 @@
-// The definitions of batch norm's two passes. Generated kernels take the same arguments.
+// The definition of batch norm: its statistics, their order of summation, and how they are applied.
 #pragma once
 
 #include <cstddef>
@@ -8,62 +8,70 @@
 
 namespace quantjit::ref {
 
-/// Sums are kept for each column of a matrix of floats, in fp64, of the values less a shift.
-struct DeviationShape {
+/// A tensor as [outer, channels, inner]. With channels last, `inner` is 1.
+struct ChannelTensor {
+  std::size_t values_per_channel() const { return outer * inner; }
+  std::size_t size_bytes() const { return values_per_channel() * channels * size_of(type); }
+
+  const std::byte* data;
   FloatType type;
-  std::size_t columns;
-  std::size_t row_stride;  ///< In elements.
+  std::size_t outer;
+  std::size_t channels;
+  std::size_t inner;
 };
 
-struct DeviationArgs {
-  const void* in;
-  std::uint64_t rows;  ///< At least one.
-  /// Each has room for the columns, rounded up to 8.
-  const double* shifts;
-  double* sums;
-  double* squares;
-  /// A hint: the rows that will be read soon lie this many bytes from these.
-  std::uint64_t prefetch_offset = 0;
-};
+// A channel's values, in their order in memory, are cut into blocks. Within a block, value i goes
+// to lane i % lanes, and each lane sums its values in order. The lanes are then added in order, and
+// the blocks' moments are merged in order. There is one lane if `inner` is 1, and otherwise
+// kSumLanes, so that vectors can run along a channel.
+constexpr std::size_t kValuesPerLane = 1024;
+constexpr std::size_t kSumLanes = 64;
 
-void add_deviations(const DeviationShape& shape, const DeviationArgs& args);
+Moments measure_channel(const ChannelTensor& in, std::size_t channel);
 
-/// The moments of `count` values, from their sums. The shift is one of the values, so what cancels
-/// here is at most `count` times the result.
+/// The moments of a block, from the sums of `value - shift` and of their squares. The shift is the
+/// block's first value, which bounds the cancellation in the variance to a factor of `count`.
 Moments moments_from_sums(std::uint64_t count, double shift, double sum, double squares);
 
-/// A channel's values become `fma(fma(x, prescale, offset), scale, bias)`. The first step takes
-/// away the mean as far as fp32 holds it, which is exact for values near it, and `bias` has the
-/// rest. `prescale` is a power of two that keeps extreme channels within fp32's range.
-enum Coefficient { kPrescale, kOffset, kScale, kBias, kCoefficients };
-
-/// Each kind of coefficient comes in runs of this many channels.
-constexpr std::size_t kCoefficientRun = 16;
-constexpr std::size_t coefficient_index(std::size_t channel, Coefficient kind) {
-  return (channel / kCoefficientRun * kCoefficients + kind) * kCoefficientRun +
-         channel % kCoefficientRun;
-}
-
-void set_coefficients(float* coefficients, std::size_t channel, double mean,
-                      double inverse_deviation, double weight, double bias);
-
-struct NormalizeShape {
-  FloatType type;
-  Activation activation;
-  /// A row has one value of each of this many channels. If it is 0, a row is `length` values of
-  /// one.
-  std::size_t channels;
+/// The statistics and the learned parameters of one channel.
+struct NormChannel {
+  double mean;
+  double inverse_deviation;
+  double weight;
+  double bias;
 };
 
-struct NormalizeArgs {
-  const void* in;
-  void* out;
-  std::uint64_t rows;  ///< At least one.
-  std::uint64_t length;
-  /// Where each row has one channel, this points at the first row's, and all lie in one run.
-  const float* coefficients;
+/// For inference, from stored parameters.
+NormChannel stored_channel(const BatchNormParameters& parameters, std::size_t channel, double eps);
+/// For training, from the batch's moments.
+NormChannel trained_channel(const TrainingStep& step, std::size_t channel, const Moments& moments,
+                            double eps);
+
+/// A channel is normalized in two steps:
+///
+///     centred = fma(x, prescale, offset)     offset = -mean * prescale, rounded to fp32
+///     y       = fma(centred, scale, bias)
+///
+/// A single `x * scale + bias` would lose all precision where the mean is far larger than the
+/// deviation, while subtracting the mean first is exact for values near it. `bias` makes up for the
+/// rounding of `offset`. `prescale` is a power of two that keeps extreme channels in fp32's range.
+struct Coefficients {
+  float prescale;
+  float offset;
+  float scale;
+  float bias;
 };
 
-void normalize(const NormalizeShape& shape, const NormalizeArgs& args);
+Coefficients coefficients_of(const NormChannel& channel);
+
+/// `out` has the shape and type of `in`, and may be the same memory.
+void normalize_channel(const ChannelTensor& in, std::size_t channel,
+                       const Coefficients& coefficients, const Activation& activation, void* out);
+
+/// Writes the batch's statistics to the step, and updates its running statistics.
+void store_statistics(const TrainingStep& step, std::span<const Moments> batch, double eps);
+
+/// Folds one channel into the weights and the bias of the output that feeds it.
+void fold_channel(const NormChannel& channel, std::span<float> weights, float& bias);
 
 }  // namespace quantjit::ref

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ref/linear.h"
+#include "ref/floats.h"
+#include "ref/product.h"
 
 namespace quantjit::ref {
 namespace {
@@ -18,7 +19,8 @@ float apply_filter(const ConvCall& call, const float* image, const float* filter
   float sum = 0;
   for (std::size_t block = 0; block < channels; block += kChannelBlock) {
     for (std::size_t tap = 0; tap < taps; ++tap) {
-      // Before the image's start these wrap, and so lie past its end.
+      // A tap in the top or left padding wraps around to a huge value, so one comparison rejects
+      // the padding on both sides.
       const std::size_t row = y * options.stride.height +
                               tap / kernel.width * options.dilation.height - options.padding.top;
       const std::size_t column = x * options.stride.width +

@@ -1,79 +1,77 @@
-// The definition of a pooled lookup. Generated kernels take the same arguments and give the same
-// bits.
+// The definition of a pooled lookup.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 
-#include <quantjit/embedding.h>
-
 #include "ref/row_geometry.h"
 
 namespace quantjit::ref {
 
-/// Summing the biases apart saves a third of the arithmetic, but the two sums cancel when they
-/// meet. Joining them after this many lookups keeps both small.
+/// A bag's biases are summed as one scalar, which saves an addition per value. The sum of the
+/// scaled codes and the sum of the biases grow with opposite signs, and cancel when they are added.
+/// Adding them after every this many lookups keeps both small, and so keeps the precision.
 constexpr std::size_t kBiasBlock = 64;
 
 /// In a long bag the same rows come again and again, and their rounding errors add up. So after
-/// this many lookups the sums move to a second set of totals, and start afresh.
+/// this many lookups the sums are moved into a second set of totals, and start from zero again.
 constexpr std::size_t kCarryBlock = 8 * kBiasBlock;
 
 enum class SumOrder {
-  biases_apart,
-  fbgemm,  ///< sum = fma(scale, code, sum + bias), from zero.
+  separate_biases,  ///< As described above.
+  fbgemm,           ///< sum = fma(scale, code, sum + bias), starting from zero.
 };
 
-/// Everything that a kernel is specialised to.
-struct EmbeddingShape {
-  RowGeometry row;
+/// How the rows of a bag become one row of output.
+struct PoolingRules {
+  RowGeometry row = {};
   Pooling mode = Pooling::sum;
   OutputFormat output = {};
-  /// Without a type there are no indices: each position is its own row number.
-  std::optional<IndexType> index_type = {};
-  std::optional<WeightFormat> weights = {};
-  bool bounds_are_lengths = false;
   bool has_padding = false;
   bool prunes_minus_one = false;
   bool has_row_map = false;
   bool skips_bad_indices = false;
-  SumOrder order = SumOrder::biases_apart;
+  SumOrder order = SumOrder::separate_biases;
 };
 
-/// A run of consecutive bags in one table. Positions count from the start of `indices`.
-struct EmbeddingArgs {
-  const std::uint8_t* table = nullptr;
+/// A table's rows, and how indices map to them.
+struct Table {
+  const std::uint8_t* data = nullptr;
   std::uint64_t rows = 0;
   std::uint64_t index_limit = 0;  ///< The size of the row map if there is one, or else `rows`.
   const std::int32_t* row_map = nullptr;
   std::int64_t padding_idx = 0;
-
-  const void* indices = nullptr;
-  const float* weights = nullptr;
-  std::uint64_t weight_count = 0;
-  std::uint64_t begin = 0;  ///< Where the first bag starts.
-  std::uint64_t end = 0;    ///< Where the last bag ends. Nothing beyond is read.
-  /// The end or length of each bag but the last, unchecked. Unused without pooling.
-  const void* bounds = nullptr;
-  std::uint64_t bounds_bytes = 0;
-  std::uint64_t bound_size = 0;  ///< 4 or 8.
-
-  void* out = nullptr;
-  std::uint64_t out_stride_bytes = 0;
 };
-
-/// Returned for a bad index or bound. The caller then finds the cause, off the fast path.
-constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
 
 /// What one index stands for.
 struct Lookup {
   enum Kind { live, padding, pruned, bad_index, bad_map_entry } kind;
   std::int64_t row = 0;
 };
-Lookup resolve(const EmbeddingShape& shape, const EmbeddingArgs& args, std::int64_t index);
+Lookup resolve(const PoolingRules& rules, const Table& table, std::int64_t index);
 
-/// Returns the number of bad indices skipped, or kLookupFailed.
-std::uint64_t look_up(const EmbeddingShape& shape, const EmbeddingArgs& args);
+struct Bag {
+  IndexSpan indices;
+  const float* weights = nullptr;  ///< One per index, or null for none.
+};
+
+/// Writes the bag's row to `out`. Returns the number of bad indices that it skipped, or nothing if
+/// it met one that the rules do not let it skip.
+std::optional<std::uint64_t> pool_bag(const PoolingRules& rules, const Table& table, const Bag& bag,
+                                      void* out);
 
 }  // namespace quantjit::ref
+
+template <>
+inline constexpr auto quantjit::kSpellings<quantjit::ref::SumOrder> = spelled("separate_biases",
+                                                                              "fbgemm");
+
+template <>
+inline constexpr auto quantjit::kFields<quantjit::ref::PoolingRules> = [] {
+  using Rules = ref::PoolingRules;
+  return fields(field("", &Rules::row), field("mode", &Rules::mode), field("out_", &Rules::output),
+                field("padding", &Rules::has_padding), field("pruning", &Rules::prunes_minus_one),
+                field("row_map", &Rules::has_row_map), field("skip", &Rules::skips_bad_indices),
+                field("order", &Rules::order));
+}();

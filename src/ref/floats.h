@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 
 #include <quantjit/types.h>
@@ -45,7 +46,7 @@ inline std::int64_t load_index(const void* data, IndexType type, std::size_t ind
 
 void store_float(void* data, FloatType type, std::size_t index, float value);
 
-/// `value` after a trip through `type`.
+/// `value`, rounded to the precision of `type`.
 float round_to(FloatType type, float value);
 
 /// Applies the format's scale and overflow rule, then stores.

@@ -24,7 +24,7 @@ std::pair<float, float> group_range(SourceRow in, std::size_t begin, std::size_t
   return {low, high};
 }
 
-/// NaN if any value is not finite.
+/// What the row is multiplied by before it is quantized, or NaN if any value is not finite.
 float rescale_factor(SourceRow in, std::size_t group) {
   for (std::size_t k = 0; k < in.size; ++k) {
     if (!std::isfinite(in[k])) return std::numeric_limits<float>::quiet_NaN();

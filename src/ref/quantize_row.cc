@@ -107,8 +107,9 @@ bool convert_row(SourceRow row, FloatType type, std::uint8_t* packed) {
 
 }  // namespace
 
-// The order decides only which zero wins where a row holds both. It is PyTorch's on x86: eight
-// lanes that keep their last tie, then those lanes and the remaining values, keeping the first.
+// The order matters only for a row that holds both +0 and -0, where it decides the sign of the
+// stored bias. To give PyTorch's bytes it follows PyTorch on x86. Eight lanes each keep the last of
+// equal values; then the lanes and the leftover values are merged, keeping the first.
 Range find_range(SourceRow row) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   Range range{kInfinity, -kInfinity};

@@ -16,11 +16,11 @@ struct Range {
   float max;
 };
 
-/// NaNs are passed over.
+/// Ignores NaNs.
 Range find_range(SourceRow row);
 
 /// Writes `geometry.row_bytes` bytes, or returns false if the format cannot represent the row.
-/// A `given` range stands in for the row's own.
+/// If a range is `given`, it is used in place of the row's own.
 bool quantize_row(SourceRow row, const RowGeometry& geometry, RangeMethod method,
                   std::uint8_t* packed, std::optional<Range> given = {});
 

@@ -22,7 +22,7 @@ TEST_P(CompatOrder, EqualsTheReference) {
     request.options = {.mode = random.up_to(Pooling::mean), .pruning = Pruning::minus_one};
     request.row_map.clear();
     request.draw_bags(random, 1, 70);
-    ref::EmbeddingShape shape{.row = ref::RowGeometry(request.spec),
+    ref::EmbeddingShape shape{.row = ref::geometry_of(request.spec),
                               .mode = request.options.mode,
                               .index_type = IndexType::int64,
                               .prunes_minus_one = true,

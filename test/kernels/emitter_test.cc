@@ -5,9 +5,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "error.h"
-#include "jit/backend.h"
+#include "base/error.h"
 #include "jit/code_memory.h"
+#include "jit/target.h"
 #include "ref/floats.h"
 #include "support/expect.h"
 #include "support/fuzz.h"

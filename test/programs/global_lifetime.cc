@@ -10,7 +10,7 @@
 
 #include <quantjit/compat/fbgemm.h>
 
-#include "cpu_facts.h"
+#include "base/cpu_facts.h"
 #include "support/expect.h"
 #include "support/jobs.h"
 

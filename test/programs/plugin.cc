@@ -5,7 +5,7 @@
 
 #include <quantjit/embedding.h>
 
-#include "cpu_facts.h"
+#include "base/cpu_facts.h"
 
 extern "C" void plugin_starts_the_pool() {
   if (quantjit::set_num_threads(2).ok())

@@ -4,9 +4,9 @@
 #include <latch>
 #include <thread>
 
-#include "parallel.h"
 #include "server/process.h"
 #include "support/fuzz.h"
+#include "threads/parallel.h"
 
 namespace quantjit::test {
 namespace {

@@ -9,7 +9,7 @@
 #include <limits>
 #include <string>
 
-#include "cpu_facts.h"
+#include "base/cpu_facts.h"
 
 namespace quantjit::test {
 namespace {

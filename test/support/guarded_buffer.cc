@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "ref/floats.h"
 
 namespace quantjit::test {

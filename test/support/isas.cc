@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "isa_choice.h"
+#include "base/isa_table.h"
 
 namespace quantjit::test {
 
@@ -19,7 +19,7 @@ std::vector<Isa> tested_isas() {
 std::vector<Isa> tested_base_isas() {
   std::vector<Isa> isas;
   for (const Isa isa : tested_isas()) {
-    if (isas.empty() || base_isa(isas.back()) != base_isa(isa)) isas.push_back(isa);
+    if (isas.empty() || facts_of(isas.back()).base != facts_of(isa).base) isas.push_back(isa);
   }
   return isas;
 }

@@ -3,7 +3,7 @@
 
 #include <quantjit/embedding.h>
 
-#include "error.h"
+#include "base/error.h"
 #include "selftest/battery.h"
 
 namespace quantjit::tool {

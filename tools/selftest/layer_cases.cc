@@ -5,7 +5,7 @@
 #include <quantjit/conv2d.h>
 #include <quantjit/linear.h>
 
-#include "checks.h"
+#include "base/checks.h"
 #include "selftest/battery.h"
 
 namespace quantjit::tool {
@@ -155,7 +155,7 @@ void add_batch_norm_cases(std::vector<Case>& cases) {
     const std::string name =
         concat("batch norm channels ", layout == ChannelLayout{} ? "first " : "last ");
     for (const FloatType type : kFloatTypes) {
-      cases.push_back({concat(name, type_name(type)), [=](Trial& trial) {
+      cases.push_back({concat(name, spelling(type)), [=](Trial& trial) {
                          normalize(trial, 37, {3, 1}, {layout, type});
                          normalize(trial, 5, {3, 401}, {layout, type});
                        }});

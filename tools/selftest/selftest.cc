@@ -5,8 +5,9 @@
 
 #include <quantjit/c_api.h>
 
+#include "base/isa_table.h"
 #include "commands.h"
-#include "isa_choice.h"
+#include "jit/isa_choice.h"
 #include "output.h"
 #include "selftest/battery.h"
 
@@ -114,7 +115,9 @@ bool selftest(const std::vector<std::string>& isa_names, bool as_json) {
   for (const std::string& name : isa_names) isas.insert(choose_isa(unwrap(parse_isa(name))).isa);
   if (isas.empty()) isas.insert(available_isas().begin(), available_isas().end());
   Selftest test;
-  for (const Isa isa : isas) test.run(isa);
+  for (const IsaFacts& row : kIsaTable) {
+    if (isas.contains(row.isa)) test.run(row.isa);
+  }
   test.print(as_json);
   return test.passed();
 }

@@ -3,15 +3,9 @@
 
 #include <bit>
 
-#include "checks.h"
+#include "base/checks.h"
 
 namespace quantjit::jit {
-namespace {
-
-/// The registers of a Decoder.
-enum Held { kMagic, kCodes, kPick, kRepeat = kPick + 4, kShifts, kMask };
-
-}  // namespace
 
 a64::Vec NeonEmitter::scalar_view(Vec reg, std::size_t bytes) {
   switch (bytes) {
@@ -118,6 +112,10 @@ void NeonEmitter::copy(Vec dst, Vec value) {
 }
 
 void NeonEmitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
+  if (op == VecOp::sub_doubles) {
+    as_.fsub(v(dst).d2(), v(a).d2(), v(b).d2());
+    return;
+  }
   constexpr std::array kInstructions = {
       a64::Inst::kIdFadd_v, a64::Inst::kIdFsub_v, a64::Inst::kIdFmul_v,
       a64::Inst::kIdFdiv_v, a64::Inst::kIdFmin_v, a64::Inst::kIdFmax_v,
@@ -172,15 +170,13 @@ void NeonEmitter::permute(Vec dst, Vec value, std::span<const std::uint32_t> ord
   as_.tbl(b16(dst), b16(value), b16(indices));
 }
 
-void NeonEmitter::add_deviations(Vec sum, Vec squares, Vec shift, Vec /*ones*/, Mem mem,
-                                 FloatType type, std::size_t count) {
-  const Scope scope(*this);
-  const Vec value = vec();
-  load(value, mem, type, count);
-  as_.fcvtl(v(value).d2(), v(value).s2());
-  as_.fsub(v(value).d2(), v(value).d2(), v(shift).d2());
-  as_.fadd(v(sum).d2(), v(sum).d2(), v(value).d2());
-  as_.fmla(v(squares).d2(), v(value).d2(), v(value).d2());
+void NeonEmitter::load_doubles(Vec dst, Mem mem, FloatType type, std::size_t count) {
+  load(dst, mem, type, count);
+  as_.fcvtl(v(dst).d2(), v(dst).s2());
+}
+
+void NeonEmitter::fma_doubles(Vec sum, Vec a, Vec b) {
+  as_.fmla(v(sum).d2(), v(a).d2(), v(b).d2());
 }
 
 void NeonEmitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
@@ -192,67 +188,14 @@ void NeonEmitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
 void NeonEmitter::ints_to_floats(Vec dst, Vec value) { as_.scvtf(s4(dst), s4(value)); }
 void NeonEmitter::floats_to_ints(Vec dst, Vec value) { as_.fcvtns(s4(dst), s4(value)); }
 
-RowTerms NeonEmitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
-  const Vec pair = vec();
-  load(pair, mem, type, 2);
-  if (weight) {
-    const Scope scope(*this);
-    const Vec factor = vec();
-    load(factor, *weight, FloatType::float32, 1);
-    mul(pair, pair, Vec{factor.id, 0});
-  }
-  return {{pair.id, 0}, {pair.id, 1}};
-}
-
-Vec NeonEmitter::add_bias(Vec sum, Vec bias) {
-  add(sum, sum, Vec{bias.id});
-  return {sum.id, bias.lane};
-}
-
-// Neoverse cores convert integers to floats at a quarter of the rate at which they add. So a table
-// look-up drops each code into the mantissa of 2^23, and a subtraction takes that away again.
-Decoder NeonEmitter::make_decoder(unsigned bits) {
-  Decoder decoder{bits, {constant(0x1p23F), vec()}};
-  for (unsigned vector = 0; vector < 4; ++vector) {
-    decoder.held.push_back(
-        byte_constants([&](unsigned i) { return i % 4 == 0 ? 4 * vector + i / 4 : 16 + i; }));
-  }
-  if (bits == 8) return decoder;
-  const unsigned per_byte = 8 / bits;
-  decoder.held.push_back(byte_constants([&](unsigned i) { return i / per_byte; }));
-  decoder.held.push_back(byte_constants([&](unsigned i) { return 0 - i % per_byte * bits; }));
-  decoder.held.push_back(byte_constants([&](unsigned /*i*/) { return (1U << bits) - 1; }));
-  return decoder;
-}
-
-void NeonEmitter::decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
-                         const UseVector& use) {
-  const std::vector<Vec>& held = decoder.held;
-  const a64::VecV bytes = b16(held[kCodes]);
-  const std::size_t step = std::size_t{2} * decoder.bits;  // The bytes of sixteen codes.
-  for (std::size_t vector = 0; vector < ceil_div(count, lanes()); ++vector) {
-    if (vector % 4 == 0) {
-      const std::size_t offset = vector / 4 * step;
-      load_bytes(held[kCodes], codes + offset, std::min(step, readable - offset));
-      if (decoder.bits != 8) {
-        as_.tbl(bytes, bytes, b16(held[kRepeat]));
-        as_.ushl(bytes, bytes, b16(held[kShifts]));
-        as_.and_(bytes, bytes, b16(held[kMask]));
-      }
-    }
-    const Scope scope(*this);
-    const Vec values = vec();
-    as_.tbl(b16(values), bytes, b16(held[kMagic]), b16(held[kPick + vector % 4]));
-    sub(values, values, held[kMagic]);
-    use(vector, values);
-  }
-}
-
 Vec NeonEmitter::pack_bytes(std::span<const Vec> values) {
   for (const Vec value : values) floats_to_ints(value, value);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    i % 2 == 0 ? as_.sqxtn(v(values[i]).h4(), s4(values[i]))
-               : as_.sqxtn2(v(values[i - 1]).h8(), s4(values[i]));
+    if (i % 2 == 0) {
+      as_.sqxtn(v(values[i]).h4(), s4(values[i]));
+    } else {
+      as_.sqxtn2(v(values[i - 1]).h8(), s4(values[i]));
+    }
   }
   as_.sqxtun(v(values[0]).b8(), v(values[0]).h8());
   if (values.size() > 2) as_.sqxtun2(b16(values[0]), v(values[2]).h8());

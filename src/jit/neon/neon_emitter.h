@@ -1,14 +1,12 @@
 #pragma once
 
-#include <quantjit/isa.h>
-
 #include "jit/neon/scalar_emitter.h"
 
 namespace quantjit::jit {
 
 class NeonEmitter final : public A64ScalarEmitter {
  public:
-  explicit NeonEmitter(Isa isa) : isa_(isa) {}
+  explicit NeonEmitter(const IsaFacts& isa) : A64ScalarEmitter(isa) {}
 
   using A64ScalarEmitter::apply;
   using A64ScalarEmitter::load;
@@ -32,61 +30,42 @@ class NeonEmitter final : public A64ScalarEmitter {
   void round_to_float16(Vec value) override;
 
   void permute(Vec dst, Vec value, std::span<const std::uint32_t> order) override;
-  void add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
-                      std::size_t count) override;
+  void load_doubles(Vec dst, Mem mem, FloatType type, std::size_t count) override;
+  void fma_doubles(Vec sum, Vec a, Vec b) override;
 
   void load_ints(Vec dst, Mem mem, std::size_t element_bytes) override;
   void ints_to_floats(Vec dst, Vec value) override;
   void floats_to_ints(Vec dst, Vec value) override;
-
-  void add_outer_products(const Tile& sums, std::span<const Mem> inputs, Mem weights,
-                          FloatType weight_type, std::size_t depth) override;
-  void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
-                        unsigned bits) override;
-  void reorder_dot_sums(const Tile& sums) override;
-  void store_activations(Mem mem, std::span<const Vec> values) override;
-
-  RowTerms load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) override;
-  Vec add_bias(Vec sum, Vec bias) override;
-  Decoder make_decoder(unsigned bits) override;
-  void decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
-              const UseVector& use) override;
   void store_codes(Mem mem, std::span<const Vec> values, unsigned bits, std::size_t count) override;
 
- private:
-  /// The pool runs downwards, so a step's temporaries are low registers, which a 16-bit multiplier
-  /// by lane must be.
+  // For steps that are written for NEON alone.
+
+  /// Registers are handed out from v31 down. A step's temporaries are taken last, so they get the
+  /// low numbers that a 16-bit multiplication by lane needs.
   static a64::VecV v(Vec reg) { return a64::v(31 - reg.id); }
-  static a64::Vec scalar_view(Vec reg, std::size_t bytes);
-  static a64::Vec element_view(Vec reg, std::size_t offset, std::size_t bytes);
   static a64::VecV s4(Vec reg) { return v(reg).s4(); }
   static a64::VecV b16(Vec reg) { return v(reg).b16(); }
-  /// All four lanes, or the single one.
-  static a64::VecV multiplier(Vec reg) { return reg.lane ? v(reg).s(*reg.lane) : s4(reg); }
-
   /// A new register whose byte i holds `value(i)`.
   Vec byte_constants(const std::function<unsigned(unsigned)>& value);
-  /// Any number of bytes up to a vector. A load zeroes the rest.
+  /// Both move any number of bytes up to a vector. A load zeroes the rest of the register.
   void load_bytes(Vec dst, Mem mem, std::size_t bytes);
   void store_bytes(Mem mem, Vec value, std::size_t bytes);
+  /// Rounds one to four vectors of floats to unsigned bytes, saturating, in the first register.
+  Vec pack_bytes(std::span<const Vec> values);
+
+ private:
+  static a64::Vec scalar_view(Vec reg, std::size_t bytes);
+  static a64::Vec element_view(Vec reg, std::size_t offset, std::size_t bytes);
+  /// All four lanes, or the one that holds a scalar.
+  static a64::VecV multiplier(Vec reg) { return reg.lane ? v(reg).s(*reg.lane) : s4(reg); }
+
   void move_bytes(bool is_load, Vec reg, Mem mem, std::size_t bytes);
   void widen_floats(Vec value, FloatType type);
   void narrow_to_bfloat16(Vec value);
   void replace_where_greater(Vec value, Vec bound, Vec a, Vec b);
-  Vec pack_bytes(std::span<const Vec> values);
-
-  /// The address, width and nibble of one step's weights.
-  struct DotWeights;
-  void load_dot_weights(Vec dst, const DotWeights& weights, std::size_t step, std::size_t offset,
-                        std::size_t bytes);
-  void add_widening_products(const Tile& sums, Mem codes, std::size_t row_stride,
-                             const DotWeights& weights);
-  void add_lane_dot_products(const Tile& sums, Mem codes, std::size_t row_stride,
-                             const DotWeights& weights);
-  void add_matrix_products(const Tile& sums, Mem codes, std::size_t row_stride,
-                           const DotWeights& weights);
-
-  Isa isa_;
 };
+
+/// Every emitter of an AArch64 build is a NeonEmitter.
+inline NeonEmitter& as_neon(Emitter& e) { return static_cast<NeonEmitter&>(e); }
 
 }  // namespace quantjit::jit

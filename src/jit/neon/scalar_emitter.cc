@@ -26,7 +26,8 @@ a64::Shift shift_for(unsigned scale) {
 
 }  // namespace
 
-A64ScalarEmitter::A64ScalarEmitter() : AsmjitEmitter({4, 32, kPool, Gp{0}, Gp{a64::Gp::kIdSp}}) {
+A64ScalarEmitter::A64ScalarEmitter(const IsaFacts& isa)
+    : AsmjitEmitter({isa, kPool, Gp{0}, Gp{a64::Gp::kIdSp}}) {
   as_.embedUInt32(0xd503245f);  // bti c
   as_.sub(a64::sp, a64::sp, kSavedBytes);
   transfer_callee_saved(true);
@@ -108,7 +109,11 @@ void A64ScalarEmitter::jump_if(Gp a, Cond cond, Operand b, Label target) {
 
 void A64ScalarEmitter::mov(Gp dst, Operand value) {
   if (value.mem) return load(dst, *value.mem, IndexType::int64);
-  value.reg ? as_.mov(native(dst), native(*value.reg)) : as_.mov(native(dst), value.constant);
+  if (value.reg) {
+    as_.mov(native(dst), native(*value.reg));
+  } else {
+    as_.mov(native(dst), value.constant);
+  }
 }
 
 void A64ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
@@ -134,8 +139,11 @@ void A64ScalarEmitter::mul_add(Gp dst, Operand factor, Gp base) {
 }
 
 void A64ScalarEmitter::load(Gp dst, Mem mem, IndexType type) {
-  type == IndexType::int32 ? as_.ldrsw(native(dst), native(mem, 4))
-                           : as_.ldr(native(dst), native(mem, 8));
+  if (type == IndexType::int32) {
+    as_.ldrsw(native(dst), native(mem, 4));
+  } else {
+    as_.ldr(native(dst), native(mem, 8));
+  }
 }
 
 void A64ScalarEmitter::store(Mem mem, Gp value) { as_.str(native(value), native(mem, 8)); }
@@ -144,11 +152,11 @@ void A64ScalarEmitter::add(Mem mem, int amount) {
   const a64::Mem word = native(mem, 8);
   const a64::Gp value = native(kValueScratch);
   as_.ldr(value, word);
-  amount < 0 ? as_.sub(value, value, -amount) : as_.add(value, value, amount);
+  add_constant(value, value, amount);
   as_.str(value, word);
 }
 
-// asmjit lacks prfm and prfum. Both are encoded here as "for loading, keep".
+// asmjit lacks prfm and prfum. Both are encoded here, with the hint PLDL1KEEP or PLDL2KEEP.
 void A64ScalarEmitter::prefetch(Mem mem, CacheLevel level) {
   const a64::Mem target = mem.index ? bare(mem) : native(mem, 8);
   const auto offset = static_cast<std::uint32_t>(target.offsetLo32());

@@ -30,15 +30,15 @@ class A64ScalarEmitter : public AsmjitEmitter<a64::Assembler> {
   void add(Mem mem, int amount) override;
   void prefetch(Mem mem, CacheLevel level) override;
 
- protected:
-  A64ScalarEmitter();
-
   using AsmjitEmitter::native;
   static a64::Gp native(Gp reg) { return a64::x(reg.id); }
   /// An operand for an access of this size. It may use a scratch register, so use it at once.
   a64::Mem native(Mem mem, std::size_t bytes);
   /// The same, for the instructions that take neither offset nor index.
   a64::Mem bare(Mem mem);
+
+ protected:
+  explicit A64ScalarEmitter(const IsaFacts& isa);
 
  private:
   a64::Gp in_register(Operand value);

@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "jit/x86/vector_emitter.h"
 
 namespace quantjit::jit {
@@ -7,31 +5,9 @@ namespace {
 
 class Avx2Emitter final : public X86Emitter {
  public:
-  Avx2Emitter() : X86Emitter(8, 16, false) {}
-
-  Decoder make_decoder(unsigned bits) override {
-    if (bits == 8) return {bits, {}};
-    const Vec shifts = lane_constants([&](std::uint32_t i) { return i * bits; });
-    const Vec second = lane_constants([&](std::uint32_t i) {
-      return bits == 4 ? 0xf : std::bit_cast<std::uint32_t>(static_cast<float>(i % 4));
-    });
-    return {bits, {shifts, second}};
-  }
+  explicit Avx2Emitter(const IsaFacts& isa) : X86Emitter(isa) {}
 
  private:
-  void decode_narrow(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) override {
-    const x86::Vec values = full(dst);
-    as_.emit(decoder.bits == 4 ? x86::Inst::kIdVpbroadcastd : x86::Inst::kIdVpbroadcastw, values,
-             codes);
-    as_.vpsrlvd(values, values, full(decoder.held[0]));
-    if (decoder.bits == 4) {
-      as_.vpand(values, values, full(decoder.held[1]));
-      as_.vcvtdq2ps(values, values);
-    } else {  // A look-up by the two lowest bits both masks and converts.
-      as_.vpermilps(values, full(decoder.held[1]), values);
-    }
-  }
-
   /// Calls `move(instruction, offset, size)` on pieces of 8, 4, 2 and 1 bytes.
   template <class Move>
   static void for_byte_pieces(std::size_t bytes, std::array<asmjit::InstId, 4> instructions,
@@ -92,6 +68,8 @@ class Avx2Emitter final : public X86Emitter {
 
 }  // namespace
 
-std::unique_ptr<Emitter> make_avx2_emitter() { return std::make_unique<Avx2Emitter>(); }
+std::unique_ptr<Emitter> make_avx2_emitter(const IsaFacts& isa) {
+  return std::make_unique<Avx2Emitter>(isa);
+}
 
 }  // namespace quantjit::jit

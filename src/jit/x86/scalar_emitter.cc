@@ -21,8 +21,8 @@ x86::CondCode condition(Cond cond) {
 
 }  // namespace
 
-X86ScalarEmitter::X86ScalarEmitter(std::size_t lanes, std::size_t vecs)
-    : AsmjitEmitter({lanes, vecs, kPool, Gp{Id::kIdDi}, Gp{Id::kIdSp}}) {
+X86ScalarEmitter::X86ScalarEmitter(const IsaFacts& isa)
+    : AsmjitEmitter({isa, kPool, Gp{Id::kIdDi}, Gp{Id::kIdSp}}) {
   as_.addDiagnosticOptions(asmjit::DiagnosticOptions::kValidateAssembler);
   as_.addEncodingOptions(asmjit::EncodingOptions::kOptimizedAlign);
   as_.endbr64();
@@ -76,8 +76,11 @@ void X86ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
     case IntOp::sub: as_.emit(x86::Inst::kIdSub, reg, other); break;
     case IntOp::bit_and: as_.emit(x86::Inst::kIdAnd, reg, other); break;
     case IntOp::mul:
-      other.isImm() ? as_.emit(x86::Inst::kIdImul, reg, reg, other)
-                    : as_.emit(x86::Inst::kIdImul, reg, other);
+      if (other.isImm()) {
+        as_.emit(x86::Inst::kIdImul, reg, reg, other);
+      } else {
+        as_.emit(x86::Inst::kIdImul, reg, other);
+      }
       break;
     case IntOp::min:
       as_.emit(x86::Inst::kIdCmp, reg, other);
@@ -94,8 +97,11 @@ void X86ScalarEmitter::mul_add(Gp dst, Operand factor, Gp base) {
 void X86ScalarEmitter::address(Gp dst, Mem mem) { as_.lea(native(dst), native(mem)); }
 
 void X86ScalarEmitter::load(Gp dst, Mem mem, IndexType type) {
-  type == IndexType::int32 ? as_.movsxd(native(dst), native(mem, 4))
-                           : as_.mov(native(dst), native(mem, 8));
+  if (type == IndexType::int32) {
+    as_.movsxd(native(dst), native(mem, 4));
+  } else {
+    as_.mov(native(dst), native(mem, 8));
+  }
 }
 
 void X86ScalarEmitter::store(Mem mem, Gp value) { as_.mov(native(mem, 8), native(value)); }
@@ -103,7 +109,8 @@ void X86ScalarEmitter::store(Mem mem, Gp value) { as_.mov(native(mem, 8), native
 void X86ScalarEmitter::add(Mem mem, int amount) { as_.add(native(mem, 8), amount); }
 
 void X86ScalarEmitter::prefetch(Mem mem, CacheLevel level) {
-  level == CacheLevel::l1 ? as_.prefetcht0(native(mem)) : as_.prefetcht1(native(mem));
+  as_.emit(level == CacheLevel::l1 ? x86::Inst::kIdPrefetcht0 : x86::Inst::kIdPrefetcht1,
+           native(mem));
 }
 
 }  // namespace quantjit::jit

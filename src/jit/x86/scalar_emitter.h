@@ -30,12 +30,12 @@ class X86ScalarEmitter : public AsmjitEmitter<x86::Assembler> {
   void add(Mem mem, int amount) override;
   void prefetch(Mem mem, CacheLevel level) override;
 
- protected:
-  X86ScalarEmitter(std::size_t lanes, std::size_t vecs);
-
   using AsmjitEmitter::native;
   static x86::Gp native(Gp reg) { return x86::gpq(reg.id); }
   static x86::Mem native(Mem mem, std::size_t bytes = 0);
+
+ protected:
+  explicit X86ScalarEmitter(const IsaFacts& isa);
 
  private:
   asmjit::Operand source(Operand value, bool allow_immediate = true);

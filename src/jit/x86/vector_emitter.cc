@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "checks.h"
+#include "base/checks.h"
 
 namespace quantjit::jit {
 namespace {
@@ -117,9 +117,9 @@ void X86Emitter::copy(Vec dst, Vec value) {
 
 void X86Emitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
   constexpr std::array kInstructions = {
-      x86::Inst::kIdVaddps, x86::Inst::kIdVsubps, x86::Inst::kIdVmulps,
-      x86::Inst::kIdVdivps, x86::Inst::kIdVminps, x86::Inst::kIdVmaxps,
-      x86::Inst::kIdVpaddd, x86::Inst::kIdVpsubd, x86::Inst::kIdVpmulld};
+      x86::Inst::kIdVaddps,  x86::Inst::kIdVsubps, x86::Inst::kIdVmulps, x86::Inst::kIdVdivps,
+      x86::Inst::kIdVminps,  x86::Inst::kIdVmaxps, x86::Inst::kIdVpaddd, x86::Inst::kIdVpsubd,
+      x86::Inst::kIdVpmulld, x86::Inst::kIdVsubpd};
   as_.emit(kInstructions[static_cast<std::size_t>(op)], full(dst), full(a), full(b));
 }
 
@@ -154,7 +154,8 @@ void X86Emitter::maximum(Vec value, Vec other) {
   const Vec one_way = vec();
   apply(VecOp::max, one_way, other, value);
   apply(VecOp::max, value, value, other);
-  // The two agree, unless they hold a NaN or zeros of both signs.
+  // vmaxps favours its second source, so the two orders disagree only for a NaN or for zeros of
+  // both signs. ANDing them picks +0, and the NaN is then put back.
   const Vec both = vec();
   as_.vandps(full(both), full(one_way), full(value));
   mark_nans(both, one_way, value);
@@ -173,20 +174,17 @@ void X86Emitter::permute(Vec dst, Vec value, std::span<const std::uint32_t> orde
   as_.vpermps(full(dst), full(indices), full(value));
 }
 
-void X86Emitter::add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
-                                std::size_t count) {
-  const Scope scope(*this);
-  const Vec value = vec();
+void X86Emitter::load_doubles(Vec dst, Mem mem, FloatType type, std::size_t count) {
   if (type == FloatType::float32 && 2 * count == lanes()) {
-    as_.vcvtps2pd(full(value), native(mem));
+    as_.vcvtps2pd(full(dst), native(mem));
   } else {
-    load(value, mem, type, count);
-    as_.vcvtps2pd(full(value), half(value));
+    load(dst, mem, type, count);
+    as_.vcvtps2pd(full(dst), half(dst));
   }
-  as_.vsubpd(full(value), full(value), full(shift));
-  // On AMD cores the conversion and the subtraction already fill the adders.
-  as_.vfmadd231pd(full(sum), full(value), full(ones));
-  as_.vfmadd231pd(full(squares), full(value), full(value));
+}
+
+void X86Emitter::fma_doubles(Vec sum, Vec a, Vec b) {
+  as_.vfmadd231pd(full(sum), full(a), full(b));
 }
 
 void X86Emitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
@@ -197,58 +195,6 @@ void X86Emitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
 
 void X86Emitter::ints_to_floats(Vec dst, Vec value) { as_.vcvtdq2ps(full(dst), full(value)); }
 void X86Emitter::floats_to_ints(Vec dst, Vec value) { as_.vcvtps2dq(full(dst), full(value)); }
-
-RowTerms X86Emitter::load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) {
-  RowTerms terms{vec(), vec()};
-  const bool paired = type == FloatType::float16;
-  if (paired) {  // One conversion serves both: scales land in even lanes, biases in odd ones.
-    as_.vpbroadcastd(half(terms.bias), native(mem, 4));
-    widen_floats(terms.bias, half(terms.bias), type);
-  } else {
-    broadcast(terms.scale, mem, type);
-    broadcast(terms.bias, mem + size_of(type), type);
-  }
-  if (weight) {
-    const Scope scope(*this);
-    const Vec factor = vec();
-    broadcast(factor, *weight, FloatType::float32);
-    mul(terms.bias, terms.bias, factor);
-    if (!paired) mul(terms.scale, terms.scale, factor);
-  }
-  if (paired) {
-    as_.vmovsldup(full(terms.scale), full(terms.bias));
-    terms.bias.lane = 1;
-  }
-  return terms;
-}
-
-Vec X86Emitter::add_bias(Vec sum, Vec bias) {
-  as_.vaddps(xmm(sum), xmm(sum), xmm(bias));
-  return {sum.id, bias.lane.value_or(0)};
-}
-
-void X86Emitter::decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) {
-  if (decoder.bits != 8) return decode_narrow(decoder, dst, codes);
-  as_.emit(x86::Inst::kIdVpmovzxbd, full(dst), codes);
-  ints_to_floats(dst, dst);
-}
-
-void X86Emitter::decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
-                        const UseVector& use) {
-  const std::size_t step = lanes() * decoder.bits / 8;
-  const std::size_t bytes = ceil_div(count * decoder.bits, 8);
-  for (std::size_t offset = 0; offset < bytes; offset += step) {
-    const Scope scope(*this);
-    const Vec values = vec();
-    if (offset + step <= readable) {
-      decode_vector(decoder, values, native(codes + offset, step));
-    } else {
-      load_bytes(values, codes + offset, bytes - offset);
-      decode_vector(decoder, values, xmm(values));
-    }
-    use(offset / step, values);
-  }
-}
 
 // Two bytes that each hold a code of `bits` become one that holds both.
 void X86Emitter::merge_neighbouring_codes(Vec bytes, unsigned bits) {

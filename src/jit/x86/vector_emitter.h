@@ -31,31 +31,15 @@ class X86Emitter : public X86ScalarEmitter {
   void round_to_float16(Vec value) override;
 
   void permute(Vec dst, Vec value, std::span<const std::uint32_t> order) override;
-  void add_deviations(Vec sum, Vec squares, Vec shift, Vec ones, Mem mem, FloatType type,
-                      std::size_t count) override;
+  void load_doubles(Vec dst, Mem mem, FloatType type, std::size_t count) override;
+  void fma_doubles(Vec sum, Vec a, Vec b) override;
 
   void load_ints(Vec dst, Mem mem, std::size_t element_bytes) override;
   void ints_to_floats(Vec dst, Vec value) override;
   void floats_to_ints(Vec dst, Vec value) override;
-
-  void add_outer_products(const Tile& sums, std::span<const Mem> inputs, Mem weights,
-                          FloatType weight_type, std::size_t depth) override;
-  void add_dot_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
-                        unsigned bits) override;
-  void add_crossed_products(const Tile& sums, Mem codes, std::size_t row_stride, Mem weights,
-                            unsigned bits) override;
-  void subtract_cross_terms(Vec sum, Mem codes) override;
-  void store_activations(Mem mem, std::span<const Vec> values) override;
-
-  RowTerms load_row_terms(Mem mem, FloatType type, std::optional<Mem> weight) override;
-  Vec add_bias(Vec sum, Vec bias) override;
-  void decode(const Decoder& decoder, Mem codes, std::size_t count, std::size_t readable,
-              const UseVector& use) override;
   void store_codes(Mem mem, std::span<const Vec> values, unsigned bits, std::size_t count) override;
 
- protected:
-  X86Emitter(std::size_t lanes, std::size_t vecs, bool has_vnni)
-      : X86ScalarEmitter(lanes, vecs), has_vnni_(has_vnni) {}
+  // For steps that are written for x86 alone.
 
   std::size_t vector_bytes() const { return 4 * lanes(); }
   /// The narrowest view of the register that holds this many bytes.
@@ -69,11 +53,19 @@ class X86Emitter : public X86ScalarEmitter {
   /// A new register whose lane i holds `value(i)`.
   Vec lane_constants(const std::function<std::uint32_t(std::uint32_t)>& value);
 
-  /// Any number of bytes up to a vector. A load zeroes the rest; a partial store may clobber.
+  /// Both move any number of bytes up to a vector. A load zeroes the rest of the register, and a
+  /// partial store may overwrite `value`.
   void load_bytes(Vec dst, Mem mem, std::size_t bytes);
   void store_bytes(Mem mem, Vec value, std::size_t bytes);
+  /// Converts 16-bit floats, in memory or in the lower half of a register, to fp32.
+  void widen_floats(Vec dst, const asmjit::Operand& source, FloatType type);
+  /// Packs unsigned elements of 4 or 2 bytes into half that width. They must fit in it.
+  virtual void narrow(Vec value, std::size_t element_bytes) = 0;
 
-  // What differs between the two.
+ protected:
+  using X86ScalarEmitter::X86ScalarEmitter;
+
+  // What differs between AVX2 and AVX-512.
 
   virtual void load_odd_size(Vec dst, Mem mem, std::size_t bytes) = 0;
   virtual void store_odd_size(Mem mem, Vec value, std::size_t bytes) = 0;
@@ -81,23 +73,16 @@ class X86Emitter : public X86ScalarEmitter {
   virtual void mark_nans(Vec dst, Vec a, Vec b) = 0;
   /// Swaps neighbouring groups of 4 or 8 lanes.
   virtual void swap_groups(Vec dst, Vec value, std::size_t group) = 0;
-  /// Packs elements of 4 or 2 bytes, which are small enough, into half that width.
-  virtual void narrow(Vec value, std::size_t element_bytes) = 0;
-  /// Turns one vector's 4- or 2-bit codes, in memory or in the low bytes of `dst`, into floats.
-  virtual void decode_narrow(const Decoder& decoder, Vec dst, const asmjit::Operand& codes) = 0;
 
  private:
-  void widen_floats(Vec dst, const asmjit::Operand& source, FloatType type);
-  void decode_vector(const Decoder& decoder, Vec dst, const asmjit::Operand& codes);
   void round_to_bfloat16_bits(Vec value);
   void merge_neighbouring_codes(Vec bytes, unsigned bits);
-  void load_dot_weights(Vec dst, Mem mem, unsigned bits, bool high_half);
-  void load_dot_step(std::span<const Vec> columns, Mem weights, unsigned bits, std::size_t step);
-
-  bool has_vnni_;
 };
 
-std::unique_ptr<Emitter> make_avx2_emitter();
-std::unique_ptr<Emitter> make_avx512_emitter(bool has_vnni);
+/// Every emitter of an x86 build is an X86Emitter.
+inline X86Emitter& as_x86(Emitter& e) { return static_cast<X86Emitter&>(e); }
+
+std::unique_ptr<Emitter> make_avx2_emitter(const IsaFacts& isa);
+std::unique_ptr<Emitter> make_avx512_emitter(const IsaFacts& isa);
 
 }  // namespace quantjit::jit

@@ -1,0 +1,96 @@
+// cpuinfo is loaded at run time with RTLD_DEEPBIND, so that it calls only its own functions.
+// libtorch exports another version of it, with other struct layouts, and linking both makes each
+// side misread the CPU.
+#include "base/cpu_facts.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+
+#if __has_include(<cpuinfo.h>)
+#include <cpuinfo.h>
+#define QUANTJIT_HAS_CPUINFO
+#endif
+
+namespace quantjit {
+namespace {
+
+#ifdef QUANTJIT_HAS_CPUINFO
+
+bool has_shallow_miss_queue(cpuinfo_uarch uarch) {
+  switch (uarch) {
+    case cpuinfo_uarch_haswell:
+    case cpuinfo_uarch_broadwell:
+    case cpuinfo_uarch_sky_lake:
+    case cpuinfo_uarch_zen:
+    case cpuinfo_uarch_zen2:
+    case cpuinfo_uarch_cortex_a53:
+    case cpuinfo_uarch_cortex_a55:
+    case cpuinfo_uarch_cortex_a72:
+    case cpuinfo_uarch_neoverse_n1: return true;
+    default: return false;
+  }
+}
+
+bool may_load_cpuinfo() {
+  // Sanitizer runtimes abort on RTLD_DEEPBIND, and cpuinfo prints errors where /sys is hidden.
+  return dlsym(RTLD_DEFAULT, "__sanitizer_print_stack_trace") == nullptr &&
+         access("/sys/devices/system/cpu/possible", R_OK) == 0 &&
+         access("/sys/devices/system/cpu/present", R_OK) == 0 &&
+         access("/sys/devices/system/cpu/kernel_max", R_OK) == 0 &&
+         access("/proc/cpuinfo", R_OK) == 0;
+}
+
+template <class Function>
+Function* find(void* library, const char* name) {
+  return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+CpuFacts read_facts() {
+  CpuFacts facts;
+  if (!may_load_cpuinfo()) return facts;
+  // Never closed: cpuinfo does not free its tables.
+  void* library = dlopen("libcpuinfo.so.0", RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  if (library == nullptr) return facts;
+  auto* initialize = find<decltype(cpuinfo_initialize)>(library, "cpuinfo_initialize");
+  auto* l1 = find<decltype(cpuinfo_get_l1d_cache)>(library, "cpuinfo_get_l1d_cache");
+  auto* l2 = find<decltype(cpuinfo_get_l2_cache)>(library, "cpuinfo_get_l2_cache");
+  auto* core = find<decltype(cpuinfo_get_uarch)>(library, "cpuinfo_get_uarch");
+  if (initialize == nullptr || l1 == nullptr || l2 == nullptr || core == nullptr) return facts;
+  if (!initialize()) return facts;
+
+  if (l1(0) != nullptr && l1(0)->size != 0) facts.l1_bytes = l1(0)->size;
+  if (l2(0) != nullptr && l2(0)->size != 0) facts.l2_bytes = l2(0)->size;
+  facts.shallow_miss_queue = core(0) != nullptr && has_shallow_miss_queue(core(0)->uarch);
+  facts.detected = true;
+  return facts;
+}
+
+#else
+
+CpuFacts read_facts() { return {}; }
+
+#endif
+
+CpuFacts& stored_facts() {
+  static constinit std::once_flag once;
+  static constinit CpuFacts facts;
+  static constinit std::atomic<bool> known = false;
+  if (!known) {
+    // Not under `once`: this waits for the loader's lock, whose holder may be making a plan.
+    const CpuFacts found = read_facts();
+    std::call_once(once, [&] { facts = found; });
+    known = true;
+  }
+  return facts;
+}
+
+}  // namespace
+
+const CpuFacts& cpu_facts() { return stored_facts(); }
+
+void override_cpu_facts(const CpuFacts& facts) { stored_facts() = facts; }
+
+}  // namespace quantjit

@@ -1,0 +1,179 @@
+// The description of every public enum and options struct; base/description.h explains the form.
+// Model files use these names and spellings, so one that has been released may never change.
+#pragma once
+
+#include <limits>
+
+#include <quantjit/model_file.h>
+
+#include "base/description.h"
+#include "base/isa_table.h"
+
+namespace quantjit {
+
+// What several operators share.
+
+template <>
+inline constexpr auto kSpellings<FloatType> = spelled("float32", "float16", "bfloat16");
+template <>
+inline constexpr auto kSpellings<IndexType> = spelled("int32", "int64");
+template <>
+inline constexpr auto kSpellings<Overflow> = spelled("infinity", "saturate");
+
+constexpr Between<int> kScaleExponents{-60, 60};
+
+template <>
+inline constexpr auto kFields<OutputFormat> = fields(  //
+    field("type", &OutputFormat::type),
+    field("scale_log2", &OutputFormat::scale_log2, kScaleExponents),
+    field("overflow", &OutputFormat::overflow));
+
+template <>
+inline constexpr auto kFields<Activation> = fields(  //
+    field("min", &Activation::min),                  //
+    field("max", &Activation::max));
+
+// Embedding tables and lookups.
+
+template <>
+inline constexpr auto kSpellings<RowFormat> = spelled("int8", "int4", "int2", "float16", "bfloat16",
+                                                      "float32");
+template <>
+inline constexpr auto kSpellings<RowLayout> = spelled("pytorch", "tbe");
+template <>
+inline constexpr auto kSpellings<RangeMethod> = spelled("min_max", "min_error");
+template <>
+inline constexpr auto kSpellings<Pooling> = spelled("sum", "mean", "max", "none");
+template <>
+inline constexpr auto kSpellings<OffsetFormat> = spelled("starts", "starts_and_end", "lengths");
+template <>
+inline constexpr auto kSpellings<WeightFormat> = spelled("per_lookup", "positional");
+template <>
+inline constexpr auto kSpellings<Pruning> = spelled("none", "minus_one");
+template <>
+inline constexpr auto kSpellings<OnBadIndex> = spelled("fail", "skip");
+
+template <>
+inline constexpr auto kFields<TableSpec> = fields(  //
+    field("rows", &TableSpec::rows),
+    field("dim", &TableSpec::dim, Between<std::size_t>{1, 1 << 20}),
+    field("format", &TableSpec::format),  //
+    field("layout", &TableSpec::layout),  //
+    field("row_stride", &TableSpec::row_stride));
+
+template <>
+inline constexpr auto kFields<QuantizeOptions> = fields(  //
+    field("range_method", &QuantizeOptions::range),
+    field("executor", &QuantizeOptions::executor).not_stored(),
+    field("isa", &QuantizeOptions::isa).not_stored());
+
+template <>
+inline constexpr auto kFields<DequantizeOptions> = fields(  //
+    field("executor", &DequantizeOptions::executor).not_stored(),
+    field("isa", &DequantizeOptions::isa).not_stored());
+
+template <>
+inline constexpr auto kFields<EmbeddingBagOptions> = fields(  //
+    field("mode", &EmbeddingBagOptions::mode).called("the pooling mode"),
+    field("offsets", &EmbeddingBagOptions::offsets),
+    field("weights", &EmbeddingBagOptions::weights),  //
+    field("out_", &EmbeddingBagOptions::output),
+    field("padding_idx", &EmbeddingBagOptions::padding_idx),
+    field("pruning", &EmbeddingBagOptions::pruning),
+    field("row_map", &EmbeddingBagOptions::row_map).not_stored(),  // Files hold it as a tensor.
+    field("on_bad_index", &EmbeddingBagOptions::on_bad_index),
+    field("isa", &EmbeddingBagOptions::isa).not_stored());
+
+// The linear layer.
+
+template <>
+inline constexpr auto kSpellings<WeightType> = spelled("int8", "int4", "float16", "bfloat16",
+                                                       "float32");
+template <>
+inline constexpr auto kSpellings<WeightScales> = spelled("per_channel", "per_tensor");
+template <>
+inline constexpr auto kSpellings<WeightRange> = spelled("symmetric", "with_zero_points");
+
+constexpr Between<std::size_t> kLinearSizes{1, 1 << 24};
+constexpr OneOf<5> kGroupSizes{{0, 32, 64, 128, 256}};
+
+template <>
+inline constexpr auto kFields<LinearShape> = fields(  //
+    field("inputs", &LinearShape::inputs, kLinearSizes),
+    field("outputs", &LinearShape::outputs, kLinearSizes));
+
+template <>
+inline constexpr auto kFields<LinearOptions> = fields(  //
+    field("weight_type", &LinearOptions::weight_type).stored_as("format"),
+    field("weight_group", &LinearOptions::weight_group, kGroupSizes),
+    field("activation_group", &LinearOptions::activation_group, kGroupSizes),
+    field("weight_scales", &LinearOptions::weight_scales),
+    field("weight_range", &LinearOptions::weight_range),
+    field("clamp_", &LinearOptions::activation),
+    field("input_scale_log2", &LinearOptions::input_scale_log2, kScaleExponents),
+    field("out_", &LinearOptions::output),  //
+    field("isa", &LinearOptions::isa).not_stored());
+
+// Convolution.
+
+constexpr Between<std::size_t> kConvChannels{1, 1 << 20};
+constexpr Between<std::size_t> kWindowSizes{1, 1 << 16};
+constexpr Between<std::size_t> kPaddingSizes{0, 1 << 16};
+
+template <>
+inline constexpr auto kFields<Size2d> = fields(  //
+    field("height", &Size2d::height),            //
+    field("width", &Size2d::width));
+
+template <>
+inline constexpr auto kFields<Padding2d> = fields(  //
+    field("top", &Padding2d::top),                  //
+    field("left", &Padding2d::left),                //
+    field("bottom", &Padding2d::bottom),            //
+    field("right", &Padding2d::right));
+
+template <>
+inline constexpr auto kFields<Conv2dShape> = fields(  //
+    field("in_channels", &Conv2dShape::in_channels, kConvChannels),
+    field("out_channels", &Conv2dShape::out_channels, kConvChannels),
+    field("kernel_", &Conv2dShape::kernel, kWindowSizes));
+
+template <>
+inline constexpr auto kFields<Conv2dOptions> = fields(  //
+    field("stride_", &Conv2dOptions::stride, kWindowSizes),
+    field("padding_", &Conv2dOptions::padding, kPaddingSizes),
+    field("dilation_", &Conv2dOptions::dilation, kWindowSizes),
+    field("groups", &Conv2dOptions::groups, kConvChannels),
+    field("clamp_", &Conv2dOptions::activation),  //
+    field("isa", &Conv2dOptions::isa).not_stored());
+
+// Batch norm.
+
+template <>
+inline constexpr auto kSpellings<ChannelLayout> = spelled("channels_first", "channels_last");
+
+constexpr Between<std::size_t> kNormChannels{1, 1 << 24};
+constexpr Between<double> kEpsilons{0, std::numeric_limits<double>::max()};
+
+template <>
+inline constexpr auto kFields<BatchNormOptions> = fields(  //
+    field("layout", &BatchNormOptions::layout),
+    field("type", &BatchNormOptions::type).stored_as("format"),
+    field("eps", &BatchNormOptions::eps, kEpsilons),  //
+    field("clamp_", &BatchNormOptions::activation),
+    field("isa", &BatchNormOptions::isa).not_stored());
+
+// Model files.
+
+template <>
+inline constexpr auto kSpellings<EntryKind> = spelled("tensor", "table", "linear", "conv2d",
+                                                      "local_conv2d", "batch_norm");
+template <>
+inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages");
+
+template <>
+inline constexpr auto kFields<LoadOptions> = fields(  //
+    field("memory", &LoadOptions::memory),            //
+    field("isa", &LoadOptions::isa).not_stored());
+
+}  // namespace quantjit

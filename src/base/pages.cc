@@ -1,0 +1,72 @@
+#include "base/pages.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+#include "base/checks.h"
+#include "base/cpu_facts.h"
+
+namespace quantjit {
+namespace {
+
+// With 16 or 64 KB base pages a huge page is larger still; the advice then covers whole ones only.
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
+std::shared_ptr<std::uint8_t> allocate_small(std::size_t bytes) {
+  constexpr std::align_val_t kAlignment{kCacheLine};
+  auto* data = static_cast<std::uint8_t*>(operator new(bytes, kAlignment));
+  std::memset(data, 0, bytes);
+  return {data, [](std::uint8_t* memory) { operator delete(memory, kAlignment); }};
+}
+
+/// How many kilobytes of huge pages this line of smaps reports. Other lines give 0.
+std::size_t huge_kilobytes(const std::string& line) {
+  for (const std::string_view field : {"AnonHugePages:", "ShmemPmdMapped:", "FilePmdMapped:",
+                                       "Shared_Hugetlb:", "Private_Hugetlb:"}) {
+    if (line.starts_with(field)) return std::strtoull(line.c_str() + field.size(), nullptr, 10);
+  }
+  return 0;
+}
+
+}  // namespace
+
+std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes) {
+  if (bytes < kHugePage) return allocate_small(bytes);
+  const std::size_t used = round_up(bytes, kHugePage);
+  // The slack is never touched, so it costs address space only. It also keeps neighbouring
+  // allocations from merging into one mapping, which would blur their reports.
+  const std::size_t mapped = used + kHugePage;
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (base == MAP_FAILED) fail(StatusCode::out_of_memory, "cannot allocate ", bytes, " bytes");
+  void* start = base;
+  std::size_t space = mapped;
+  std::align(kHugePage, used, start, space);
+  madvise(start, used, MADV_HUGEPAGE);
+  return {static_cast<std::uint8_t*>(start), [base, mapped](void*) { munmap(base, mapped); }};
+}
+
+std::size_t bytes_on_huge_pages(std::span<const std::uint8_t> memory) {
+  std::ifstream smaps("/proc/self/smaps");
+  if (!smaps) fail(StatusCode::unsupported, "cannot read /proc/self/smaps");
+  const ByteRange range(memory);
+  std::size_t total = 0;
+  std::size_t overlap = 0;  // Of `memory` with the mapping whose fields are being read.
+  for (std::string line; std::getline(smaps, line);) {
+    char* rest = nullptr;
+    const std::uintptr_t begin =
+        std::max<std::uintptr_t>(range.begin, std::strtoull(line.c_str(), &rest, 16));
+    if (*rest == '-') {
+      const auto end = std::min<std::uintptr_t>(range.end, std::strtoull(rest + 1, nullptr, 16));
+      overlap = begin < end ? end - begin : 0;
+    } else {
+      total += std::min(overlap, huge_kilobytes(line) << 10);
+    }
+  }
+  return std::min(total, memory.size());
+}
+
+}  // namespace quantjit

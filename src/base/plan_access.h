@@ -1,0 +1,18 @@
+#pragma once
+
+namespace quantjit {
+
+/// Lets the library's own free functions reach a plan's private state, without adding members to
+/// the public classes.
+struct PlanAccess {
+  template <class Plan>
+  static const auto& impl(const Plan& plan) {
+    if constexpr (requires { plan.plan_; }) {
+      return impl(plan.plan_);
+    } else {
+      return *plan.impl_;
+    }
+  }
+};
+
+}  // namespace quantjit

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "base/checks.h"
+#include "base/cpu_facts.h"
+
+namespace quantjit {
+
+/// A call's working memory: the caller's if there is any, and otherwise allocated.
+class Scratch {
+ public:
+  /// The bytes that `size` must include so that the memory can be aligned.
+  static constexpr std::size_t kSlack = kCacheLine;
+
+  Scratch(std::span<std::byte> given, std::size_t size)
+      : own_(given.empty() ? new std::byte[size] : nullptr) {
+    if (!own_) require_size(given, size, "the scratch memory");
+    std::byte* start = own_ ? own_.get() : given.data();
+    data_ = start + (0 - reinterpret_cast<std::uintptr_t>(start)) % kCacheLine;
+  }
+
+  /// Aligned to a cache line.
+  std::byte* data() const { return data_; }
+
+ private:
+  std::unique_ptr<std::byte[]> own_;  // NOLINT(*-c-arrays): unlike a vector, it is not zeroed
+  std::byte* data_;
+};
+
+inline void require_scratch_apart(ByteRange scratch, ByteRange read, ByteRange written) {
+  require_apart(written, scratch, "the scratch memory");
+  require(!read.overlaps(scratch), "the scratch memory overlaps the input");
+}
+
+}  // namespace quantjit

@@ -1,0 +1,81 @@
+#include "embedding/lookup_plan.h"
+
+#include "embedding/diagnose.h"
+
+namespace quantjit {
+namespace {
+
+Bags checked_bags(const EmbeddingBagOptions& options, const Lookups& lookups) {
+  require_enum(lookups.indices.type(), "the index type");
+  require_enum(lookups.offsets.type(), "the offset type");
+  require_valid(lookups.indices, "indices");
+  require_valid(lookups.offsets, "offsets");
+  require_valid(lookups.weights, "weights");
+  if (options.mode == Pooling::none) {
+    require(lookups.offsets.empty(), "offsets were given, but the pooling mode is none");
+  } else if (options.offsets == OffsetFormat::starts_and_end) {
+    require(!lookups.offsets.empty(), "offsets is empty, but must include the last offset");
+  }
+  require(lookups.weights.empty() || options.weights == WeightFormat::positional ||
+              lookups.weights.size() == lookups.indices.size(),
+          "there are ", lookups.weights.size(), " weights for ", lookups.indices.size(),
+          " indices");
+  return {lookups, options.mode, options.offsets};
+}
+
+}  // namespace
+
+LookupPlan::LookupPlan(std::vector<const BagDesc*> tables,
+                       std::unique_ptr<const LookupEngine> engine)
+    : tables_(std::move(tables)), engine_(std::move(engine)) {
+  for (const BagDesc* table : tables_) dim_ += table->rules.row.dim;
+}
+
+void LookupPlan::run(const Lookups& lookups, FloatSpan out, const LookupRunOptions& options) const {
+  const LookupCall call = checked_call(lookups, out, options);
+  const std::uint64_t skipped = engine_->run(call);
+  if (skipped == kLookupFailed) diagnose(call);
+  if (options.skipped != nullptr) *options.skipped = skipped;
+}
+
+LookupCall LookupPlan::checked_call(const Lookups& lookups, FloatSpan out,
+                                    const LookupRunOptions& options) const {
+  const Bags bags = checked_bags(tables_[0]->options, lookups);
+  const std::size_t batch = tables_.size() == 1 ? bags.count() : bags.count() / tables_.size();
+  require(batch * tables_.size() == bags.count(), "there are ", bags.count(),
+          " bags, which is no multiple of the ", tables_.size(), " tables");
+  require_type(out.type(), tables_[0]->options.output.type, "the output");
+  const std::size_t out_stride = options.out_stride == 0 ? dim_ : options.out_stride;
+  const std::size_t extent = matrix_extent(batch, dim_, out_stride, "the output");
+  require_size(out, extent, "the output");
+  check_inputs_against({out.data(), extent * size_of(out.type())}, lookups);
+  const auto first = static_cast<std::int64_t>(bags.first().position);
+  require(first == 0, "bag 0: the first offset is ", first, ", not 0");
+  return {lookups, bags, batch, out, out_stride, options.executor};
+}
+
+void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups) const {
+  require_apart(written, lookups.indices, "the indices");
+  require_apart(written, lookups.offsets, "the offsets");
+  require_apart(written, lookups.weights, "the weights");
+  for (const BagDesc* table : tables_) {
+    require_apart(written, table->table.packed(), "a table");
+    require_apart(written, table->options.row_map, "a row map");
+    require(lookups.weights.empty() || table->options.mode != Pooling::max,
+            "weights were given, but max pooling takes none");
+  }
+}
+
+void LookupPlan::diagnose(const LookupCall& call) const {
+  const std::optional<WeightFormat> weights =
+      call.lookups.weights.empty() ? std::nullopt : std::optional(tables_[0]->options.weights);
+  Boundary next = call.bags.first();
+  for (std::size_t i = 0; i < tables_.size(); ++i) {
+    next =
+        diagnose_table(tables_[i]->rules, tables_[i]->rows, weights, call.lookups, call.bags, next,
+                       (i + 1) * call.batch, tables_.size() == 1 ? "" : concat("table ", i, ", "));
+  }
+  diagnose_coverage(call.bags, next);
+}
+
+}  // namespace quantjit

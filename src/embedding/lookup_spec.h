@@ -1,0 +1,59 @@
+// What a CPU kernel for lookups is specialised to, and the arguments that it takes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "ref/embedding.h"
+
+namespace quantjit {
+
+/// How a generated kernel prefetches rows.
+struct Lookahead {
+  std::size_t lines = 0;          ///< Cache lines to keep in flight; 0 for no prefetching.
+  std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
+};
+
+struct LookupSpec {
+  ref::PoolingRules rules = {};
+  /// Without a type there are no indices: each position is its own row number.
+  std::optional<IndexType> index_type = {};
+  std::optional<WeightFormat> weights = {};
+  bool bounds_are_lengths = false;
+  Lookahead lookahead = {};
+};
+
+/// A run of consecutive bags in one table. Positions count from the start of `indices`.
+struct LookupArgs {
+  ref::Table table = {};
+
+  const void* indices = nullptr;
+  const float* weights = nullptr;
+  std::uint64_t weight_count = 0;
+  std::uint64_t begin = 0;  ///< Where the first bag starts.
+  std::uint64_t end = 0;    ///< Where the last bag ends. Nothing beyond is read.
+  /// The end or length of each bag but the last. The kernel checks them. Unused without pooling.
+  const void* bounds = nullptr;
+  std::uint64_t bounds_bytes = 0;
+  std::uint64_t bound_size = 0;  ///< 4 or 8.
+
+  void* out = nullptr;
+  std::uint64_t out_stride_bytes = 0;
+};
+
+/// A kernel returns the number of bad indices that it skipped, or this for a bad index or bound.
+/// The caller then finds the cause, off the fast path.
+constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
+
+template <>
+inline constexpr auto kFields<Lookahead> = fields(field("lines", &Lookahead::lines),
+                                                  field("alignment", &Lookahead::row_alignment));
+
+template <>
+inline constexpr auto kFields<LookupSpec> = fields(
+    field("", &LookupSpec::rules), field("indices", &LookupSpec::index_type),
+    field("weights", &LookupSpec::weights), field("lengths", &LookupSpec::bounds_are_lengths),
+    field("prefetch_", &LookupSpec::lookahead));
+
+}  // namespace quantjit

@@ -1,0 +1,87 @@
+#include "embedding/row_decoder.h"
+
+#include "base/checks.h"
+#include "jit/neon/neon_emitter.h"
+
+namespace quantjit::jit {
+namespace {
+
+/// Neoverse cores convert integers to floats at a quarter of the rate at which they add. So a table
+/// look-up puts each code into the lowest byte of the float 2^23, which makes that 2^23 + code, and
+/// a subtraction leaves the code.
+class NeonRowDecoder final : public RowDecoder {
+ public:
+  // The look-up reads two registers that must be neighbours: first the codes, then 2^23.
+  NeonRowDecoder(Emitter& e, const ref::RowGeometry& row)
+      : n_(as_neon(e)), row_(row), two_to_23_(e.constant(0x1p23F)), codes_(e.vec()) {
+    for (unsigned vector = 0; vector < picks_.size(); ++vector) {
+      picks_[vector] =
+          n_.byte_constants([&](unsigned i) { return i % 4 == 0 ? 4 * vector + i / 4 : 16 + i; });
+    }
+    if (row.bits == 8) return;
+    const unsigned per_byte = 8 / row.bits;
+    repeats_ = n_.byte_constants([&](unsigned i) { return i / per_byte; });
+    shifts_ = n_.byte_constants([&](unsigned i) { return 0 - i % per_byte * row.bits; });
+    mask_ = n_.byte_constants([&](unsigned /*i*/) { return (1U << row.bits) - 1; });
+  }
+
+  RowTerms load_terms(Mem terms, std::optional<Mem> weight) override {
+    const Vec pair = n_.vec();
+    n_.load(pair, terms, row_.float_type, 2);
+    if (weight) {
+      const Emitter::Scope scope(n_);
+      const Vec factor = n_.vec();
+      n_.load(factor, *weight, FloatType::float32, 1);
+      n_.mul(pair, pair, Vec{factor.id, 0});
+    }
+    return {{pair.id, 0}, {pair.id, 1}};
+  }
+
+  Vec add_bias(Vec sum, Vec bias) override {
+    n_.add(sum, sum, Vec{bias.id});
+    return {sum.id, bias.lane};
+  }
+
+  void decode(Mem codes, std::size_t count, std::size_t readable, const UseVector& use) override {
+    const std::size_t step = row_.bytes_of(16);
+    for (std::size_t vector = 0; vector < ceil_div(count, n_.lanes()); ++vector) {
+      const std::size_t offset = vector / 4 * step;
+      if (vector % 4 == 0) load_sixteen_codes(codes + offset, std::min(step, readable - offset));
+      const Emitter::Scope scope(n_);
+      const Vec values = n_.vec();
+      n_.assembler().tbl(b16(values), b16(codes_), b16(two_to_23_), b16(picks_[vector % 4]));
+      n_.sub(values, values, two_to_23_);
+      use(vector, values);
+    }
+  }
+
+ private:
+  static a64::VecV b16(Vec reg) { return NeonEmitter::b16(reg); }
+
+  /// Leaves one code in each byte of `codes_`.
+  void load_sixteen_codes(Mem mem, std::size_t bytes) {
+    n_.load_bytes(codes_, mem, bytes);
+    if (row_.bits == 8) return;
+    n_.assembler().tbl(b16(codes_), b16(codes_), b16(repeats_));
+    n_.assembler().ushl(b16(codes_), b16(codes_), b16(shifts_));
+    n_.assembler().and_(b16(codes_), b16(codes_), b16(mask_));
+  }
+
+  NeonEmitter& n_;
+  ref::RowGeometry row_;
+  Vec two_to_23_;
+  Vec codes_;
+  std::array<Vec, 4> picks_;  ///< The look-up's indices for each quarter of the codes.
+  // Only for 4- and 2-bit codes.
+  Vec repeats_;
+  Vec shifts_;
+  Vec mask_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowDecoder> make_row_decoder(Emitter& e, const ref::RowGeometry& row) {
+  return std::make_unique<NeonRowDecoder>(e, row);
+}
+
+}  // namespace quantjit::jit

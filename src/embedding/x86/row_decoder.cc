@@ -1,0 +1,145 @@
+#include "embedding/row_decoder.h"
+
+#include <bit>
+
+#include "base/checks.h"
+#include "jit/x86/vector_emitter.h"
+
+namespace quantjit::jit {
+namespace {
+
+std::uint32_t float_bits(std::uint32_t integer) {
+  return std::bit_cast<std::uint32_t>(static_cast<float>(integer));
+}
+
+/// 8-bit codes are widened by the load, and then converted.
+class X86RowDecoder : public RowDecoder {
+ public:
+  X86RowDecoder(Emitter& e, const ref::RowGeometry& row)
+      : x_(as_x86(e)), as_(x_.assembler()), row_(row) {}
+
+  RowTerms load_terms(Mem mem, std::optional<Mem> weight) final {
+    RowTerms terms{x_.vec(), x_.vec()};
+    if (row_.float_type == FloatType::float16) {
+      // One conversion serves both: scales land in even lanes, and biases in odd ones.
+      as_.vpbroadcastd(x_.half(terms.bias), X86Emitter::native(mem, 4));
+      x_.widen_floats(terms.bias, x_.half(terms.bias), row_.float_type);
+      apply_weight(weight, {terms.bias});
+      as_.vmovsldup(x_.full(terms.scale), x_.full(terms.bias));
+      terms.bias.lane = 1;
+    } else {
+      x_.broadcast(terms.scale, mem, row_.float_type);
+      x_.broadcast(terms.bias, mem + size_of(row_.float_type), row_.float_type);
+      apply_weight(weight, {terms.bias, terms.scale});
+    }
+    return terms;
+  }
+
+  Vec add_bias(Vec sum, Vec bias) final {
+    as_.vaddps(X86Emitter::xmm(sum), X86Emitter::xmm(sum), X86Emitter::xmm(bias));
+    return {sum.id, bias.lane.value_or(0)};
+  }
+
+  void decode(Mem codes, std::size_t count, std::size_t readable, const UseVector& use) final {
+    const std::size_t step = row_.bytes_of(x_.lanes());
+    const std::size_t bytes = row_.bytes_of(count);
+    for (std::size_t offset = 0; offset < bytes; offset += step) {
+      const Emitter::Scope scope(x_);
+      const Vec values = x_.vec();
+      if (offset + step <= readable) {
+        decode_vector(x_.full(values), X86Emitter::native(codes + offset, step));
+      } else {
+        x_.load_bytes(values, codes + offset, bytes - offset);
+        decode_vector(x_.full(values), X86Emitter::xmm(values));
+      }
+      use(offset / step, values);
+    }
+  }
+
+ protected:
+  /// Turns one vector's codes, in memory or in the low bytes of `values`, into floats.
+  virtual void decode_vector(const x86::Vec& values, const asmjit::Operand& codes) {
+    as_.emit(x86::Inst::kIdVpmovzxbd, values, codes);
+    as_.vcvtdq2ps(values, values);
+  }
+
+  X86Emitter& x_;
+  x86::Assembler& as_;
+  ref::RowGeometry row_;
+
+ private:
+  void apply_weight(std::optional<Mem> weight, std::initializer_list<Vec> terms) {
+    if (!weight) return;
+    const Emitter::Scope scope(x_);
+    const Vec factor = x_.vec();
+    x_.broadcast(factor, *weight, FloatType::float32);
+    for (const Vec term : terms) x_.mul(term, term, factor);
+  }
+};
+
+/// 4- and 2-bit codes are broadcast by the load, and each lane shifts its own code to the bottom.
+class Avx2NarrowDecoder final : public X86RowDecoder {
+ public:
+  Avx2NarrowDecoder(Emitter& e, const ref::RowGeometry& row)
+      : X86RowDecoder(e, row),
+        shifts_(x_.lane_constants([&](std::uint32_t i) { return i * row.bits; })),
+        mask_or_floats_(x_.lane_constants(
+            [&](std::uint32_t i) { return row.bits == 4 ? 0xf : float_bits(i % 4); })) {}
+
+ private:
+  void decode_vector(const x86::Vec& values, const asmjit::Operand& codes) override {
+    as_.emit(row_.bits == 4 ? x86::Inst::kIdVpbroadcastd : x86::Inst::kIdVpbroadcastw, values,
+             codes);
+    as_.vpsrlvd(values, values, x_.full(shifts_));
+    if (row_.bits == 4) {
+      as_.vpand(values, values, x_.full(mask_or_floats_));
+      as_.vcvtdq2ps(values, values);
+    } else {  // A look-up by the two lowest bits both masks and converts.
+      as_.vpermilps(values, x_.full(mask_or_floats_), values);
+    }
+  }
+
+  Vec shifts_;
+  Vec mask_or_floats_;
+};
+
+/// The same, and then a look-up by the four lowest bits both masks and converts. Sixteen 4-bit
+/// codes fill two 32-bit words, so the even lanes get codes 0 to 7 and the odd lanes 8 to 15.
+class Avx512NarrowDecoder final : public X86RowDecoder {
+ public:
+  Avx512NarrowDecoder(Emitter& e, const ref::RowGeometry& row)
+      : X86RowDecoder(e, row),
+        shifts_(
+            x_.lane_constants([&](std::uint32_t i) { return row.bits == 4 ? i / 2 * 4 : i * 2; })),
+        floats_(
+            x_.lane_constants([&](std::uint32_t i) { return float_bits(i % (1U << row.bits)); })) {
+    if (row.bits == 4)
+      order_ = x_.lane_constants([](std::uint32_t i) { return i % 8 * 2 + i / 8; });
+  }
+
+  void restore_order(Vec values) override {
+    if (order_) as_.vpermps(x_.full(values), x_.full(*order_), x_.full(values));
+  }
+
+ private:
+  void decode_vector(const x86::Vec& values, const asmjit::Operand& codes) override {
+    as_.emit(row_.bits == 4 ? x86::Inst::kIdVpbroadcastq : x86::Inst::kIdVpbroadcastd, values,
+             codes);
+    as_.vpsrlvd(values, values, x_.full(shifts_));
+    as_.vpermps(values, values, x_.full(floats_));
+  }
+
+  Vec shifts_;
+  Vec floats_;
+  std::optional<Vec> order_;
+};
+
+}  // namespace
+
+std::unique_ptr<RowDecoder> make_row_decoder(Emitter& e, const ref::RowGeometry& row) {
+  if (row.bits == 8) return std::make_unique<X86RowDecoder>(e, row);
+  if (e.isa().has(kAvx512)) return std::make_unique<Avx512NarrowDecoder>(e, row);
+  return std::make_unique<Avx2NarrowDecoder>(e, row);
+}
+
+}  // namespace quantjit::jit

@@ -1,0 +1,25 @@
+#include "jit/target.h"
+
+#include "jit/x86/vector_emitter.h"
+
+namespace quantjit::jit {
+
+// asmjit's detection also checks that the operating system saves the registers.
+unsigned cpu_features() {
+  const auto& cpu = asmjit::CpuInfo::host().features().x86();
+  unsigned features = 0;
+  if (cpu.hasAVX2() && cpu.hasFMA() && cpu.hasF16C()) features |= kAvx2;
+  if (cpu.hasAVX512_F() && cpu.hasAVX512_BW() && cpu.hasAVX512_DQ() && cpu.hasAVX512_VL())
+    features |= kAvx512;
+  if (cpu.hasAVX512_VNNI()) features |= kAvx512Vnni;
+  return features;
+}
+
+std::unique_ptr<Emitter> make_emitter(Isa isa) {
+  const IsaFacts& facts = facts_of(isa);
+  if (facts.has(kAvx512)) return make_avx512_emitter(facts);
+  if (facts.has(kAvx2)) return make_avx2_emitter(facts);
+  fail(StatusCode::internal, facts.name, " is not an x86 instruction set");
+}
+
+}  // namespace quantjit::jit
