@@ -6,9 +6,25 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/quantjit
 peers=$cache/peers
 venv=$cache/venv
+bochs=$cache/bochs-3.0
 host_arch=$(uname -m)
 foreign_arch=$([[ $host_arch == x86_64 ]] && echo aarch64 || echo x86_64)
 foreign_root=$PWD/build/deps/$foreign_arch
+
+# Where each instruction set of src/base/isa_table.h runs. The host has it if /proc/cpuinfo shows the
+# flag. The emulated CPU has nothing faster, so a kernel that strays beyond its instruction set
+# crashes there. scripts/estimate simulates the llvm-mca cores.
+#
+# name       arch     flag         emulator  CPU model         llvm-mca cores
+isa_table='
+reference    x86_64   sse2         qemu      Nehalem
+avx2         x86_64   avx2         qemu      max
+avx512       x86_64   avx512vl     bochs     corei7_skylake_x  icelake-server znver4
+avx512_vnni  x86_64   avx512_vnni  bochs     sapphire_rapids   icelake-server znver4
+neon         aarch64  asimd        qemu      cortex-a53        neoverse-n1 neoverse-v2
+neon_dot     aarch64  asimddp      qemu      neoverse-n1       neoverse-n1 neoverse-v2
+neon_i8mm    aarch64  i8mm         qemu      max               neoverse-v2
+'
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -66,17 +82,38 @@ emulate() {
   fi
 }
 
-# Runs x86-64 programs on this CPU if it has AVX-512 VNNI, or else on an emulated one.
-#   with_vnni PROGRAM [ARG...] [--and PROGRAM [ARG...]]...
-with_vnni() {
-  if ! grep -qw avx512_vnni /proc/cpuinfo; then
-    scripts/run-on-avx512 "$@"
+# Prints the names of the library's instruction sets, and fails if one has no row in isa_table.
+all_isas() {
+  local isa isas
+  isas=$(sed -nE 's/^    \{Isa::(\w+),.*/\1/p' src/base/isa_table.h)
+  [[ -n $isas ]] || die "found no instruction sets in src/base/isa_table.h"
+  for isa in $isas; do
+    grep -q "^$isa " <<<"$isa_table" ||
+      die "the instruction set $isa has no place to run; add a row to isa_table in scripts/common.sh"
+  done
+  echo "$isas"
+}
+
+# Sets arch, flag, emulator, model and mca_cores from the row of ISA.
+read_isa_row() { read -r _ arch flag emulator model mca_cores < <(grep "^$1 " <<<"$isa_table"); }
+
+host_has_isa() (
+  read_isa_row "$1"
+  [[ $arch == "$host_arch" ]] && grep -qw "$flag" /proc/cpuinfo
+)
+
+# Runs programs one after another until one fails. EMULATOR is host, qemu or bochs.
+#   run_programs EMULATOR ARCH MODEL PROGRAM [ARG...] [--and PROGRAM [ARG...]]...
+run_programs() {
+  if [[ $1 == bochs ]]; then
+    scripts/run-in-bochs "${@:3}"
     return
   fi
-  local word command=()
-  for word in "$@" --and; do
+  local word command=() runner=()
+  [[ $1 == host ]] || runner=(emulate "$2" "$3")
+  for word in "${@:4}" --and; do
     if [[ $word == --and ]]; then
-      "${command[@]}" || return
+      "${runner[@]}" "${command[@]}" || return
       command=()
     else
       command+=("$word")
