@@ -63,6 +63,12 @@ use_python_package() {
   export PYTHONPATH=$dir/site
 }
 
+# Prints the CMake options that add the Python extension to a build without pip, one to a line.
+python_extension_options() {
+  printf '%s\n' -DQUANTJIT_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python" \
+    "-Dnanobind_DIR=$("$venv/bin/python" -m nanobind --cmake_dir)"
+}
+
 # Makes a git repository of the working tree in DIR, so that changes count before they are committed.
 snapshot_repository() {
   git init -q -b main "$1"
