@@ -19,7 +19,7 @@ endfunction()
 
 # Results, on every instruction set. This is the program that the emulators run too.
 test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
-    kernels/batch_norm_test.cc kernels/compat_test.cc kernels/conv2d_test.cc
+    kernels/batch_norm_test.cc kernels/compat_test.cc kernels/conv2d_test.cc kernels/dispatch_test.cc
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
     kernels/floats_test.cc kernels/linear_cases_test.cc kernels/linear_fuzz_test.cc

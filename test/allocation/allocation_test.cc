@@ -16,7 +16,7 @@ QUANTJIT_PER_OPERATOR(Allocation);
 std::size_t fail_each_allocation(const std::function<Status()>& attempt,
                                  const std::function<void()>& recover) {
   std::size_t errors = 0;
-  for (const Shortage shortage : {Shortage::passing, Shortage::lasting}) {
+  for (const Shortage shortage : {Shortage::temporary, Shortage::permanent}) {
     bool has_failed = true;
     for (std::size_t granted = 0; has_failed && !testing::Test::HasFailure(); ++granted) {
       Status status;
@@ -70,7 +70,7 @@ TEST_P(Allocation, ABadRequestIsAnErrorEvenWithoutMemoryForItsMessage) {
   const Job job = must(GetParam().make({}));
   std::vector<float> out(job.out_size);
   const Status status = [&] {
-    const FailingHeap heap(0, Shortage::lasting);
+    const FailingHeap heap(0, Shortage::permanent);
     return job.run_malformed(out, nullptr);
   }();
   EXPECT_TRUE(fails_with(status, "out of memory", StatusCode::out_of_memory));
@@ -86,8 +86,9 @@ Status copy_entry(const ModelFile& file, const ModelEntry& entry, ModelWriter& w
     case EntryKind::conv2d: return add(file.conv2d(entry.name));
     case EntryKind::local_conv2d: return add(file.local_conv2d(entry.name));
     case EntryKind::batch_norm: return add(file.batch_norm(entry.name));
-    default: return file.floats(entry.name).status();
+    case EntryKind::tensor: break;
   }
+  return file.floats(entry.name).status();
 }
 
 using ModelAllocation = WithFolder;

@@ -25,7 +25,7 @@ std::size_t allocation_count() { return allocations; }
 FailingHeap::FailingHeap(std::size_t granted, Shortage shortage)
     : first_failure_(allocations + granted) {
   failures_begin = first_failure_;
-  failures_end = shortage == Shortage::lasting ? SIZE_MAX : first_failure_ + 1;
+  failures_end = shortage == Shortage::permanent ? SIZE_MAX : first_failure_ + 1;
 }
 
 FailingHeap::~FailingHeap() { failures_end = 0; }

@@ -5,12 +5,13 @@
 
 namespace quantjit::test {
 
-/// By all threads, since the program began.
+/// The number of allocations by all threads since the program began.
 std::size_t allocation_count();
 
-enum class Shortage { passing, lasting };
+enum class Shortage { temporary, permanent };
 
-/// While this lives, the allocation after the next `granted` fails: alone, or with all later ones.
+/// While this lives, the next `granted` allocations succeed and the one after them fails. In a
+/// permanent shortage, all later ones fail too.
 class FailingHeap {
  public:
   FailingHeap(std::size_t granted, Shortage shortage);

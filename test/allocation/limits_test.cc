@@ -41,7 +41,7 @@ TEST(Limits, SizesPastThemAreRefusedBeforeAnyLargeAllocation) {
   }));
 }
 
-TEST(Limits, ShapesThatTheDataDoesNotBearOutAreRefusedLikewise) {
+TEST(Limits, ShapesLargerThanTheirDataAreRefusedBeforeAnyLargeAllocation) {
   const std::array<float, 1> one = {1};
   EXPECT_TRUE(passes_under_cap(kMega, [&] {
     EXPECT_TRUE(fails_with(EmbeddingTable::quantize(one, {kMega * kMega, 1}), "weights"));

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <cstring>
 
@@ -5,6 +6,7 @@
 #include <quantjit/conv2d.h>
 #include <quantjit/linear.h>
 
+#include "ref/batch_norm.h"
 #include "support/fuzz.h"
 #include "support/isas.h"
 
@@ -14,13 +16,13 @@ namespace {
 using Floats = std::vector<float>;
 
 QUANTJIT_PER_ISA(BatchNormTest, tested_base_isas());
+QUANTJIT_PER_ISA(BatchNormKernels, generated_only(tested_base_isas()));
 
 struct NormCase {
   NormCase(Random& random, std::size_t channel_count, BatchShape batch_shape)
       : channels(channel_count),
         shape(batch_shape),
-        options{random.up_to(ChannelLayout::channels_last), random.up_to(FloatType::bfloat16), 1e-5,
-                random.activation()},
+        options{random.any<ChannelLayout>(), random.any<FloatType>(), 1e-5, random.activation()},
         in_place(random.one_in(3)),
         in(random.gaussians(shape.batch * shape.spatial * channels)),
         weight(random.gaussians(random.one_in(3) ? 0 : channels)),
@@ -122,7 +124,7 @@ NormCase draw_norm_case(Random& random) {
   return {random, channels, {random.between(2, 2 + 9000 / channels / spatial), spatial}};
 }
 
-TEST_P(BatchNormTest, EqualsTheReference) {
+TEST_P(BatchNormKernels, EqualsTheReference) {
   for_each_seed(300, [&](Random& random) {
     NormCase norm = draw_norm_case(random);
     if (random.one_in(4)) norm.in[random.between(0, norm.in.size() - 1)] = random.awkward_float();
@@ -130,13 +132,51 @@ TEST_P(BatchNormTest, EqualsTheReference) {
   });
 }
 
-TEST_P(BatchNormTest, HandlesEveryTail) {
+TEST_P(BatchNormKernels, HandlesEveryTail) {
   Random random(1);
   for (std::size_t size = 1; size <= 130; ++size) {
     NormCase(random, size, {2, 1}).expect_equals_reference(GetParam(), Edge::back);
     NormCase planes(random, 2, {2, size});
     planes.options.layout = ChannelLayout::channels_first;
     planes.expect_equals_reference(GetParam(), Edge::back);
+  }
+}
+
+/// Values whose magnitudes differ by up to 2^40. Sums of ordinary floats are often exact in fp64,
+/// and would come out the same in any order.
+Floats order_sensitive_values(Random& random, std::size_t count) {
+  Floats values = random.gaussians(count);
+  for (float& value : values) value = std::ldexp(value, -static_cast<int>(random.between(0, 40)));
+  return values;
+}
+
+std::array<std::uint64_t, 3> bits_of(const Moments& moments) {
+  return {moments.count, std::bit_cast<std::uint64_t>(moments.mean),
+          std::bit_cast<std::uint64_t>(moments.squared_deviations)};
+}
+
+// The kernels' driver divides a channel into blocks on its own. A block has 1,024 values where
+// channels are adjacent in memory, and otherwise 65,536. Rounding to fp32 would hide a different
+// order of summation, so this compares the fp64 moments.
+TEST_P(BatchNormKernels, SumAcrossBlocksInTheReferencesOrder) {
+  constexpr std::size_t kChannels = 3;
+  Random random(1);
+  for (const BatchShape shape :
+       {BatchShape{1025, 1}, {7, 500}, {1, 65'537}, {3, 46'001}, {1400, 49}}) {
+    const Floats in = order_sensitive_values(random, shape.batch * shape.spatial * kChannels);
+    for (const ChannelLayout layout : enumerators<ChannelLayout>()) {
+      SCOPED_TRACE(testing::Message()
+                   << spelling(layout) << ", " << shape.batch << " x " << shape.spatial);
+      std::array<Moments, kChannels> moments{};
+      BackwardsExecutor executor;
+      must(must(BatchNormTraining::create(kChannels, {.layout = layout, .isa = GetParam()}))
+               .accumulate(in, shape, moments, {&executor}));
+      const std::size_t inner = layout == ChannelLayout::channels_last ? 1 : shape.spatial;
+      const ref::ChannelTensor tensor{std::as_bytes(std::span(in)).data(), FloatType::float32,
+                                      shape.batch * shape.spatial / inner, kChannels, inner};
+      for (std::size_t channel = 0; channel < kChannels; ++channel)
+        EXPECT_EQ(bits_of(moments[channel]), bits_of(ref::measure_channel(tensor, channel)));
+    }
   }
 }
 
@@ -162,10 +202,9 @@ TEST_P(BatchNormTest, IsAccurateAtAnyMagnitudeAndFarFromZero) {
                                                                          {0, 1e-40F}});
     norm.make_plain(deviation < 1 ? 1e-100 : 1e-5);
     for (float& value : norm.in) value = std::clamp(mean + deviation * value, -3.4e38F, 3.4e38F);
+    // Deviations are measured from the first value, so an outlier there is the worst case.
     if (random.one_in(4))
-      norm.in[0] = mean > 1e38F
-                       ? -3e38F
-                       : mean + 1000 * std::min(deviation, 1e35F);  // The shift is an outlier.
+      norm.in[0] = mean > 1e38F ? -3e38F : mean + 1000 * std::min(deviation, 1e35F);
     EXPECT_LT(norm.worst_error(norm.run(GetParam(), Edge::back).trained), 1e-5)
         << mean << " +- " << deviation;
   });
@@ -289,7 +328,7 @@ TEST(BatchNormErrors, LeaveTheRunningStatisticsAlone) {
   EXPECT_EQ(mean, Floats(2));
 }
 
-TEST(BatchNormErrors, SoDoesAnExecutorThatFails) {
+TEST(BatchNormErrors, AFailingExecutorLeavesTheRunningStatisticsAlone) {
   struct FailsOnce final : Executor {
     void parallel_for(std::size_t /*count*/, Task /*task*/) override {
       throw std::runtime_error("no threads");

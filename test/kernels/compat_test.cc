@@ -13,30 +13,33 @@ namespace {
 using Floats = std::vector<float>;
 using Int32s = std::vector<std::int32_t>;
 
-QUANTJIT_PER_ISA(CompatOrder, tested_base_isas());
+QUANTJIT_PER_ISA(CompatOrder, generated_only(tested_base_isas()));
 
 TEST_P(CompatOrder, EqualsTheReference) {
   for_each_seed(200, [&](Random& random) {
     const std::size_t dim = draw_dim(random);
     EmbeddingCase request(random, dim, random.one_in(3));
-    request.options = {.mode = random.up_to(Pooling::mean), .pruning = Pruning::minus_one};
+    request.options = {.mode = random.pick({Pooling::sum, Pooling::mean}),
+                       .pruning = Pruning::minus_one};
     request.row_map.clear();
     request.draw_bags(random, 1, 70);
-    ref::EmbeddingShape shape{.row = ref::geometry_of(request.spec),
+    LookupSpec spec{.rules = {.row = ref::geometry_of(request.spec),
                               .mode = request.options.mode,
-                              .index_type = IndexType::int64,
                               .prunes_minus_one = true,
-                              .order = ref::SumOrder::fbgemm};
-    if (request.weighted) shape.weights = WeightFormat::per_lookup;
+                              .order = ref::SumOrder::fbgemm},
+                    .index_type = IndexType::int64};
+    if (request.weighted) spec.weights = WeightFormat::per_lookup;
+    spec.lookahead = choose_lookahead(spec.rules.row, 0);
     const auto pool = [&](Isa isa) {
       Floats out(dim);
-      LookupKernel(isa, shape, choose_lookahead(shape.row, 0))({.table = request.table.data(),
-                                                                .index_limit = request.spec.rows,
-                                                                .indices = request.indices.data(),
-                                                                .weights = request.weights.data(),
-                                                                .end = request.indices.size(),
-                                                                .bound_size = 4,
-                                                                .out = out.data()});
+      const LookupArgs args{
+          .table = {.data = request.table.data(), .index_limit = request.spec.rows},
+          .indices = request.indices.data(),
+          .weights = request.weights.data(),
+          .end = request.indices.size(),
+          .bound_size = 4,
+          .out = out.data()};
+      EXPECT_EQ(engine_for(backend_of(isa), spec)->run(args), 0U);
       return out;
     };
     EXPECT_TRUE(same_bits(pool(GetParam()), pool(Isa::reference)));

@@ -11,6 +11,7 @@ namespace {
 using Floats = std::vector<float>;
 
 QUANTJIT_PER_ISA(Conv2dTest, tested_base_isas());
+QUANTJIT_PER_ISA(Conv2dKernels, generated_only(tested_base_isas()));
 
 struct ConvCase {
   /// Draws the geometry for these channels per group.
@@ -83,7 +84,8 @@ struct ConvCase {
         same_bits(run(isa, edge, executor).as<float>(), run(Isa::reference, edge).as<float>()));
   }
 
-  /// Of the first image, before the activation; and the sum of its terms' magnitudes.
+  /// One output of the first image in float64, before the activation. The second value is the sum
+  /// of its terms' magnitudes, to which the rounding error is proportional.
   std::pair<double, double> exact(std::size_t position, std::size_t channel) const {
     const std::size_t filter = (is_local ? position * shape.out_channels : 0) + channel;
     const std::size_t channels = shape.in_channels / options.groups;
@@ -132,7 +134,7 @@ ConvCase draw_conv_case(Random& random) {
   return {random, groups, channels, up_to({channels > 20 ? 10U : 80U}), local};
 }
 
-TEST_P(Conv2dTest, EqualsTheReference) {
+TEST_P(Conv2dKernels, EqualsTheReference) {
   for_each_seed(500, [&](Random& random) {
     ConvCase conv = draw_conv_case(random);
     if (!conv.in.empty() && random.one_in(5))
@@ -156,7 +158,7 @@ TEST_P(Conv2dTest, IsCloseToFloat64) {
   });
 }
 
-TEST_P(Conv2dTest, HandlesEveryTail) {
+TEST_P(Conv2dKernels, HandlesEveryTail) {
   Random random(1);
   for (std::size_t size = 1; size <= 66; ++size) {
     for (ConvCase conv :
@@ -182,7 +184,7 @@ TEST_P(Conv2dTest, GivesTheSameBitsWhenSplit) {
     conv.draw_data(random);
     conv.expect_equals_reference(GetParam(), Edge::back, &executor);
   });
-  EXPECT_TRUE(executor.tasks > 1 || GetParam() == Isa::reference);
+  EXPECT_GT(executor.tasks, 1U);
 }
 
 TEST_P(Conv2dTest, WorksOnAnImageSmallerThanTheFilter) {
@@ -202,8 +204,8 @@ TEST(Conv2dErrors, BadShapes) {
                          "weights holds 9 elements, but the shape has 25"));
   EXPECT_TRUE(fails_with(Conv2d::create({8, 6}, Floats(6), {}, {.groups = 8}),
                          "6 output channels do not divide into 8 groups"));
-  EXPECT_TRUE(
-      fails_with(Conv2d::create({1, 1}, Floats(1), {}, {.stride = {1, 0}}), "the stride is 0"));
+  EXPECT_TRUE(fails_with(Conv2d::create({1, 1}, Floats(1), {}, {.stride = {1, 0}}),
+                         "stride_width is 0, outside [1, 65536]"));
   EXPECT_TRUE(fails_with(Conv2d::create({1, 1}, Floats(1), {}, {.groups = 0}), "groups is 0"));
   EXPECT_TRUE(fails_with(Conv2d::create({1, 1}, Floats{NAN}), "weights element 0 is nan"));
   EXPECT_TRUE(fails_with(Conv2d::create({1, 2}, Floats(2), Floats(3)), "bias holds 3"));

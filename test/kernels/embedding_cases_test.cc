@@ -83,13 +83,13 @@ TEST_P(EmbeddingCases, BadIndicesNameBagAndValue) {
   }
 }
 
-TEST_P(EmbeddingCases, APrunedRowTakesItsWeightAlong) {
+TEST_P(EmbeddingCases, APrunedRowsWeightIsIgnored) {
   EXPECT_EQ(
       must(pool(small_table(), {.pruning = Pruning::minus_one}, {0, -1, 2}, {0}, {1, 1000, 2})),
       (Floats{201, 402}));
 }
 
-TEST_P(EmbeddingCases, PaddingLeavesTheDivisorAndPruningStays) {
+TEST_P(EmbeddingCases, AMeanCountsPrunedRowsButNotPadding) {
   EXPECT_EQ(must(pool(small_table(), {.mode = Pooling::mean, .padding_idx = 1}, {0, 1, 2})),
             (Floats{50.5, 101}));
   EXPECT_EQ(must(pool(small_table(), {.mode = Pooling::mean, .padding_idx = -2}, {1, 1})),
@@ -158,7 +158,7 @@ TEST_P(EmbeddingCases, MaxPassesNanOnAndPrefersPlusZero) {
 
 TEST_P(EmbeddingCases, ABagOfOneIsTheDequantizedRow) {
   Random random(2);
-  for (const RowFormat format : {RowFormat::int8, RowFormat::int4, RowFormat::int2}) {
+  for (const RowFormat format : quantized_formats()) {
     const TableSpec spec{.rows = 20, .dim = 77, .format = format};
     const auto table = must(EmbeddingTable::quantize(random.gaussians(spec.rows * spec.dim), spec));
     Floats rows(spec.rows * spec.dim);

@@ -16,7 +16,8 @@ std::vector<EmbeddingCase> draw_tables(Random& random, std::size_t batch) {
     EmbeddingCase& table = tables.emplace_back(random, random.between(1, 70), false);
     const EmbeddingCase& first = tables.front();
     table.weighted = first.weighted;
-    table.options.mode = random.up_to(first.weighted ? Pooling::mean : Pooling::max);
+    table.options.mode = first.weighted ? random.pick({Pooling::sum, Pooling::mean})
+                                        : random.pick({Pooling::sum, Pooling::mean, Pooling::max});
     table.options.offsets = first.options.offsets;
     table.options.weights = WeightFormat::per_lookup;
     if (table.options.output.type != first.options.output.type)
@@ -101,7 +102,9 @@ TEST_P(EmbeddingCollection, EqualsOneCallPerTable) {
       EXPECT_TRUE(same_bits(out.floats(type), expected.floats(type)));
       EXPECT_EQ(skipped, expected_skips);
     }
-    EXPECT_TRUE(batch > 7 || backwards.tasks == 0) << "small calls stay on the calling thread";
+    if (batch <= 7) {
+      EXPECT_EQ(backwards.tasks, 0U) << "small calls stay on the calling thread";
+    }
   });
 }
 

@@ -1,7 +1,8 @@
 // Bad shapes, options and buffers, which are refused before any kernel runs.
 #include <quantjit/embedding.h>
 
-#include "support/expect.h"
+#include "base/options.h"
+#include "support/isas.h"
 
 namespace quantjit::test {
 namespace {
@@ -11,15 +12,19 @@ using SmallInts = std::vector<std::int32_t>;
 
 EmbeddingTable table() { return must(EmbeddingTable::quantize(Floats(12), {.rows = 3, .dim = 4})); }
 
+template <class Enum>
+constexpr auto kPastTheLast = static_cast<Enum>(kSpellings<Enum>.size());
+
 TEST(EmbeddingErrors, BadTables) {
   const std::vector<std::uint8_t> bytes(35);
   const auto with = [&](const TableSpec& spec) { return EmbeddingTable::from_packed(bytes, spec); };
   EXPECT_TRUE(fails_with(with({.rows = 3, .dim = 4}), "holds 35 elements and 36 are needed"));
-  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = 0}), "the dimension is 0"));
-  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = (1 << 20) + 1}), "the dimension is 1048577"));
+  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = 0}), "dim is 0, outside [1, 1048576]"));
+  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = (1 << 20) + 1}), "dim is 1048577"));
   EXPECT_TRUE(fails_with(with({.rows = 1, .dim = 4, .row_stride = 11}), "the row stride is 11"));
   EXPECT_TRUE(fails_with(with({.rows = std::size_t{1} << 62, .dim = 8}), "too large"));
-  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = 4, .format = RowFormat{9}}), "row format"));
+  EXPECT_TRUE(fails_with(with({.rows = 1, .dim = 4, .format = kPastTheLast<RowFormat>}),
+                         "format has no value"));
 }
 
 TEST(EmbeddingErrors, BadOptions) {
@@ -28,13 +33,13 @@ TEST(EmbeddingErrors, BadOptions) {
   };
   EXPECT_TRUE(fails_with(with({.padding_idx = 3}), "padding_idx is 3"));
   EXPECT_TRUE(fails_with(with({.padding_idx = -4}), "padding_idx is -4"));
-  EXPECT_TRUE(fails_with(with({.mode = Pooling{7}}), "pooling mode"));
+  EXPECT_TRUE(fails_with(with({.mode = kPastTheLast<Pooling>}), "pooling mode has no value"));
   EXPECT_TRUE(fails_with(with({.output = {.scale_log2 = 1}}), "need float16 output"));
   EXPECT_TRUE(fails_with(with({.output = {FloatType::float16, 61}}), "scale_log2 is 61"));
   EXPECT_TRUE(
       fails_with(with({.mode = Pooling::none, .weights = WeightFormat::positional}), "need bags"));
-  const Isa foreign = available_isas().back() >= Isa::neon ? Isa::avx2 : Isa::neon;
-  EXPECT_TRUE(fails_with(with({.isa = foreign}), "this CPU lacks", StatusCode::unsupported));
+  for (const Isa isa : unavailable_isas())
+    EXPECT_TRUE(fails_with(with({.isa = isa}), "this CPU lacks", StatusCode::unsupported));
 }
 
 TEST(EmbeddingErrors, BadBuffers) {

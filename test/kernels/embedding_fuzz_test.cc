@@ -11,6 +11,7 @@ namespace quantjit::test {
 namespace {
 
 QUANTJIT_PER_ISA(EmbeddingFuzz, tested_base_isas());
+QUANTJIT_PER_ISA(EmbeddingKernels, generated_only(tested_base_isas()));
 
 void expect_equals_reference(const EmbeddingCase& request, Isa isa, Edge edge,
                              Executor* executor = nullptr) {
@@ -24,7 +25,7 @@ void expect_equals_reference(const EmbeddingCase& request, Isa isa, Edge edge,
   EXPECT_EQ(actual.skipped, expected.skipped);
 }
 
-TEST_P(EmbeddingFuzz, EqualsTheReference) {
+TEST_P(EmbeddingKernels, EqualsTheReference) {
   for_each_seed(1500, [&](Random& random) {
     const std::size_t dim = draw_dim(random);
     const EmbeddingCase request(random, dim, random.one_in(3));
@@ -49,27 +50,37 @@ TEST_P(EmbeddingFuzz, IsCloseToFloat64) {
   });
 }
 
-TEST_P(EmbeddingFuzz, HandlesEveryTailOfEveryFormat) {
+void expect_every_tail_equals_reference(RowFormat format, RowLayout layout, FloatType output,
+                                        Isa isa) {
   Random random(1);
-  for (int format = 0; format < 9; ++format) {  // The six formats, then the three TBE ones.
-    for (std::size_t dim = 1; dim <= 33; ++dim) {
-      SCOPED_TRACE(testing::Message() << "format " << format << ", dimension " << dim);
-      EmbeddingCase request(random, 1, false);
-      request.spec = {.rows = 2,
-                      .dim = dim,
-                      .format = static_cast<RowFormat>(format % 6),
-                      .layout = static_cast<RowLayout>(format / 6)};
-      request.options = {.output = {static_cast<FloatType>(format % 3)}};
-      request.row_map.clear();
-      request.table.resize(must(packed_size(request.spec)));
-      for (std::uint8_t& byte : request.table) byte = random.bits() & 0xbf;  // Finite, as floats.
-      request.draw_bags(random, 3, 4);
-      expect_equals_reference(request, GetParam(), Edge::back);
+  for (std::size_t dim = 1; dim <= 33; ++dim) {
+    SCOPED_TRACE(testing::Message()
+                 << spelling(layout) << ' ' << spelling(format) << ", dimension " << dim);
+    EmbeddingCase request(random, 1, false);
+    request.spec = {.rows = 2, .dim = dim, .format = format, .layout = layout};
+    request.options = {.output = {output}};
+    request.row_map.clear();
+    request.table.resize(must(packed_size(request.spec)));
+    // Clearing an exponent bit in every byte keeps all floats finite.
+    for (std::uint8_t& byte : request.table) byte = random.bits() & 0xbf;
+    request.draw_bags(random, 3, 4);
+    expect_equals_reference(request, isa, Edge::back);
+  }
+}
+
+TEST_P(EmbeddingKernels, HandlesEveryTailOfEveryFormat) {
+  constexpr auto kOutputs = enumerators<FloatType>();
+  std::size_t turn = 0;
+  for (const RowLayout layout : enumerators<RowLayout>()) {
+    for (const RowFormat format : enumerators<RowFormat>()) {
+      if (layout != RowLayout::pytorch && !is_quantized(format)) continue;  // The same rows again.
+      expect_every_tail_equals_reference(format, layout, kOutputs[turn++ % kOutputs.size()],
+                                         GetParam());
     }
   }
 }
 
-TEST_P(EmbeddingFuzz, HandlesVeryWideRows) {
+TEST_P(EmbeddingKernels, HandlesVeryWideRows) {
   for_each_seed(12, [&](Random& random) {
     EmbeddingCase request(random, random.pick<std::size_t>({4099, 16'384, 20'001}), false);
     request.draw_bags(random, 2, 5);

@@ -77,13 +77,7 @@ using jit::Emitter;
 using jit::Gp;
 using jit::Vec;
 
-std::vector<Isa> generated_isas() {
-  std::vector<Isa> isas = tested_base_isas();
-  std::erase(isas, Isa::reference);
-  return isas;
-}
-
-QUANTJIT_PER_ISA(EmitterTest, generated_isas());
+QUANTJIT_PER_ISA(EmitterTest, generated_only(tested_base_isas()));
 
 jit::Kernel compile(const std::function<jit::Operand(Emitter&)>& body) {
   const auto emitter = jit::make_emitter(PerIsa::GetParam());
@@ -97,7 +91,7 @@ TEST_P(EmitterTest, PreservesCalleeSavedRegisters) {
     while (e.free_gps() != 0) e.gp(-1);
     while (e.free_vecs() != 0) e.constant(-1.0F);
     for (int slot = 0; slot < 16; ++slot) e.store(e.local(), first);
-    e.add(first, std::int64_t{1} << 40);  // Through the scratch register.
+    e.add(first, std::int64_t{1} << 40);  // So wide a constant needs the scratch register.
     return first;
   });
   EXPECT_EQ(changed_callee_saved_bits(nullptr, kernel.address()), 0U);
@@ -105,7 +99,7 @@ TEST_P(EmitterTest, PreservesCalleeSavedRegisters) {
 
 TEST_P(EmitterTest, FailsRatherThanSpills) {
   const auto too_many = [](Emitter& e) -> jit::Operand {
-    e.vecs(33);
+    e.vecs(facts_of(GetParam()).vector_registers + 1);
     return 0;
   };
   EXPECT_TRUE(
@@ -135,7 +129,7 @@ TEST_P(EmitterTest, ComputesInEveryIntegerRegister) {
 
 struct VectorOp {
   const char* name;
-  void (*emit)(Emitter&, Vec, Vec);  ///< Leaves its result in the first.
+  void (*emit)(Emitter&, Vec, Vec);  ///< Leaves its result in the first register.
   float (*scalar)(float, float);
 };
 
@@ -165,7 +159,7 @@ TEST_P(EmitterTest, ComputesInEveryVectorRegister) {
   Random random(1);
   for (const VectorOp& op : kVectorOps) {
     for (std::size_t taken = 0; taken + 5 <= target->free_vecs(); ++taken) {
-      const auto type = static_cast<FloatType>(taken % 3);
+      const FloatType type = enumerators<FloatType>()[taken % kSpellings<FloatType>.size()];
       const std::size_t count = target->lanes() - taken % target->lanes();
       const jit::Kernel kernel = compile([&](Emitter& e) {
         e.vecs(taken);

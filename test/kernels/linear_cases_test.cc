@@ -54,7 +54,7 @@ TEST_P(LinearCases, SumsDoNotOverflow) {
             Floats{-255.0F * 255 * kInputs});
 }
 
-TEST_P(LinearCases, TheWeightsOwnSumFitsOnEitherSideOf16Bits) {
+TEST_P(LinearCases, ColumnSumsAreExactOnBothSidesOfTheInt16Limit) {
   for (const std::size_t inputs : {256U, 257U}) {
     EXPECT_EQ(forward(from_codes(Codes(inputs, -128)), Floats(inputs, -255)),
               Floats{128.0F * 255 * static_cast<float>(inputs)});
@@ -123,14 +123,15 @@ TEST_P(LinearCases, EachWeightFormatIsAsAccurateAsItsBitsAllow) {
   Random random(2);
   const Floats in = random.gaussians(300);
   Floats weights = random.gaussians(in.size() * 100);
-  for (float& weight : weights) weight = std::abs(weight);  // Here zero points gain a bit.
+  // With weights of one sign, zero points halve the quantization step.
+  for (float& weight : weights) weight = std::abs(weight);
   const auto error = [&](const LinearOptions& options) {
     const Floats out = forward(from_floats(in.size(), weights, options), in);
     const std::vector<double> exact = exact_product(in, weights);
     double squares = 0;
     for (std::size_t i = 0; i < out.size(); ++i) squares += std::pow(out[i] - exact[i], 2);
-    return std::sqrt(squares /
-                     static_cast<double>(weights.size()));  // Per product, which is about 1.
+    // The error per product. A product is about 1, so this is also the relative error.
+    return std::sqrt(squares / static_cast<double>(weights.size()));
   };
   constexpr auto kZeroPoints = WeightRange::with_zero_points;
   EXPECT_LT(error({.weight_scales = WeightScales::per_tensor}), 0.02);
@@ -182,8 +183,9 @@ TEST(LinearErrors, BadWeightsAndOptions) {
   EXPECT_TRUE(fails_with(
       create({1, 2}, {.weight_type = WeightType::float32, .activation_group = 32}), "are floats"));
   EXPECT_TRUE(fails_with(create({1, 2}, {.activation = {1, 0}}), "clamps to [1, 0]"));
-  EXPECT_TRUE(fails_with(Linear::create({0, 1}, Floats{}), "number of inputs is 0"));
-  EXPECT_TRUE(fails_with(Linear::create({1, std::size_t{1} << 40}, Floats{}), "number of outputs"));
+  EXPECT_TRUE(fails_with(Linear::create({0, 1}, Floats{}), "inputs is 0, outside [1, 16777216]"));
+  EXPECT_TRUE(
+      fails_with(Linear::create({1, std::size_t{1} << 40}, Floats{}), "outputs is 1099511627776"));
 }
 
 TEST(LinearErrors, BadQuantizedWeights) {

@@ -11,6 +11,7 @@ namespace quantjit::test {
 namespace {
 
 QUANTJIT_PER_ISA(LinearFuzz, tested_isas());
+QUANTJIT_PER_ISA(LinearKernels, generated_only(tested_isas()));
 
 std::size_t draw_group(Random& random) {
   return random.pick<std::size_t>({0, 0, 0, 32, 64, 128, 256});
@@ -26,22 +27,27 @@ struct LinearCase {
                 .input_scale_log2 = random.pick({0, 0, -60, 3, 60}),
                 .output = random.output_format()},
         rows(row_count),
-        in_type(random.one_in(2) ? FloatType::float32 : random.up_to(FloatType::bfloat16)),
+        in_type(random.one_in(2) ? FloatType::float32 : random.any<FloatType>()),
         in_stride(shape.inputs + random.pick<std::size_t>({0, 0, 5})),
         out_stride(shape.outputs + random.pick<std::size_t>({0, 0, 3})),
         bias(random.gaussians(random.one_in(4) ? 0 : shape.outputs)) {
-    quantized() ? draw_codes(random)
-                : void(weights = random.gaussians(shape.inputs * shape.outputs));
+    if (quantized()) {
+      draw_codes(random);
+    } else {
+      weights = random.gaussians(shape.inputs * shape.outputs);
+    }
     draw_rows(random);
   }
 
-  bool quantized() const { return options.weight_type <= WeightType::int4; }
+  bool quantized() const {
+    return options.weight_type == WeightType::int8 || options.weight_type == WeightType::int4;
+  }
   std::size_t weight_span() const {
     return options.weight_group != 0 ? options.weight_group : shape.inputs;
   }
   std::size_t groups() const { return (shape.inputs - 1) / weight_span() + 1; }
 
-  // Often every code and zero point sits at an end of its range.
+  // Half the time every code and zero point is at an end of its range, where sums overflow first.
   void draw_codes(Random& random) {
     const std::size_t levels = options.weight_type == WeightType::int8 ? 256 : 16;
     const std::size_t style = random.between(0, 3);
@@ -116,7 +122,8 @@ struct LinearCase {
 };
 
 WeightType draw_type(Random& random) {
-  return random.up_to(random.one_in(2) ? WeightType::int4 : WeightType::float32);
+  return random.one_in(2) ? random.pick({WeightType::int8, WeightType::int4})
+                          : random.any<WeightType>();
 }
 
 LinearCase draw_linear_case(Random& random) {
@@ -126,16 +133,16 @@ LinearCase draw_linear_case(Random& random) {
   return {random, shape, rows, draw_type(random)};
 }
 
-TEST_P(LinearFuzz, EqualsTheReference) {
+TEST_P(LinearKernels, EqualsTheReference) {
   for_each_seed(600, [&](Random& random) {
     const LinearCase layer = draw_linear_case(random);
     layer.expect_equals_reference(GetParam(), random.edge());
   });
 }
 
-TEST_P(LinearFuzz, HandlesEveryTail) {
+TEST_P(LinearKernels, HandlesEveryTail) {
   Random random(1);
-  for (const WeightType type : {WeightType::int8, WeightType::int4, WeightType::float16}) {
+  for (const WeightType type : enumerators<WeightType>()) {
     for (std::size_t size = 1; size <= 66; ++size) {
       SCOPED_TRACE(size);
       LinearCase(random, {size, 67 - size}, 1 + size % 7, type)
@@ -144,7 +151,7 @@ TEST_P(LinearFuzz, HandlesEveryTail) {
   }
 }
 
-TEST_P(LinearFuzz, HandlesRowsLongerThanInt32CanSum) {
+TEST_P(LinearKernels, HandlesRowsLongerThanInt32CanSum) {
   for_each_seed(12, [&](Random& random) {
     const auto inputs = random.pick<std::size_t>({32'768, 32'769, 70'001});
     LinearCase(random, {inputs, 2}, 2, draw_type(random))
@@ -152,23 +159,39 @@ TEST_P(LinearFuzz, HandlesRowsLongerThanInt32CanSum) {
   });
 }
 
-TEST_P(LinearFuzz, GivesTheSameBitsWhenSplit) {
-  BackwardsExecutor executor;
-  for_each_seed(10, [&](Random& random) {
-    const bool tall = random.one_in(2);
-    const LinearShape shape = tall ? LinearShape{130, 90} : LinearShape{700, 1050};
-    const std::size_t rows = tall ? random.between(370, 420) : random.between(1, 3);
-    const LinearCase layer(random, shape, rows, draw_type(random));
-    layer.expect_equals_reference(GetParam(), Edge::back, &executor);
-    if (tall) layer.expect_equals_reference(GetParam(), Edge::front);
-  });
-  EXPECT_TRUE(executor.tasks > 1 || GetParam() == Isa::reference);
+/// It has more rows than one pass takes, and threads divide it by rows.
+LinearCase draw_tall_case(Random& random) {
+  const std::size_t rows = random.between(370, 420);
+  return {random, {130, 90}, rows, draw_type(random)};
 }
 
-// Integers that span [-100, 155] in every 32 get a scale of 1, so quantizing them loses nothing,
-// and all that remains is the rounding of a few floats per segment.
-// Layers of this size get the crossed products, where a back end has them.
-TEST_P(LinearFuzz, WideLayersEqualTheReference) {
+TEST_P(LinearKernels, HandlesManyRowsWithoutAnExecutor) {
+  for_each_seed(5, [&](Random& random) {
+    draw_tall_case(random).expect_equals_reference(GetParam(), Edge::front);
+  });
+}
+
+TEST_P(LinearFuzz, GivesTheSameBitsWhenSplitByRows) {
+  for_each_seed(5, [&](Random& random) {
+    BackwardsExecutor executor;
+    draw_tall_case(random).expect_equals_reference(GetParam(), Edge::back, &executor);
+    EXPECT_GT(executor.tasks, 1U);
+  });
+}
+
+// The reference has no panels of columns to divide.
+TEST_P(LinearKernels, GivesTheSameBitsWhenSplitByColumns) {
+  for_each_seed(5, [&](Random& random) {
+    BackwardsExecutor executor;
+    const std::size_t rows = random.between(1, 3);
+    LinearCase(random, {700, 1050}, rows, draw_type(random))
+        .expect_equals_reference(GetParam(), Edge::back, &executor);
+    EXPECT_GT(executor.tasks, 1U);
+  });
+}
+
+// Layers of this size get Winograd's product, on the instruction sets that use it.
+TEST_P(LinearKernels, WideLayersEqualTheReference) {
   for_each_seed(60, [&](Random& random) {
     const LinearShape shape{random.between(128, 400), random.between(48, 70)};
     const std::size_t rows = random.between(1, 9);
@@ -177,6 +200,8 @@ TEST_P(LinearFuzz, WideLayersEqualTheReference) {
   });
 }
 
+// Each group of 32 inputs holds integers that span exactly [-100, 155]. Its scale is then 1, so
+// quantizing loses nothing, and the only error is the rounding of a few floats per segment.
 TEST_P(LinearFuzz, IsExactWhereQuantizingIsLossless) {
   for_each_seed(100, [&](Random& random) {
     const LinearShape shape{32 * random.between(0, 20) + random.between(2, 32),

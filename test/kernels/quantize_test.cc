@@ -12,6 +12,7 @@ using Floats = std::vector<float>;
 using Bytes = std::vector<std::uint8_t>;
 
 QUANTJIT_PER_ISA(Quantize, tested_base_isas());
+QUANTJIT_PER_ISA(QuantizeKernels, generated_only(tested_base_isas()));
 
 Result<Bytes> pack(const Floats& values, TableSpec spec, RangeMethod range = RangeMethod::min_max) {
   if (spec.dim == 0) spec.dim = values.size();
@@ -79,10 +80,10 @@ Floats draw_weights(Random& random, const TableSpec& spec) {
 }
 
 void expect_equals_reference(Random& random, std::size_t dim, RowFormat format, Isa isa) {
-  TableSpec spec{.rows = 1, .dim = dim, .format = format, .layout = random.up_to(RowLayout::tbe)};
+  TableSpec spec{.rows = 1, .dim = dim, .format = format, .layout = random.any<RowLayout>()};
   if (random.one_in(3)) spec.row_stride = must(packed_size(spec)) + random.between(0, 9);
   spec.rows = random.between(1, 6);
-  const FloatType type = random.up_to(FloatType::bfloat16);
+  const FloatType type = random.any<FloatType>();
   const Floats values = draw_weights(random, spec);
   const GuardedBuffer weights = guarded_floats(values, type, random.edge());
   const GuardedBuffer actual(must(packed_size(spec)), random.edge());
@@ -101,16 +102,16 @@ void expect_equals_reference(Random& random, std::size_t dim, RowFormat format, 
   EXPECT_TRUE(same_bits(out.floats(type), reference_out.floats(type)));
 }
 
-TEST_P(Quantize, EqualsTheReference) {
+TEST_P(QuantizeKernels, EqualsTheReference) {
   for_each_seed(1500, [&](Random& random) {
     const std::size_t dim = draw_dim(random);
-    expect_equals_reference(random, dim, random.up_to(RowFormat::float32), GetParam());
+    expect_equals_reference(random, dim, random.any<RowFormat>(), GetParam());
   });
 }
 
-TEST_P(Quantize, HandlesEveryTail) {
+TEST_P(QuantizeKernels, HandlesEveryTail) {
   Random random(1);
-  for (const RowFormat format : {RowFormat::int8, RowFormat::int4, RowFormat::int2}) {
+  for (const RowFormat format : quantized_formats()) {
     for (std::size_t dim = 1; dim <= 65; ++dim)
       expect_equals_reference(random, dim, format, GetParam());
   }

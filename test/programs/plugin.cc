@@ -6,6 +6,7 @@
 #include <quantjit/embedding.h>
 
 #include "base/cpu_facts.h"
+#include "base/isa_table.h"
 
 extern "C" void plugin_starts_the_pool() {
   if (quantjit::set_num_threads(2).ok())
@@ -19,7 +20,7 @@ extern "C" bool plugin_sees_the_cpu_rightly(bool has_avx2, bool has_avx512) {
   std::array<float, 2> out{};
   const auto bag = EmbeddingBag::create(*EmbeddingTable::quantize(row, {.rows = 1, .dim = 2}));
   return bag.ok() && bag->run({zero, zero}, out).ok() && out == row &&
-         (bag->isa() >= Isa::avx2) == has_avx2 && (bag->isa() >= Isa::avx512) == has_avx512 &&
-         cpu_facts().detected &&
+         facts_of(bag->isa()).has(kAvx2) == has_avx2 &&
+         facts_of(bag->isa()).has(kAvx512) == has_avx512 && cpu_facts().detected &&
          static_cast<long>(cpu_facts().l1_bytes) == sysconf(_SC_LEVEL1_DCACHE_SIZE);
 }

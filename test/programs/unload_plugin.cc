@@ -1,4 +1,4 @@
-// The pool's threads run the plug-in's code for good, so dlclose must leave it in place.
+// The pool's threads never stop, and their code is in the plug-in. So dlclose must not unload it.
 #include <dlfcn.h>
 
 int main(int /*argc*/, char** argv) {

@@ -10,6 +10,7 @@
 
 #include "jit/kernel_cache.h"
 #include "server/process.h"
+#include "support/isas.h"
 
 namespace quantjit::test {
 namespace {
@@ -19,7 +20,7 @@ QUANTJIT_PER_OPERATOR(CodeMemory);
 Isa best_isa() { return available_isas().back(); }
 
 jit::KernelPtr counted_kernel(const std::string& name, std::atomic<int>& generations) {
-  return jit::get_kernel(best_isa(), name, [&](jit::Emitter& e) {
+  return jit::find_or_generate(best_isa(), name, [&](jit::Emitter& e) {
     ++generations;
     std::this_thread::yield();
     e.ret(42);
@@ -97,8 +98,10 @@ TEST_P(CodeMemory, FollowsTheIsaVariable) {
     setenv("QUANTJIT_ISA", "reference", 1);
     EXPECT_EQ(must(GetParam().make({})).isa.isa, Isa::reference);
     EXPECT_EQ(must(GetParam().make({.isa = best_isa()})).isa.isa, best_isa());
-    setenv("QUANTJIT_ISA", best_isa() >= Isa::neon ? "avx2" : "neon", 1);
-    EXPECT_TRUE(fails_with(GetParam().make({}), "QUANTJIT_ISA names", StatusCode::unsupported));
+    for (const Isa isa : unavailable_isas()) {
+      setenv("QUANTJIT_ISA", std::string(isa_name(isa)).c_str(), 1);
+      EXPECT_TRUE(fails_with(GetParam().make({}), "QUANTJIT_ISA names", StatusCode::unsupported));
+    }
     setenv("QUANTJIT_ISA", "sse9", 1);
     EXPECT_TRUE(fails_with(GetParam().make({}), "QUANTJIT_ISA 'sse9' is unknown"));
   }));

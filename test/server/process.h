@@ -28,7 +28,8 @@ std::vector<std::string> mappings();
 /// A field of /proc/self/status, such as "VmRSS", in bytes.
 std::size_t memory_figure(const std::string& field);
 
-/// Sanitizers keep freed memory, reserve terabytes, and bring their own allocator.
+/// Whether a sanitizer is running. They keep freed memory, reserve terabytes and replace the
+/// allocator, so figures for memory mean nothing under them.
 bool is_sanitized();
 
 }  // namespace quantjit::test

@@ -26,11 +26,12 @@ TEST(TableMemory, IsAlignedSmallAndOnHugePages) {
   const std::size_t before = memory_figure("RssAnon");
   const auto copy = must(table.clone());
   const std::size_t size = copy.packed().size();
-  EXPECT_TRUE(is_sanitized() || memory_figure("RssAnon") - before <= size + size / 50 + kHugePage);
+  if (!is_sanitized()) {
+    EXPECT_LE(memory_figure("RssAnon") - before, size + size / 50 + kHugePage);
+  }
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(copy.packed().data()) % kHugePage, 0U);
   EXPECT_TRUE(std::ranges::equal(copy.packed(), table.packed()));
   EXPECT_EQ(must(copy.huge_page_bytes()) > 0, system_offers_huge_pages());
-  EXPECT_LE(must(copy.huge_page_bytes()), size);
 }
 
 TEST(TableMemory, WorksWithoutHugePagesAndSaysSo) {

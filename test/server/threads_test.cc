@@ -13,6 +13,13 @@ namespace {
 
 QUANTJIT_PER_OPERATOR(Threads);
 
+/// How many CPUs the calling thread may run on.
+std::size_t allowed_cpus() {
+  cpu_set_t set;
+  sched_getaffinity(0, sizeof(set), &set);
+  return static_cast<std::size_t>(CPU_COUNT(&set));
+}
+
 /// Whether two of the pool's tasks run at the same time.
 bool pool_runs_in_parallel() {
   struct Meeting {
@@ -33,8 +40,11 @@ bool pool_runs_in_parallel() {
 TEST(DefaultPool, RunsEachTaskOnceAtAnySize) {
   for (const std::size_t threads : {4U, 1U, 2U, 7U, 0U}) {
     must(set_num_threads(threads));
-    EXPECT_GE(num_threads(), std::max<std::size_t>(threads, 1));
-    EXPECT_TRUE(num_threads() == 1 || pool_runs_in_parallel());
+    const std::size_t expected = threads != 0 ? threads : allowed_cpus();
+    EXPECT_EQ(num_threads(), expected);
+    if (expected > 1) {
+      EXPECT_TRUE(pool_runs_in_parallel());
+    }
     for (std::size_t count = 0; count < 300; ++count) {
       std::vector<int> calls(count);
       default_pool().parallel_for(
@@ -61,22 +71,17 @@ TEST(DefaultPool, TasksRunInTheCallersFloatMode) {
 
 TEST(DefaultPool, WorkersMayUseAllCpusWhoeverStartsThem) {
   if (is_sanitized()) GTEST_SKIP() << "sanitizers do not survive a fork among threads";
-  const auto cpus = [] {
-    cpu_set_t set;
-    sched_getaffinity(0, sizeof(set), &set);
-    return CPU_COUNT(&set);
-  };
-  EXPECT_TRUE(passes_in_child([&, all = cpus()] {
+  EXPECT_TRUE(passes_in_child([&, all = allowed_cpus()] {
     must(set_num_threads(2));
     std::jthread([&] {
       cpu_set_t one{};
       CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
       sched_setaffinity(0, sizeof(one), &one);
       std::latch both(2);
-      std::atomic<int> seen = 0;
+      std::atomic<std::size_t> seen = 0;
       parallel_for(&default_pool(), 2, [&](std::size_t /*index*/) {
         both.arrive_and_wait();
-        seen += cpus();
+        seen += allowed_cpus();
       });
       EXPECT_EQ(seen, 1 + all);
     }).join();
@@ -123,7 +128,7 @@ TEST_P(Threads, ParentAndChildGoOnAfterForkInABusyProcess) {
   for (std::size_t round = 0; round < 20; ++round) {
     ASSERT_TRUE(passes_in_child([&] {
       EXPECT_TRUE(pool_runs_in_parallel());
-      // Enough shapes to meet every shard of the cache.
+      // Enough shapes to take the lock of every shard of the kernel cache.
       for (std::size_t shape = 0; shape < 20; ++shape) old_and_new_plans_work(60'000 + shape);
     }));
     old_and_new_plans_work(70'000 + round);

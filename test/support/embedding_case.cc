@@ -1,7 +1,7 @@
 #include "support/embedding_case.h"
 
 #include <algorithm>
-#include <array>
+#include <iterator>
 #include <limits>
 
 #include "ref/floats.h"
@@ -10,40 +10,60 @@
 namespace quantjit::test {
 namespace {
 
+/// There is no default case, so the compiler asks for each new format to be described here.
+std::size_t bits_per_value(RowFormat format) {
+  switch (format) {
+    case RowFormat::int8: return 8;
+    case RowFormat::int4: return 4;
+    case RowFormat::int2: return 2;
+    case RowFormat::float16:
+    case RowFormat::bfloat16: return 16;
+    case RowFormat::float32: return 32;
+  }
+  throw std::logic_error("the tests do not know the format " + std::string(spelling(format)));
+}
+
+/// A row as docs/embedding.md draws it, worked out independently of the library's RowGeometry.
 struct Layout {
-  explicit Layout(const TableSpec& spec)
-      : bits(std::array<std::size_t, 6>{8, 4, 2, 16, 16,
-                                        32}[static_cast<std::size_t>(spec.format)]) {
+  explicit Layout(const TableSpec& spec) : bits(bits_per_value(spec.format)) {
     const bool tbe = spec.layout == RowLayout::tbe;
     if (bits == 32 || (bits == 8 && !tbe)) type = FloatType::float32;
     if (spec.format == RowFormat::bfloat16) type = FloatType::bfloat16;
     const std::size_t value_bytes = (spec.dim * bits + 7) / 8;
     bytes = value_bytes + (bits <= 8 ? 2 * size_of(type) : 0);
-    codes = tbe ? bytes - value_bytes : 0;
-    floats = bits > 8 || tbe ? 0 : value_bytes;
+    codes_offset = tbe ? bytes - value_bytes : 0;
+    floats_offset = bits > 8 || tbe ? 0 : value_bytes;
     stride = std::max(spec.row_stride, bytes);
   }
 
   std::size_t bits;
-  FloatType type = FloatType::float16;
+  FloatType type = FloatType::float16;  ///< Of the scale and bias, or of a float row's values.
   std::size_t bytes;
-  std::size_t codes;
-  std::size_t floats;
+  std::size_t codes_offset;
+  std::size_t floats_offset;
   std::size_t stride;
 };
 
 }  // namespace
+
+bool is_quantized(RowFormat format) { return bits_per_value(format) <= 8; }
+
+std::vector<RowFormat> quantized_formats() {
+  std::vector<RowFormat> formats;
+  std::ranges::copy_if(enumerators<RowFormat>(), std::back_inserter(formats), is_quantized);
+  return formats;
+}
 
 double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
                     std::size_t column) {
   const Layout layout(spec);
   const std::uint8_t* bytes = &table[row * layout.stride];
   const auto number = [&](std::size_t i) -> double {
-    return ref::load_float(bytes + layout.floats, layout.type, i);
+    return ref::load_float(bytes + layout.floats_offset, layout.type, i);
   };
   if (layout.bits > 8) return number(column);
   const std::size_t per_byte = 8 / layout.bits;
-  const unsigned byte = bytes[layout.codes + column / per_byte];
+  const unsigned byte = bytes[layout.codes_offset + column / per_byte];
   return number(0) * ((byte >> column % per_byte * layout.bits) % (1U << layout.bits)) + number(1);
 }
 
@@ -54,16 +74,16 @@ std::size_t draw_dim(Random& random) {
 
 EmbeddingCase::EmbeddingCase(Random& random, std::size_t dim, bool awkward)
     : spec{.dim = dim,
-           .format = random.one_in(4) ? RowFormat::int8 : random.up_to(RowFormat::float32),
-           .layout = random.up_to(RowLayout::tbe)},
-      options{.mode = random.up_to(Pooling::none),
-              .offsets = random.up_to(OffsetFormat::lengths),
+           .format = random.one_in(4) ? RowFormat::int8 : random.any<RowFormat>(),
+           .layout = random.any<RowLayout>()},
+      options{.mode = random.any<Pooling>(),
+              .offsets = random.any<OffsetFormat>(),
               .output = random.output_format()},
-      index_type(random.up_to(IndexType::int64)),
-      offset_type(random.up_to(IndexType::int64)),
+      index_type(random.any<IndexType>()),
+      offset_type(random.any<IndexType>()),
       weighted(options.mode != Pooling::max && random.one_in(2)),
       out_gap(random.one_in(2) ? 0 : random.between(1, 9)) {
-  if (options.mode != Pooling::none) options.weights = random.up_to(WeightFormat::positional);
+  if (options.mode != Pooling::none) options.weights = random.any<WeightFormat>();
   if (random.one_in(3)) options.pruning = Pruning::minus_one;
   if (random.one_in(4)) options.on_bad_index = OnBadIndex::skip;
   draw_table(random, awkward);
@@ -86,7 +106,7 @@ void EmbeddingCase::draw_table(Random& random, bool awkward) {
   for (std::uint8_t& byte : table) byte = static_cast<std::uint8_t>(random.bits());
   for (std::size_t row = 0; row < spec.rows; ++row) {
     for (std::size_t i = 0; i < (layout.bits > 8 ? spec.dim : 2); ++i) {
-      ref::store_float(&table[row * layout.stride + layout.floats], layout.type, i,
+      ref::store_float(&table[row * layout.stride + layout.floats_offset], layout.type, i,
                        awkward && random.one_in(8) ? random.awkward_float() : random.gaussian());
     }
   }

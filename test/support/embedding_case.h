@@ -13,7 +13,7 @@ struct EmbeddingCase {
   /// Draws everything but the dimension. With `awkward`, some values are extreme or not finite.
   EmbeddingCase(Random& random, std::size_t dim, bool awkward);
 
-  /// Each draws anew what depends on the fields that the caller has changed.
+  /// Call these after changing `spec` or `options`, so that the data matches them again.
   void draw_table(Random& random, bool awkward);
   void draw_bags(Random& random, std::size_t count, std::size_t longest);
 
@@ -29,7 +29,7 @@ struct EmbeddingCase {
   };
   /// Runs with every buffer against a guard page, and the inputs read-only.
   Outcome run(Isa isa, Edge edge, Executor* executor = nullptr) const;
-  /// Dense rows, before the output's scale and rounding.
+  /// The output in float64, without gaps between rows, and before its scale and rounding.
   std::vector<double> exact() const;
 
   TableSpec spec;
@@ -50,11 +50,15 @@ struct EmbeddingCase {
   std::vector<double> exact_bag(std::size_t begin, std::size_t length) const;
 };
 
+/// Whether rows of this format hold integer codes with a scale and a bias.
+bool is_quantized(RowFormat format);
+std::vector<RowFormat> quantized_formats();
+
 /// One value of a packed table, read by the layout's definition.
 double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
                     std::size_t column);
 
-/// Mostly small, sometimes wider than any register file.
+/// Draws a dimension that is mostly small, and sometimes wider than all vector registers together.
 std::size_t draw_dim(Random& random);
 
 }  // namespace quantjit::test

@@ -20,7 +20,7 @@ inline void PrintTo(Isa isa, std::ostream* out) { *out << isa_name(isa); }
 
 namespace quantjit::test {
 
-/// The value; an error ends the test with its message.
+/// Returns the value, or ends the test with the message of the error.
 template <class T>
 T must(Result<T> result) {
   if (!result.ok()) throw std::runtime_error(result.status().message());
@@ -41,7 +41,7 @@ testing::AssertionResult fails_with(const Result<T>& result, std::string_view wo
   return fails_with(result.status(), words, code);
 }
 
-/// Equal bit for bit, but for the sign and payload of NaNs.
+/// Equal bit for bit, except for the sign and payload of NaNs.
 testing::AssertionResult same_bits(ConstFloatSpan actual, ConstFloatSpan expected);
 
 std::vector<float> to_floats(ConstFloatSpan values);

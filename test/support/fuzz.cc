@@ -70,10 +70,10 @@ float Random::awkward_float() {
 }
 
 OutputFormat Random::output_format() {
-  OutputFormat format{up_to(FloatType::bfloat16)};
+  OutputFormat format{any<FloatType>()};
   if (format.type == FloatType::float16 && one_in(2)) {
     format.scale_log2 = pick({-60, -20, -3, 0, 5, 14, 60});
-    format.overflow = up_to(Overflow::saturate);
+    format.overflow = any<Overflow>();
   }
   return format;
 }

@@ -10,6 +10,7 @@
 #include <quantjit/executor.h>
 #include <quantjit/types.h>
 
+#include "base/options.h"
 #include "support/guarded_buffer.h"
 
 namespace quantjit::test {
@@ -27,12 +28,12 @@ class Random {
   T pick(std::initializer_list<T> choices) {
     return std::data(choices)[bits() % choices.size()];
   }
-  /// Any enumerator up to `last`.
+  /// Any enumerator that base/options.h lists, so a new one is drawn without a change here.
   template <class Enum>
-  Enum up_to(Enum last) {
-    return static_cast<Enum>(between(0, static_cast<std::size_t>(last)));
+  Enum any() {
+    return enumerators<Enum>()[bits() % kSpellings<Enum>.size()];
   }
-  Edge edge() { return up_to(Edge::back); }
+  Edge edge() { return pick({Edge::front, Edge::back}); }
 
   /// Close to a unit Gaussian.
   float gaussian();

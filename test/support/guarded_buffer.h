@@ -1,4 +1,5 @@
-// Sanitizers do not see generated code, so test buffers touch pages that fault.
+// Sanitizers do not see generated code. So each test buffer lies against a guard page, on which an
+// access past its end faults.
 #pragma once
 
 #include <cstddef>

@@ -1,5 +1,6 @@
 #include "support/isas.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <sstream>
 
@@ -19,7 +20,21 @@ std::vector<Isa> tested_isas() {
 std::vector<Isa> tested_base_isas() {
   std::vector<Isa> isas;
   for (const Isa isa : tested_isas()) {
-    if (isas.empty() || facts_of(isas.back()).base != facts_of(isa).base) isas.push_back(isa);
+    const auto shares_base = [&](Isa other) { return facts_of(other).base == facts_of(isa).base; };
+    if (std::ranges::none_of(isas, shares_base)) isas.push_back(isa);
+  }
+  return isas;
+}
+
+std::vector<Isa> generated_only(std::vector<Isa> isas) {
+  std::erase(isas, Isa::reference);
+  return isas;
+}
+
+std::vector<Isa> unavailable_isas() {
+  std::vector<Isa> isas;
+  for (const IsaFacts& row : kIsaTable) {
+    if (std::ranges::count(available_isas(), row.isa) == 0) isas.push_back(row.isa);
   }
   return isas;
 }

@@ -11,11 +11,16 @@
 
 namespace quantjit::test {
 
-/// All available ones, or those that QUANTJIT_TEST_ISAS lists with commas. A listed one that the
-/// CPU lacks is not skipped: its tests fail.
+/// All available instruction sets, or those in the comma-separated list QUANTJIT_TEST_ISAS. A
+/// listed one that the CPU lacks is not skipped: its tests fail.
 std::vector<Isa> tested_isas();
-/// The same, with one for each family whose kernels differ only in int8 dot products.
+/// The first tested instruction set of each `IsaFacts::base`. The others share all of its kernels
+/// but the int8 product's, so only the linear layer's tests need them.
 std::vector<Isa> tested_base_isas();
+/// Drops the reference, for tests that compare with it and so could never fail on it.
+std::vector<Isa> generated_only(std::vector<Isa> isas);
+/// The instruction sets that this process cannot run. Those of the other architecture always are.
+std::vector<Isa> unavailable_isas();
 
 using PerIsa = testing::TestWithParam<Isa>;
 

@@ -36,7 +36,7 @@ Result<Job> embedding_job(const JobSpec& job) {
   return Job{{bag->isa(), bag->isa_reason()}, lengths.size() * dim, good, runner()};
 }
 
-/// A clamp is part of a kernel, so this makes each shape's a new one.
+/// A clamp's bounds are compiled into the kernel, so this gives each shape a kernel of its own.
 Activation distinct_clamp(const JobSpec& job) { return {0, 100 + static_cast<float>(job.shape)}; }
 
 template <WeightType kType>
@@ -62,8 +62,8 @@ Result<Job> linear_job(const JobSpec& job) {
 
 template <bool kLocal>
 Result<Job> conv_job(const JobSpec& job) {
-  const std::size_t groups =
-      job.large || job.shape % 2 == 0 ? 1 : 3;  // With three it is depthwise.
+  // Three groups make the small convolution depthwise.
+  const std::size_t groups = job.large || job.shape % 2 == 0 ? 1 : 3;
   const Conv2dShape shape =
       job.large ? Conv2dShape{24, 32, {3, 3}} : Conv2dShape{3, 3 * (1 + job.shape % 5), {1, 2}};
   const Size2d image = job.large ? Size2d{12, 12} : Size2d{1, 3};

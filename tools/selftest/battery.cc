@@ -58,6 +58,8 @@ std::span<const NamedOutput> output_formats() {
        {"float16", {FloatType::float16}},
        {"bfloat16", {FloatType::bfloat16}},
        {"scaled float16", {FloatType::float16, 16, Overflow::saturate}}}};
+  static_assert(
+      covers_all<FloatType>(kFormats, [](const NamedOutput& named) { return named.format.type; }));
   return kFormats;
 }
 

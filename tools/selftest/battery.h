@@ -1,6 +1,7 @@
 // The fixed cases of `quantjit selftest`. Any change to one changes its recorded digest.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -11,13 +12,15 @@
 #include <quantjit/isa.h>
 #include <quantjit/types.h>
 
+#include "base/options.h"
+
 namespace quantjit::tool {
 
 /// 64-bit FNV-1a.
 class Digest {
  public:
   void add_bytes(std::span<const std::byte> bytes);
-  /// All NaNs count as the same one.
+  /// All NaNs hash alike, because their signs and payloads differ between CPUs.
   void add(ConstFloatSpan values);
   void add(std::span<const double> values);
   std::uint64_t value() const { return value_; }
@@ -29,9 +32,9 @@ class Digest {
 /// Inputs made from integers alone, since the standard's distributions and libm vary by platform.
 class Inputs {
  public:
-  /// 0 to `count` - 1.
+  /// A number from 0 to `count` - 1.
   std::size_t below(std::size_t count);
-  /// Within (-1, 1), with all 24 bits in use, and of sizes that differ by up to 16 times.
+  /// Values in (-1, 1), each a random 24-bit integer divided by a power of two from 2^24 to 2^28.
   std::vector<float> floats(std::size_t count);
 
  private:
@@ -59,7 +62,7 @@ struct Trial {
   Inputs inputs = {};
   Digest digest = {};
 
-  /// Fails unless the plan was made, and for this instruction set.
+  /// Returns the plan. Fails if it could not be made, or if it is for another instruction set.
   template <class Plan>
   Plan plan(Result<Plan> result) const {
     require_isa(result.status(), result.ok() ? result->isa() : isa);
@@ -73,11 +76,20 @@ struct Case {
   std::function<void(Trial&)> run;
 };
 
+/// Whether each enumerator is `enumerator_of(kind)` for some kind. The cases are written out, since
+/// their digests are recorded, so this is what stops the build when a new enumerator has none.
+template <class Enum, class Kinds, class Projection>
+constexpr bool covers_all(const Kinds& kinds, Projection enumerator_of) {
+  return std::ranges::all_of(enumerators<Enum>(), [&](Enum value) {
+    return std::ranges::count(kinds, value, enumerator_of) != 0;
+  });
+}
+
 struct NamedOutput {
   const char* name;
   OutputFormat format;
 };
-/// The three types, and fp16 scaled until some results saturate.
+/// Each float type, and also fp16 with a scale so large that some results saturate.
 std::span<const NamedOutput> output_formats();
 
 void add_embedding_cases(std::vector<Case>& cases);

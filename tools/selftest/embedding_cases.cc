@@ -4,12 +4,15 @@
 #include <quantjit/embedding.h>
 
 #include "base/error.h"
+#include "ref/row_geometry.h"
 #include "selftest/battery.h"
 
 namespace quantjit::tool {
 namespace {
 
 struct TableKind {
+  bool is_quantized() const { return ref::geometry_of({1, 1, format, layout}).quantized(); }
+
   const char* name;
   RowFormat format;
   RowLayout layout = RowLayout::pytorch;
@@ -23,8 +26,13 @@ constexpr std::array<TableKind, 9> kTableKinds = {{{"int8", RowFormat::int8},
                                                    {"float16", RowFormat::float16},
                                                    {"bfloat16", RowFormat::bfloat16},
                                                    {"float32", RowFormat::float32}}};
+static_assert(covers_all<RowFormat>(kTableKinds, &TableKind::format));
+static_assert(covers_all<RowLayout>(kTableKinds, &TableKind::layout));
+/// The case with many tables takes only this many kinds, so that appending one keeps its digest.
+constexpr std::size_t kKindsInCollection = 9;
+
 constexpr std::size_t kTableRows = 24;
-/// A tail alone, whole vectors, and both.
+/// Less than one vector, a whole number of vectors, and whole vectors followed by a part of one.
 constexpr std::array<std::size_t, 3> kDims = {3, 64, 173};
 
 EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
@@ -32,7 +40,7 @@ EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
                           RangeMethod range = RangeMethod::min_max) {
   std::vector<float> weights = trial.inputs.floats(kTableRows * dim);
   weights[0] = -0.0F;
-  if (kind.format >= RowFormat::float16) {
+  if (!kind.is_quantized()) {
     weights[1] = NAN;
     weights[2] = -INFINITY;
   }
@@ -47,7 +55,7 @@ void quantize_tables(Trial& trial, const TableKind& kind) {
       const EmbeddingTable table = make_table(trial, kind, dim, type);
       Tensor values(kTableRows * dim, type);
       unwrap(table.dequantize(values.view(), {trial.executor, trial.isa}));
-      if (kind.format < RowFormat::float16) trial.digest.add_bytes(std::as_bytes(table.packed()));
+      if (kind.is_quantized()) trial.digest.add_bytes(std::as_bytes(table.packed()));
       trial.digest.add(values.view());
     }
   }
@@ -89,14 +97,14 @@ void look_up(Trial& trial, const TableKind& kind, const OutputFormat& output) {
   pool(trial, tables[0], {.mode = Pooling::none, .output = output}, false);
 }
 
-/// Large enough to be shared among threads.
+/// This case is large enough to be shared among threads.
 void look_up_in_many_tables(Trial& trial) {
   constexpr std::size_t kBatch = 32;
   constexpr std::int64_t kLength = 24;
   std::vector<std::int32_t> row_map = draw_indices<std::int32_t>(trial, kTableRows, kTableRows);
   row_map[3] = -1;
   std::vector<EmbeddingBag> bags;
-  for (const TableKind& kind : kTableKinds) {
+  for (const TableKind& kind : std::span(kTableKinds).first(kKindsInCollection)) {
     const EmbeddingBagOptions options{.offsets = OffsetFormat::lengths,
                                       .weights = WeightFormat::positional,
                                       .row_map = row_map,

@@ -11,23 +11,24 @@
 namespace quantjit::tool {
 namespace {
 
-constexpr std::array kFloatTypes = {FloatType::float32, FloatType::float16, FloatType::bfloat16};
-
 struct LinearKind {
   const char* name;
   LinearOptions options;
 };
-constexpr WeightRange kUneven = WeightRange::with_zero_points;
+constexpr WeightRange kZeroPoints = WeightRange::with_zero_points;
 constexpr std::array<LinearKind, 9> kLinearKinds = {
     {{"int8", {}},
-     {"int8 per tensor", {.weight_scales = WeightScales::per_tensor, .weight_range = kUneven}},
+     {"int8 per tensor", {.weight_scales = WeightScales::per_tensor, .weight_range = kZeroPoints}},
      {"int8 in groups", {.weight_group = 64, .activation_group = 32}},
      {"int8 with input groups", {.activation_group = 64, .input_scale_log2 = 3}},
      {"int4", {.weight_type = WeightType::int4}},
-     {"int4 in groups", {WeightType::int4, 32, 128, WeightScales::per_channel, kUneven}},
+     {"int4 in groups", {WeightType::int4, 32, 128, WeightScales::per_channel, kZeroPoints}},
      {"float16", {.weight_type = WeightType::float16}},
      {"bfloat16", {.weight_type = WeightType::bfloat16}},
      {"float32", {.weight_type = WeightType::float32}}}};
+static_assert(covers_all<WeightType>(kLinearKinds, [](const LinearKind& kind) {
+  return kind.options.weight_type;
+}));
 
 /// The first rows hold a NaN, only zeros, and values near either end of fp32's range.
 std::vector<float> linear_inputs(Trial& trial, std::size_t rows, std::size_t width) {
@@ -151,10 +152,10 @@ void add_linear_cases(std::vector<Case>& cases) {
 
 void add_batch_norm_cases(std::vector<Case>& cases) {
   cases.push_back({"batch norm folding", fold});
-  for (const ChannelLayout layout : {ChannelLayout::channels_first, ChannelLayout::channels_last}) {
-    const std::string name =
-        concat("batch norm channels ", layout == ChannelLayout{} ? "first " : "last ");
-    for (const FloatType type : kFloatTypes) {
+  for (const ChannelLayout layout : enumerators<ChannelLayout>()) {
+    std::string name = concat("batch norm ", spelling(layout), " ");
+    std::ranges::replace(name, '_', ' ');
+    for (const FloatType type : enumerators<FloatType>()) {
       cases.push_back({concat(name, spelling(type)), [=](Trial& trial) {
                          normalize(trial, 37, {3, 1}, {layout, type});
                          normalize(trial, 5, {3, 401}, {layout, type});

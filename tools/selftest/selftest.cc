@@ -19,7 +19,7 @@ struct Recorded {
   std::uint64_t digest;
 };
 
-/// 0 for a case that has none.
+/// Returns 0 for a case whose digest has not been recorded.
 std::uint64_t recorded_digest(const std::string& name) {
   static constexpr auto kRecorded = std::to_array<Recorded>({
 #include "selftest/recorded.inc"
@@ -52,7 +52,7 @@ class Selftest {
     for (const Case& test : cases_) recorded_.push_back(recorded_digest(test.name));
   }
 
-  /// The reference comes first, if at all.
+  /// Run the reference first if it is run at all, because the others are compared with it.
   void run(Isa isa) {
     Digests digests;
     for (std::size_t i = 0; i < cases_.size(); ++i) digests.push_back(run_case(i, isa));
