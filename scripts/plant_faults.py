@@ -23,7 +23,7 @@ class Fault(NamedTuple):
 
 
 VECTORS = "jit/x86/vector_emitter.cc"
-WALKER = "jit/row_walker.cc"
+WALKER = "embedding/row_walker.cc"
 FAULTS = [
     Fault(
         "tail stored whole",
@@ -37,8 +37,8 @@ FAULTS = [
     Fault(
         "row map bound off by one",
         WALKER,
-        "above_equal, e_.arg(offsetof(Args, rows)),\n",
-        "above, e_.arg(offsetof(Args, rows)),\n",
+        "above_equal, e_.arg(offsetof(Args, table.rows)),\n",
+        "above, e_.arg(offsetof(Args, table.rows)),\n",
     ),
     Fault(
         "look-ahead reads past the indices",
@@ -72,24 +72,37 @@ FAULTS = [
         "VecOp::min, value, bound, value",
         "VecOp::min, value, value, bound",
     ),
-    Fault("activation code 256", "jit/x86/tile_steps.cc", "table(255)", "table(256)"),
+    Fault("activation code 256", "linear/int8/x86/widening_product.cc", "table(255)", "table(256)"),
     Fault(
-        "cross term of a part step",
-        "jit/activation_generator.cc",
-        "ceil_div(count, kDotStep)",
-        "count / kDotStep",
+        "cross term omits a partial step",
+        "linear/int8/x86/winograd_product.cc",
+        "ceil_div(count, kInt8Step)",
+        "count / kInt8Step",
     ),
-    Fault("column sums overflow int16", "jit/dot_layout.h", "segment() <= 256", "segment() <= 300"),
-    Fault("kernel name omits saturation", "jit/output_stage.cc", '"-saturate"', '""'),
+    Fault(
+        "column sums overflow int16", "linear/int8/layout.h", "segment() <= 256", "segment() <= 300"
+    ),
+    Fault(
+        "kernel name confuses -0 and +0",
+        "jit/kernel_name.h",
+        "text.size(), value)",
+        "text.size(), value + 0.0F)",
+    ),
+    Fault(
+        "batch norm sums other blocks",
+        "batch_norm/statistics.cc",
+        "using ref::kValuesPerLane;",
+        "constexpr std::size_t kValuesPerLane = 2048;",
+    ),
     Fault(
         "output may overlap the weights",
-        "embedding/lookup_call.cc",
-        'require_apart(written, lookups_.weights, "the weights");',
+        "embedding/lookup_plan.cc",
+        'require_apart(written, lookups.weights, "the weights");',
         "",
     ),
     Fault(
         "sizes may wrap",
-        "checks.h",
+        "base/checks.h",
         "!__builtin_mul_overflow(a, b, &product) &&",
         "(product = a * b, true) &&",
     ),
