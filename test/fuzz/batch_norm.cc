@@ -5,21 +5,26 @@
 namespace quantjit::test {
 namespace {
 
-constexpr std::size_t kMaxChannels = std::size_t{1} << 24;
 constexpr std::size_t kMostFuzzedChannels = 2000;
 
 class Script {
  public:
   explicit Script(Play& play)
       : play_(play),
-        options_{sizeof(options_), play.size(1, 150), play.or_any(1e-5F), play.choice(2),
-                 play.choice(3),   play.activation(), play.isa()},
+        options_{sizeof(options_),
+                 play.size(1, 150),
+                 play.or_any(1e-5F),
+                 play.choice<ChannelLayout>(),
+                 play.choice<FloatType>(),
+                 play.activation(),
+                 play.isa()},
         channels_(std::min(options_.channels, kMostFuzzedChannels)),
         batch_(play.size(0, 9)),
         spatial_(play.size(0, channels_ < 5 ? 1500 : 40)),
         in_(play.floats(batch_ * channels_ * spatial_, options_.type)) {
-    // The arrays have no sizes of their own, so a valid count of channels must be the true one.
-    if (options_.channels <= kMaxChannels) options_.channels = channels_;
+    // The C API takes the per-channel arrays without sizes and trusts the number of channels. So a
+    // number that it accepts must match the arrays; only one that it refuses may be hostile.
+    if (options_.channels <= kNormChannels.high) options_.channels = channels_;
   }
 
   void infer_and_fold() {
@@ -94,7 +99,11 @@ class Script {
 
 void run_script(Play& play) {
   Script script(play);
-  play.flip() ? script.train() : script.infer_and_fold();
+  if (play.flip()) {
+    script.train();
+  } else {
+    script.infer_and_fold();
+  }
 }
 
 }  // namespace quantjit::test

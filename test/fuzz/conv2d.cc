@@ -24,7 +24,7 @@ qj_conv2d_options draw_conv_options(Play& play) {
   return options;
 }
 
-/// It may wrap, as a careless caller's would.
+/// Hostile sizes may make this wrap around, as they would in a careless caller's code.
 std::size_t output_extent(std::size_t padded, std::size_t kernel, std::size_t stride,
                           std::size_t dilation) {
   const std::size_t span = (kernel - 1) * std::max<std::size_t>(dilation, 1) + 1;

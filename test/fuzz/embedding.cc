@@ -1,6 +1,7 @@
 #include <array>
 
 #include "fuzz/harness.h"
+#include "support/embedding_case.h"
 
 namespace quantjit::test {
 namespace {
@@ -9,32 +10,38 @@ using Table = Owned<qj_table, qj_table_free>;
 using Bag = Owned<qj_embedding_bag, qj_embedding_bag_free>;
 
 qj_table_spec draw_spec(Play& play) {
-  qj_table_spec spec{sizeof(spec),   play.size(0, 20), play.size(1, 300), 0,
-                     play.choice(6), play.choice(2)};
+  qj_table_spec spec{sizeof(spec),
+                     play.size(0, 20),
+                     play.size(1, 300),
+                     0,
+                     play.choice<RowFormat>(),
+                     play.choice<RowLayout>()};
   if (play.flip()) spec.row_stride = play.or_hostile(4 * spec.dim + 8 + play.between(0, 70));
   return spec;
 }
 
-/// Its rows are quantized, or else arbitrary bits.
+/// Fills the table either by quantizing weights or with arbitrary bits.
 bool make_table(Play& play, const qj_table_spec& spec, Table& table) {
   std::size_t size = 0;
   if (!play.ok(qj_packed_size(&spec, &size, play.error()))) return false;
   const auto packed =
       play.writable<std::uint8_t>(std::min<std::size_t>(play.or_hostile(size), 1 << 16));
   const qj_quantize_options options{sizeof(options), play.run_options(0).executor,
-                                    spec.dim < 20 ? play.choice(2) : 0, play.isa()};
+                                    spec.dim < 20 ? play.choice<RangeMethod>() : 0, play.isa()};
   if (play.flip()) {
     const std::vector<float> noise = play.values(packed.size());
     std::copy_n(reinterpret_cast<const std::uint8_t*>(noise.data()), packed.size(), packed.data());
-  } else if (!play.ok(qj_quantize_rows(play.floats(spec.rows * spec.dim, play.choice(3)), &spec,
-                                       packed.data(), packed.size(), &options, play.error()))) {
+  } else if (!play.ok(qj_quantize_rows(play.floats(spec.rows * spec.dim, play.choice<FloatType>()),
+                                       &spec, packed.data(), packed.size(), &options,
+                                       play.error()))) {
     return false;
   }
-  if (spec.format <= QJ_ROWS_INT2) play.expect_same(packed);
+  // Float rows may hold NaNs, whose payloads differ between CPUs.
+  if (is_quantized(RowFormat{spec.format})) play.expect_same(packed);
   if (!play.ok(
           qj_table_from_packed(packed.data(), packed.size(), &spec, &table.handle, play.error())))
     return false;
-  const qj_floats out = play.output(spec.rows * spec.dim, play.choice(3));
+  const qj_floats out = play.output(spec.rows * spec.dim, play.choice<FloatType>());
   if (play.ok(qj_table_dequantize(table.handle, out, &options, play.error())))
     play.expect_same(out);
   return true;
@@ -64,8 +71,8 @@ bool make_bag(Play& play, qj_embedding_bag_options options, std::size_t rows, Ba
     options.row_map = play.input(std::vector<std::int32_t>(map.begin(), map.end()));
     options.row_map_size = map.size();
   }
-  options.pruning = play.choice(2);
-  options.on_bad_index = play.choice(2);
+  options.pruning = play.choice<Pruning>();
+  options.on_bad_index = play.choice<OnBadIndex>();
   if (!play.ok(qj_embedding_bag_create(table.handle, &options, &bag.handle, play.error())))
     return false;
   play.expect_isa(qj_embedding_bag_isa(bag.handle));
@@ -96,9 +103,9 @@ qj_lookups draw_lookups(Play& play, const qj_embedding_bag_options& options, std
 void run_script(Play& play) {
   qj_embedding_bag_options options{};
   options.struct_size = sizeof(options);
-  options.mode = play.choice(4);
-  options.offsets = play.choice(3);
-  options.weights = play.choice(2);
+  options.mode = play.choice<Pooling>();
+  options.offsets = play.choice<OffsetFormat>();
+  options.weights = play.choice<WeightFormat>();
   options.isa = play.isa();
   options.output = play.output_format();
   const std::size_t rows = play.between(1, 20);

@@ -19,9 +19,9 @@ void require_that(bool condition, const std::string& complaint) {
   std::abort();
 }
 
-/// An unknown type gets room for the widest.
+/// A hostile type is treated as fp32, so that its buffer is large enough for any type.
 FloatType known_type(std::int32_t type) {
-  return type == QJ_FLOAT16 || type == QJ_BFLOAT16 ? FloatType{type} : FloatType::float32;
+  return is_enumerator(FloatType{type}) ? FloatType{type} : FloatType::float32;
 }
 
 void run_backwards(void* /*context*/, std::size_t count, void (*task)(void*, std::size_t),
@@ -51,12 +51,12 @@ float Play::or_any(float usual) {
   return is_hostile() ? std::bit_cast<float>(data_.ConsumeIntegral<std::uint32_t>()) : usual;
 }
 
-qj_activation Play::activation() { return {choice(3), or_any(-1), or_any(2)}; }
+qj_activation Play::activation() { return {up_to(QJ_ACTIVATION_CLAMP), or_any(-1), or_any(2)}; }
 
 qj_output_format Play::output_format() {
-  const std::int32_t type = choice(3);
-  if (type != QJ_FLOAT16) return {type, choice(1), choice(1)};
-  return {type, static_cast<std::int32_t>(or_hostile(between(0, 40) - 20)), choice(2)};
+  const std::int32_t type = choice<FloatType>();
+  if (type != QJ_FLOAT16) return {type, up_to(0), up_to(0)};
+  return {type, static_cast<std::int32_t>(or_hostile(between(0, 40) - 20)), choice<Overflow>()};
 }
 
 qj_run_options Play::run_options(std::size_t scratch_size) {
@@ -64,7 +64,8 @@ qj_run_options Play::run_options(std::size_t scratch_size) {
   qj_run_options options{};
   options.struct_size = sizeof(options);
   options.executor = flip() ? &kBackwards : nullptr;
-  // The size differs by instruction set, so only what is relative to it can be the same for all.
+  // The size that is needed differs by instruction set. The script draws only a surplus, so that
+  // the call has the same outcome on all of them.
   if (flip() && scratch_size != 0) {
     options.scratch_size = scratch_size + between(0, 70);
     options.scratch = writable<std::byte>(options.scratch_size).data();
@@ -107,7 +108,7 @@ qj_floats Play::output(std::size_t count, std::int32_t type) {
 }
 
 qj_indices Play::indices(std::span<const std::int64_t> values) {
-  const std::int32_t type = choice(2);
+  const std::int32_t type = choice<IndexType>();
   const IndexType stored = type == QJ_INT32 ? IndexType::int32 : IndexType::int64;
   return {buffers_.emplace_back(guarded_indices(values, stored, edge())).as().data(), values.size(),
           type};
@@ -150,16 +151,22 @@ void Play::expect_isa(std::int32_t planned) const {
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace quantjit::test;
-  std::vector<std::string> expected;
-  for (std::int32_t isa = QJ_ISA_REFERENCE; isa <= QJ_ISA_NEON_I8MM; ++isa) {
-    if (qj_isa_is_available(isa) == 0) continue;
-    Play play({data, size}, isa);
+  const auto transcript_on = [&](quantjit::Isa isa) {
+    Play play({data, size}, QJ_ISA_REFERENCE + static_cast<std::int32_t>(isa));
     run_script(play);
-    if (isa == QJ_ISA_REFERENCE) expected = play.transcript();
-    const auto [got, wanted] = std::mismatch(play.transcript().begin(), play.transcript().end(),
-                                             expected.begin(), expected.end());
-    if (wanted != expected.end())
-      require_that(false, qj_isa_name(isa) + (" gives " + *got) + ", and the reference " + *wanted);
+    std::vector<std::string> transcript = play.transcript();
+    transcript.emplace_back("no further result");
+    return transcript;
+  };
+  const std::vector<std::string> expected = transcript_on(quantjit::Isa::reference);
+  for (const quantjit::Isa isa : quantjit::available_isas()) {
+    if (isa == quantjit::Isa::reference) continue;
+    const std::vector<std::string> actual = transcript_on(isa);
+    const auto [got, wanted] =
+        std::mismatch(actual.begin(), actual.end(), expected.begin(), expected.end());
+    if (wanted == expected.end()) continue;
+    require_that(false,
+                 std::string(isa_name(isa)) + " gives " + *got + ", and the reference " + *wanted);
   }
   return 0;
 }

@@ -1,5 +1,6 @@
 // A fuzzer's input is a script of calls to the C API, mostly valid and now and then hostile. The
-// harness plays it on each instruction set, and wants the reference's errors and bits from all.
+// harness plays it on each instruction set, and expects the same errors and bits as from the
+// reference.
 #pragma once
 
 #include <fuzzer/FuzzedDataProvider.h>
@@ -11,12 +12,13 @@
 
 #include <quantjit/c_api.h>
 
+#include "base/options.h"
 #include "support/guarded_buffer.h"
 
 namespace quantjit::test {
 
-/// One play of the script. Every buffer is exactly as long as it is said to be, beside a guard
-/// page.
+/// One run of the script, on one instruction set. Every buffer is exactly as long as the call says,
+/// and lies against a guard page.
 class Play {
  public:
   Play(std::span<const std::uint8_t> script, std::int32_t isa);
@@ -29,8 +31,13 @@ class Play {
   /// Mostly `usual`; otherwise a neighbour, or a size that invites an overflow.
   std::size_t or_hostile(std::size_t usual);
   std::size_t size(std::size_t low, std::size_t high) { return or_hostile(between(low, high)); }
-  /// Mostly one of the first `count` values of an enumeration.
-  std::int32_t choice(std::size_t count) { return static_cast<std::int32_t>(size(0, count - 1)); }
+  /// Mostly a number from 0 to `last`.
+  std::int32_t up_to(std::size_t last) { return static_cast<std::int32_t>(size(0, last)); }
+  /// Mostly the C constant for one of `Enum`'s enumerators, which has the same value.
+  template <class Enum>
+  std::int32_t choice() {
+    return up_to(kSpellings<Enum>.size() - 1);
+  }
   /// Mostly `usual`; otherwise any bits at all.
   float or_any(float usual);
   qj_activation activation();
@@ -38,12 +45,12 @@ class Play {
   /// With or without an executor, and with scratch memory of about this size or none.
   qj_run_options run_options(std::size_t scratch_size);
 
-  // These have about `count` elements, unless that is very many.
+  // These buffers mostly have `count` elements, sometimes a hostile number, and never over 65,536.
   qj_const_floats floats(std::size_t count, std::int32_t type);
   std::span<const float> floats(std::size_t count);
   qj_floats output(std::size_t count, std::int32_t type);
 
-  // These have exactly as many.
+  // These have exactly the size that is asked for.
   std::vector<float> values(std::size_t count);
   qj_indices indices(std::span<const std::int64_t> values);
   template <class T>
@@ -55,10 +62,10 @@ class Play {
     return buffers_.emplace_back(count * sizeof(T), edge()).as<T>();
   }
 
-  /// For the call whose status goes to `ok`.
+  /// Pass this to a call, and then pass the call's status to `ok`.
   qj_error* error() { return &error_; }
   bool ok(qj_status status);
-  /// Each adds to what must equal the reference's.
+  /// Each adds results to the transcript, which must equal the reference's.
   void expect_same(qj_floats values);
   void expect_same(std::span<const double> values);
   void expect_same(std::span<const std::uint8_t> bytes);

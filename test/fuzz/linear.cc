@@ -13,12 +13,12 @@ qj_linear_options draw_options(Play& play) {
   const bool is_large = play.between(0, 15) == 15;  // Enough to be shared among threads.
   options.inputs = is_large ? play.size(500, 550) : play.size(1, 300);
   options.outputs = play.size(1, 70);
-  options.weight_type = play.choice(5);
+  options.weight_type = play.choice<WeightType>();
   options.weight_group = draw_group(play);
   options.activation_group = draw_group(play);
-  options.weight_scales = play.choice(2);
-  options.weight_range = play.choice(2);
-  options.input_scale_log2 = play.choice(9);
+  options.weight_scales = play.choice<WeightScales>();
+  options.weight_range = play.choice<WeightRange>();
+  options.input_scale_log2 = play.up_to(8);
   options.activation = play.activation();
   options.output = play.output_format();
   options.isa = play.isa();
@@ -41,8 +41,8 @@ qj_status create(Play& play, const qj_linear_options& options, qj_linear** layer
   const std::span<const float> bias = play.floats(play.flip() ? options.outputs : 0);
   const std::size_t count = options.inputs * options.outputs;
   if (play.flip()) {
-    return qj_linear_create(play.floats(count, play.choice(3)), bias.data(), bias.size(), &options,
-                            layer, play.error());
+    return qj_linear_create(play.floats(count, play.choice<FloatType>()), bias.data(), bias.size(),
+                            &options, layer, play.error());
   }
   const std::size_t groups =
       options.weight_group == 0 ? 1 : (options.inputs - 1) / options.weight_group + 1;
@@ -75,7 +75,7 @@ void run_script(Play& play) {
   run.in_stride = play.flip() ? play.or_hostile(options.inputs + play.between(0, 9)) : 0;
   run.out_stride = play.flip() ? play.or_hostile(options.outputs + play.between(0, 9)) : 0;
   const qj_const_floats in =
-      play.floats(extent(rows, options.inputs, run.in_stride), play.choice(3));
+      play.floats(extent(rows, options.inputs, run.in_stride), play.choice<FloatType>());
   const qj_floats out =
       play.output(extent(rows, options.outputs, run.out_stride), options.output.type);
   if (play.ok(qj_linear_run(layer.handle, in, rows, out, &run, play.error())))

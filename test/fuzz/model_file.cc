@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// It holds a valid file called "a", for an index to name.
+/// A temporary folder with a valid file called "a", which a fuzzed index can name as a shard.
 struct Folder {
   Folder() {
     fs::create_directories(path);
@@ -71,7 +71,8 @@ class Loader {
             void (*free)(Handle*), Run run) {
     Handle* handle = nullptr;
     if (!play_.ok(open(model_, name, &options_, &handle, play_.error()))) return;
-    for (const std::int32_t type : {QJ_FLOAT32, QJ_FLOAT16, QJ_BFLOAT16}) {
+    for (const FloatType float_type : enumerators<FloatType>()) {
+      const auto type = static_cast<std::int32_t>(float_type);
       out_.fill(0);
       const bool is_conv = std::is_same_v<Handle, qj_conv2d>;
       if (play_.ok(run(handle, qj_floats{out_.data(), kRoom, type})))

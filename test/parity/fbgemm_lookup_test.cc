@@ -15,6 +15,12 @@ namespace theirs = ::fbgemm;
 
 QUANTJIT_PER_ISA(FbgemmLookup, tested_base_isas());
 
+/// The unit in which FBGEMM counts a table's stride.
+std::size_t element_size(RowFormat format) {
+  if (is_quantized(format)) return 1;
+  return format == RowFormat::float32 ? 4 : 2;
+}
+
 /// A case within what FBGEMM's interface can express.
 struct Request : EmbeddingCase {
   Request(Random& random, RowFormat format, bool sparse)
@@ -24,8 +30,8 @@ struct Request : EmbeddingCase {
         first_offset(random.pick({0, 0, 5})) {
     spec.format = format;
     if (format == RowFormat::int4 || format == RowFormat::int2) spec.dim = (spec.dim + 3) / 4 * 4;
-    if (sparse || format > RowFormat::int2) spec.layout = RowLayout::pytorch;
-    const std::size_t element = format == RowFormat::float32 ? 4 : format > RowFormat::int2 ? 2 : 1;
+    if (sparse || !is_quantized(format)) spec.layout = RowLayout::pytorch;
+    const std::size_t element = element_size(format);
     do draw_table(random, false);
     while (spec.row_stride % element != 0 || (sparse && spec.row_stride != 0));
     in_stride = spec.row_stride == 0 ? -1 : static_cast<std::int64_t>(spec.row_stride / element);
@@ -33,9 +39,9 @@ struct Request : EmbeddingCase {
 
     row_map.resize(sparse ? 40 : 0);
     for (auto& row : row_map) row = static_cast<std::int32_t>(random.between(0, spec.rows)) - 1;
-    options = {.mode = random.up_to(Pooling::mean),
+    options = {.mode = random.pick({Pooling::sum, Pooling::mean}),
                .offsets = random.pick({OffsetFormat::starts_and_end, OffsetFormat::lengths}),
-               .weights = random.up_to(WeightFormat::positional),
+               .weights = random.any<WeightFormat>(),
                .pruning = spec.layout == RowLayout::tbe ? Pruning::minus_one : Pruning::none};
     draw_bags(random, random.between(0, 9), random.pick<std::size_t>({1, 5, 100}));
     weights.resize(weights.size() + 1);
@@ -49,7 +55,7 @@ struct Request : EmbeddingCase {
   bool mean() const { return options.mode == Pooling::mean; }
   bool positional() const { return options.weights == WeightFormat::positional; }
   bool use_offsets() const { return options.offsets != OffsetFormat::lengths; }
-  bool last() const { return spec.layout == RowLayout::pytorch; }
+  bool scale_bias_last() const { return spec.layout == RowLayout::pytorch; }
   std::int64_t out_stride() const { return static_cast<std::int64_t>(spec.dim + out_gap); }
 
   template <class In, class Index, class Offset, class Out, class Kernel, class... Map>
@@ -70,8 +76,10 @@ struct Request : EmbeddingCase {
     if (lengths.empty()) return;
     const bool generated =
         expected.is_first_touched_by_generated_code([&] { run(their_kernel, expected); });
-    EXPECT_TRUE(generated || no_bag || spec.format == RowFormat::bfloat16)
-        << "FBGEMM's JIT did not run";
+    // FBGEMM generates no code for unpooled lookups or for bf16 tables.
+    if (!no_bag && spec.format != RowFormat::bfloat16) {
+      EXPECT_TRUE(generated) << "FBGEMM's JIT did not run";
+    }
     EXPECT_TRUE(same_bits(actual.floats(kType), expected.floats(kType)));
   }
 
@@ -86,7 +94,7 @@ template <class In, class Index, class Offset, class Out>
 void compare_strided(const Request& r) {
   const auto make = [&](auto generate) {
     return generate(r.dim(), r.weighted, r.mean(), r.prefetch, r.positional(), r.use_offsets(),
-                    r.out_stride(), r.in_stride, r.last(), false, false,
+                    r.out_stride(), r.in_stride, r.scale_bias_last(), false, false,
                     r.spec.format == RowFormat::bfloat16);
   };
   r.expect_same<In, Index, Offset, Out>(
@@ -98,7 +106,8 @@ template <class Index, class Offset, class Out>
 void compare_narrow(const Request& r) {
   const auto make = [&](auto generate) {
     return generate(r.bits, r.dim(), r.weighted, r.mean(), r.prefetch, r.positional(),
-                    r.use_offsets(), r.out_stride(), r.in_stride, r.last(), false, false, -1);
+                    r.use_offsets(), r.out_stride(), r.in_stride, r.scale_bias_last(), false, false,
+                    -1);
   };
   r.expect_same<std::uint8_t, Index, Offset, Out>(
       make(ours::GenerateEmbeddingSpMDMNBitWithStrides<Index, Offset, Out>),
@@ -107,13 +116,18 @@ void compare_narrow(const Request& r) {
 
 template <class Index, class Offset, class Out>
 void compare_any_format(Random& random) {
-  const RowFormat format = random.up_to(RowFormat::float32);
+  const RowFormat format = random.any<RowFormat>();
   const Request request(random, format, false);
-  SCOPED_TRACE(testing::Message() << "format " << static_cast<int>(format));
-  if (format == RowFormat::int8) return compare_strided<std::uint8_t, Index, Offset, Out>(request);
-  if (format <= RowFormat::int2) return compare_narrow<Index, Offset, Out>(request);
-  if (format == RowFormat::float32) return compare_strided<float, Index, Offset, Out>(request);
-  compare_strided<std::uint16_t, Index, Offset, Out>(request);
+  SCOPED_TRACE(spelling(format));
+  switch (format) {
+    case RowFormat::int8: return compare_strided<std::uint8_t, Index, Offset, Out>(request);
+    case RowFormat::int4:
+    case RowFormat::int2: return compare_narrow<Index, Offset, Out>(request);
+    case RowFormat::float16:
+    case RowFormat::bfloat16: return compare_strided<std::uint16_t, Index, Offset, Out>(request);
+    case RowFormat::float32: return compare_strided<float, Index, Offset, Out>(request);
+  }
+  FAIL() << "compare this format with FBGEMM's, or return early if FBGEMM lacks it";
 }
 
 template <class In>
@@ -154,9 +168,9 @@ TEST_P(FbgemmLookup, RowWiseSparseKernelsGiveTheSameBits) {
     const RowFormat format = random.pick({RowFormat::int8, RowFormat::int4, RowFormat::int2,
                                           RowFormat::float16, RowFormat::float32});
     const Request request(random, format, true);
-    if (format <= RowFormat::int2) return compare_sparse<std::uint8_t>(request);
-    format == RowFormat::float16 ? compare_sparse<std::uint16_t>(request)
-                                 : compare_sparse<float>(request);
+    if (is_quantized(format)) return compare_sparse<std::uint8_t>(request);
+    if (format == RowFormat::float16) return compare_sparse<std::uint16_t>(request);
+    compare_sparse<float>(request);
   });
 }
 
@@ -171,7 +185,7 @@ TEST_P(FbgemmLookup, NoBagGivesTheSameBits) {
     r.no_bag = true;
     const auto make = [&](auto generate) {
       return generate(r.dim(), r.weighted, false, 16, false, false, r.out_stride(), r.in_stride,
-                      r.last(), true, false, false);
+                      r.scale_bias_last(), true, false, false);
     };
     r.expect_same<std::uint8_t, int, int, float>(
         make(ours::GenerateEmbeddingSpMDMWithStrides<std::uint8_t, int>),
