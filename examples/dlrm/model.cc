@@ -7,7 +7,8 @@ namespace {
 
 namespace qj = quantjit;
 
-/// Loads the entries whose names start as `pattern` says. There is at least one.
+/// Loads the entries whose names start with `pattern`, with its # replaced by 0, 1, 2 and so on.
+/// It is an error if there is none.
 template <class Plan>
 std::vector<Plan> load_all(const qj::ModelFile& file,
                            qj::Result<Plan> (qj::ModelFile::*load)(std::string_view,
@@ -31,7 +32,8 @@ void run_layer(const qj::Linear& layer, std::span<const float> in, std::size_t b
   must(layer.run(in, batch, out, {.out_stride = out_stride, .scratch = work.scratch}));
 }
 
-/// The result lies in one of the workspace's two hidden buffers, and the input in neither.
+/// The layers write alternately to the workspace's two buffers for hidden activations. The result
+/// lies in one of them, so `in` must not.
 std::span<float> run_layers(std::span<const qj::Linear> layers, std::span<const float> in,
                             std::size_t batch, Workspace& work) {
   std::span<float> out;

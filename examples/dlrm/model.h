@@ -37,12 +37,12 @@ T must(quantjit::Result<T> result) {
 struct Request {
   std::size_t batch = 0;
   std::vector<float> dense;
-  /// Table-major, as in TorchRec.
+  /// As in TorchRec: the first table's bags for the whole batch, then the second table's.
   std::vector<std::int64_t> lengths;
   std::vector<std::int64_t> indices;
 };
 
-/// One per thread. It stops allocating once it has seen its largest batch.
+/// Buffers for one thread. It stops allocating once it has seen its largest batch.
 struct Workspace {
   std::vector<float> features;
   std::vector<float> crossed;
@@ -50,7 +50,7 @@ struct Workspace {
   std::vector<std::byte> scratch;
 };
 
-/// Threads may share it.
+/// A loaded model. Threads may share it.
 class Model {
  public:
   Model(const quantjit::ModelFile& file, const quantjit::LoadOptions& options);
@@ -58,7 +58,7 @@ class Model {
   std::size_t dense_features() const { return bottom_.front().shape().inputs; }
   std::span<const quantjit::EmbeddingBag> tables() const { return tables_.bags(); }
 
-  /// The logits of a click, which last until the workspace is used again.
+  /// Returns each sample's click logit. The span is valid until the workspace is used again.
   std::span<const float> score(const Request& request, Workspace& work) const;
 
  private:
@@ -69,7 +69,7 @@ class Model {
   std::vector<quantjit::Linear> top_;
 };
 
-/// The MLPerf shape, with random weights and at most this many rows per table.
+/// Writes a model of the MLPerf shape, with random weights and at most `max_rows` rows per table.
 void save_random_model(const std::string& path, std::size_t max_rows);
 
 }  // namespace dlrm

@@ -20,10 +20,10 @@ namespace quantjit {
 struct QUANTJIT_API Moments {
   std::uint64_t count = 0;
   double mean = 0;
-  double squared_deviations = 0;  ///< Their sum.
+  double squared_deviations = 0;  ///< The sum of (value - mean)^2.
 
   void merge(const Moments& other);
-  /// The biased one.
+  /// The biased variance, which divides by `count`.
   double variance() const { return squared_deviations / static_cast<double>(count); }
 };
 
@@ -76,7 +76,7 @@ class QUANTJIT_API BatchNorm {
   Isa isa() const;
   std::string_view isa_reason() const;
 
-  // Copies only, so that no plan is ever left empty.
+  // Declaring the copy operations disables moves, which would leave an empty plan behind.
   BatchNorm(const BatchNorm&) = default;
   BatchNorm& operator=(const BatchNorm&) = default;
 

@@ -14,7 +14,7 @@
 
 namespace quantjit {
 
-/// Give both: {2} is 2 x 1.
+/// Give both values, because one that is left out is 1: {2} means 2 x 1.
 struct Size2d {
   std::size_t height = 1;
   std::size_t width = 1;
@@ -28,7 +28,7 @@ struct Padding2d {
   std::size_t right = 0;
 };
 
-/// The channels count all groups.
+/// The numbers of channels are totals over all groups.
 struct Conv2dShape {
   std::size_t in_channels = 0;
   std::size_t out_channels = 0;
@@ -67,7 +67,7 @@ class QUANTJIT_API Conv2d {
   Isa isa() const;
   std::string_view isa_reason() const;
 
-  // Copies only, so that no plan is ever left empty.
+  // Declaring the copy operations disables moves, which would leave an empty plan behind.
   Conv2d(const Conv2d&) = default;
   Conv2d& operator=(const Conv2d&) = default;
 

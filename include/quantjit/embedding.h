@@ -52,7 +52,8 @@ struct EmbeddingBagOptions {
   OffsetFormat offsets = OffsetFormat::starts;
   WeightFormat weights = WeightFormat::per_lookup;
   OutputFormat output = {};
-  /// Lookups of this index add nothing and leave a mean's divisor. Negative counts from the end.
+  /// Lookups of this index add nothing, and do not count in a mean's divisor. A negative index
+  /// counts from the end.
   std::optional<std::int64_t> padding_idx = {};
   Pruning pruning = Pruning::none;
   /// If not empty, index i reads row `row_map[i]`, and an entry of -1 marks a pruned row. It is
@@ -89,7 +90,7 @@ class QUANTJIT_API EmbeddingBag {
   Isa isa() const;
   std::string_view isa_reason() const;
 
-  // Copies only, so that no plan is ever left empty.
+  // Declaring the copy operations disables moves, which would leave an empty plan behind.
   EmbeddingBag(const EmbeddingBag&) = default;
   EmbeddingBag& operator=(const EmbeddingBag&) = default;
 
@@ -104,7 +105,8 @@ class QUANTJIT_API EmbeddingBag {
 /// A plan for lookups in many tables at once.
 class QUANTJIT_API EmbeddingBagCollection {
  public:
-  /// The plans must pool, and agree in offset format, weight format and output type.
+  /// No plan may use `Pooling::none`. All must agree in offset format, weight format and output
+  /// type.
   static Result<EmbeddingBagCollection> create(std::span<const EmbeddingBag> bags);
 
   /// The lookups are table-major, as in TorchRec: the first table's bags for the whole batch, then

@@ -52,8 +52,8 @@ struct DequantizeOptions {
 /// The bytes that a quantizer writes for `spec`: its rows times its row stride.
 QUANTJIT_API Result<std::size_t> packed_size(const TableSpec& spec);
 
-/// Packs `spec.rows` x `spec.dim` weights into the caller's memory, zeroing any padding. A row that
-/// the format cannot represent is refused by number.
+/// Packs `spec.rows` x `spec.dim` weights into the caller's memory, zeroing any padding. If the
+/// format cannot represent a row, the error gives that row's number.
 QUANTJIT_API Status quantize_rows(ConstFloatSpan weights, const TableSpec& spec,
                                   std::span<std::uint8_t> packed,
                                   const QuantizeOptions& options = {});
@@ -71,7 +71,7 @@ class QUANTJIT_API EmbeddingTable {
   static Result<EmbeddingTable> quantize(ConstFloatSpan weights, const TableSpec& spec,
                                          const QuantizeOptions& options = {});
 
-  /// The same rows in memory of the library's own that asks for huge pages.
+  /// Copies the rows into memory of the library's own that asks for huge pages.
   Result<EmbeddingTable> clone() const;
 
   /// Writes all rows x dim values.

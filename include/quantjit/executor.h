@@ -25,8 +25,8 @@ class Executor {
   virtual void parallel_for(std::size_t count, Task task) = 0;
 };
 
-/// The pool that ships with the library. Its threads start on first use, again after `fork`. It
-/// serves one call at a time; a call that finds it busy runs on its own thread.
+/// The pool that ships with the library. Its threads start on first use, and again after `fork`.
+/// It serves one call at a time; a call that finds it busy runs on the calling thread.
 QUANTJIT_API Executor& default_pool();
 
 /// Sets the default pool's size, the calling thread included: 1 to 1024, or 0 for the initial

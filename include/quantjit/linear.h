@@ -31,9 +31,9 @@ struct LinearOptions {
   WeightType weight_type = WeightType::int8;
   /// How many weights of an output share a scale: 32, 64, 128 or 256, or 0 for all of them.
   std::size_t weight_group = 0;
-  /// The same for the values of an input row.
+  /// How many values of an input row share a scale, with the same choices.
   std::size_t activation_group = 0;
-  /// These two say how `create` quantizes. `from_quantized` follows its arrays instead.
+  /// These two say how `create` quantizes. `from_quantized` infers them from its arrays instead.
   WeightScales weight_scales = WeightScales::per_channel;
   WeightRange weight_range = WeightRange::symmetric;
   Activation activation = {};
@@ -49,7 +49,7 @@ struct QuantizedWeights {
   std::span<const std::int8_t> codes;
   /// [outputs, groups], or a single one for the whole tensor.
   std::span<const float> scales;
-  /// The same, or empty for none.
+  /// The same shape as `scales`, or empty for none.
   std::span<const std::int32_t> zero_points = {};
 };
 
@@ -76,7 +76,7 @@ class QUANTJIT_API Linear {
   Status run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
              const LinearRunOptions& options = {}) const;
 
-  /// It stops growing at a few hundred rows.
+  /// The scratch bytes that `run` needs for this many rows. It stops growing at a few hundred rows.
   std::size_t scratch_size(std::size_t rows) const;
   /// The memory that the weights, their scales and the bias take.
   std::size_t packed_size() const;
@@ -85,7 +85,7 @@ class QUANTJIT_API Linear {
   Isa isa() const;
   std::string_view isa_reason() const;
 
-  // Copies only, so that no plan is ever left empty.
+  // Declaring the copy operations disables moves, which would leave an empty plan behind.
   Linear(const Linear&) = default;
   Linear& operator=(const Linear&) = default;
 

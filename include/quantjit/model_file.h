@@ -24,8 +24,8 @@ enum class EntryKind { tensor, table, linear, conv2d, local_conv2d, batch_norm }
 struct ModelEntry {
   std::string name;
   EntryKind kind = EntryKind::tensor;
-  std::string
-      format;  ///< A tensor's safetensors type, such as "F32"; or else, for instance, "int4".
+  /// A plain tensor's safetensors type, such as "F32", or a table's or layer's, such as "int4".
+  std::string format;
   std::vector<std::size_t> shape;
   std::size_t bytes = 0;
 };
@@ -56,14 +56,14 @@ class QUANTJIT_API ModelFile {
   Result<std::vector<std::int64_t>> integers(std::string_view name) const;
   /// A table, or a plain two-dimensional float tensor as one.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
-  /// The same with the options that it was saved with, or else the defaults.
+  /// A plan for lookups in such a table, with the options that were saved or else the defaults.
   Result<EmbeddingBag> embedding_bag(std::string_view name, const LoadOptions& options = {}) const;
   Result<Linear> linear(std::string_view name, const LoadOptions& options = {}) const;
   Result<Conv2d> conv2d(std::string_view name, const LoadOptions& options = {}) const;
   Result<LocalConv2d> local_conv2d(std::string_view name, const LoadOptions& options = {}) const;
   Result<BatchNorm> batch_norm(std::string_view name, const LoadOptions& options = {}) const;
 
-  // Copies only, so that no handle is ever left empty.
+  // Declaring the copy operations disables moves, which would leave an empty handle behind.
   ModelFile(const ModelFile&) = default;
   ModelFile& operator=(const ModelFile&) = default;
 
@@ -74,7 +74,7 @@ class QUANTJIT_API ModelFile {
   std::shared_ptr<const Impl> impl_;
 };
 
-/// Collects entries and writes them. Tables are held as they are; everything else is copied.
+/// Collects entries and writes them. It refers to a table's rows, and copies everything else.
 class QUANTJIT_API ModelWriter {
  public:
   ModelWriter();
@@ -92,7 +92,7 @@ class QUANTJIT_API ModelWriter {
   Status add(std::string_view name, ConstFloatSpan values, std::span<const std::size_t> shape);
   Status add(std::string_view name, IndexSpan values, std::span<const std::size_t> shape);
 
-  /// Writes a temporary file and renames it, so whatever happens, `path` is either old or new.
+  /// Writes a temporary file and renames it, so `path` is never left partly written.
   Status save(const std::string& path) const;
 
  private:

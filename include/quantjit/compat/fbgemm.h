@@ -19,7 +19,7 @@ namespace quantjit::fbgemm {
 using float16 = std::uint16_t;
 using bfloat16 = std::uint16_t;
 
-/// Why the last kernel that returned false on this thread did so.
+/// The reason for the last time that a kernel returned false on this thread.
 QUANTJIT_API Status last_error();
 
 template <typename InType, typename IndexType, typename OffsetType = std::int32_t,
@@ -92,7 +92,7 @@ struct Rows {
 QUANTJIT_API Status quantize(const Rows& rows, const void* rowwise_min_max);
 QUANTJIT_API Status dequantize(const Rows& rows, bool scale_bias_last, FloatType scale_bias_type);
 
-/// Unlike a Status it may be ignored, as FBGEMM's `void` is.
+/// FBGEMM's quantizers return `void`, so unlike a Status this may be ignored without a warning.
 struct Outcome {
   Status status;
 };

@@ -75,7 +75,7 @@ def _adapt_parent(module: nn.Module) -> None:
 def assemble(
     survey: Survey, replacements: Mapping[int, object], left: dict[str, str], placement: Placement
 ) -> nn.Module:
-    """`left` has the reason for each layer that stays as it is."""
+    """Copies the model with its layers replaced. `left` says why each other layer stays."""
     model = survey.copy(replacements).requires_grad_(False)
     for name, module in model.named_modules():
         _adapt_parent(module)

@@ -20,7 +20,7 @@ OUTPUT = "(output)"
 
 @dataclass(frozen=True)
 class LayerComparison:
-    """Relative errors, as the norm of the difference over the norm of the right result.
+    """Relative errors, as the norm of the difference over the norm of the original's result.
 
     `own` is what the layer adds, given the original model's input to it. `total` includes what
     came before it. A layer with a large `own` is the one that needs more precision.
@@ -43,7 +43,7 @@ class Comparison(tuple[LayerComparison, ...]):
 
 
 def call(model: nn.Module, inputs: Any) -> Any:
-    """Copies the tensors among the inputs, which the model may change in place."""
+    """Calls the model on copies of the input tensors, since it may change them in place."""
 
     def own(value: Any) -> Any:
         return value.clone() if isinstance(value, Tensor) else value
@@ -89,7 +89,8 @@ def _parts(name: str, module: nn.Module, output: Any) -> Iterator[tuple[str, str
 
 def _relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
     got, right = torch.cat(results), torch.cat(expected)
-    if got.shape != right.shape or len(got) == 0:  # Different branches, or nothing to go by.
+    # The two models took different branches, or there are no floats to compare.
+    if got.shape != right.shape or len(got) == 0:
         return math.nan
     difference = float((got - right)[got != right].norm())
     size = float(right[right.isfinite()].norm())
@@ -141,8 +142,8 @@ def _run_hooked(model: nn.Module, inputs: Any, hooks: Mapping[str, Callable[...,
 def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     """Runs both models on `inputs`: a tensor, a tuple of arguments or a dict of them.
 
-    `model` runs in eval mode, and is not changed. A layer counts with the batch norm that was
-    folded into it.
+    `model` runs in eval mode, and is not changed. A layer into which a batch norm was folded is
+    compared with the output of that batch norm.
     """
     unconverted(converted)
     layers = {n: m for n, m in converted.named_modules() if isinstance(m, _modules.Converted)}

@@ -1,4 +1,4 @@
-"""The conversion itself."""
+"""Converts a PyTorch model: builds a plan for each layer, and puts them into a copy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,7 +42,10 @@ class _Builder:
         return _assembly.table_module(layer, self.placement, lambda *t: self._bag(layer, *t))
 
     def must_succeed(self, layer: Layer) -> bool:
-        """If the user chose a format, or other ranks count on this one's tables."""
+        """Whether a failure to convert is an error, rather than a reason to leave the layer.
+
+        It is if the user chose the layer's format, or if other ranks rely on its tables.
+        """
         is_sharded = bool(layer.tables) and self.placement.group is not None
         return is_sharded or self.precision.is_set([*layer.names, *layer.tables])
 
@@ -91,8 +94,8 @@ def convert(
     Args:
         precision: Maps names of modules, or patterns with `*`, to a format such as "int4"; to a
             dict of "format" and other options of `Linear` or `EmbeddingTable.quantize`; or to None,
-            which leaves them alone. The default is "int8". What is quantized already keeps its
-            bytes, and convolutions stay float32.
+            which leaves them alone. The default is "int8". Layers that are already quantized
+            keep their bytes, and convolutions stay float32.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
             that gets matrices can be folded into its linear layer.
         fold_batch_norms: Folds those that a trace of `forward` proves safe. Turn it off to call

@@ -1,7 +1,8 @@
 """One round of lookups between ranks: requests go to the tables' owners, and rows come back.
 
-Every rank takes part in all three exchanges whatever goes wrong, and then every rank raises the
-same error. So none is left waiting, and all are still in step for the next request.
+A round is three all-to-all exchanges: of headers, of lookups, and of replies. Each reply starts
+with a status. Every rank takes part in all three whatever goes wrong, and then every rank raises
+the same error. So none is left waiting, and all are still in step for the next request.
 """
 
 import threading
@@ -58,7 +59,7 @@ def _integers(tensor: Tensor, name: str) -> Tensor:
 
 
 def _encode(request: Request | None) -> tuple[list[int], Tensor]:
-    """The sizes of the three arrays and of the reply, and the arrays as int64."""
+    """Returns the sizes of the indices, offsets, weights and reply, and those arrays as int64."""
     if request is None:
         return [_ABSENT] * 3 + [0], torch.empty(0, dtype=torch.int64)
     offsets, weights = request.lookups.offsets, request.lookups.weights
@@ -81,7 +82,10 @@ def _decode(sizes: list[int], payload: Tensor) -> Lookups:
 
 
 def _status(error: Exception | None) -> Tensor:
-    """`error` is exactly one of _ERRORS, as `_Round._fail` makes it."""
+    """Encodes an error as one byte for its type (0 for none), followed by its message.
+
+    The type must be one of _ERRORS itself and not a subclass, which `_Round._fail` ensures.
+    """
     text = b""
     if error is not None:
         text = bytes([1 + _ERRORS.index(type(error))]) + str(error).encode(errors="replace")
@@ -155,14 +159,14 @@ def exchange(
         )
     for reply in replies:
         _raise_if_failed(reply[:_STATUS_BYTES])
-    # A copy is aligned for any type.
+    # Copying aligns the bytes, so that the caller can view them as any type.
     return [reply[_STATUS_BYTES:].clone() for reply in replies]
 
 
 class Lockstep:
-    """Ends each call of a model with a round of its own, which carries any other layer's error.
+    """Ends each call of a model with an empty round, which reports errors raised outside tables.
 
-    Without it, the others would wait at their next table for a rank that has given up.
+    Without it, the other ranks would wait at their next table for a rank that has given up.
     """
 
     def __init__(self, group: dist.ProcessGroup) -> None:
@@ -180,13 +184,13 @@ class Lockstep:
                 result = forward(*arguments, **named)
             except Exception as error:
                 if not hasattr(error, "_is_known_to_all_ranks"):
-                    with suppress(*_ERRORS):  # This rank raises the original.
-                        self._meet(error)
+                    with suppress(*_ERRORS):  # This rank raises its own error below.
+                        self._final_round(error)
                 raise
-            self._meet(None)
+            self._final_round(None)
             return result
 
-    def _meet(self, error: Exception | None) -> None:
+    def _final_round(self, error: Exception | None) -> None:
         def ask() -> list[None]:
             if error is not None:
                 raise error

@@ -63,7 +63,7 @@ class _Loader:
         return any(entry in self._file for entry in entries)
 
     def placement(self, layers: list[Layer], group: Any) -> _assembly.Placement:
-        """As it was saved, if this is one rank's file."""
+        """The saved placement if the file holds one rank's shard, and otherwise a balanced one."""
         placement = _assembly.Placement.balanced(layers, group)
         for layer in layers:
             if (entry := _entry_name(layer.name) + _sharding.OWNERS) in self._file:

@@ -1,4 +1,4 @@
-"""Finds the batch norms that can go into the layer before them without changing any result."""
+"""Finds the batch norms that can safely be folded into the layer before them."""
 
 import inspect
 from collections import Counter
@@ -15,7 +15,7 @@ _PAIRS = {(nn.Conv2d, nn.BatchNorm2d), (nn.Linear, nn.BatchNorm1d)}
 
 
 def _trace(model: nn.Module) -> fx.Graph | None:
-    """The graph of every possible call, if there is just one."""
+    """The graph of `forward`, or None if tracing fails or could miss a branch."""
     parameters = inspect.signature(model.forward).parameters.values()
     # A trace takes each argument for a tensor, and so misses the branch for a default of None.
     if any(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters):
@@ -26,7 +26,7 @@ def _trace(model: nn.Module) -> fx.Graph | None:
         return None
     try:
         return tracer.trace(model)
-    except Exception:  # Anything may come of running a stranger's code on proxies.
+    except Exception:  # The model's own code runs on proxies, and may raise anything.
         return None
 
 
@@ -45,7 +45,11 @@ def _chains(graph: fx.Graph) -> list[tuple[str, str]]:
 
 
 def _given_matrices(model: nn.Module, run: Callable[[nn.Module], Any]) -> set[str]:
-    """The names of the BatchNorm1d that get two dimensions. With three, channels mean rows."""
+    """The names of the BatchNorm1d modules whose input is a matrix.
+
+    A 3-D input has its channels on axis 1 but a linear layer's outputs on axis 2, so it rules out
+    folding.
+    """
     names = set()
     for name, module in model.named_modules():
         if type(module) is nn.BatchNorm1d:
@@ -60,7 +64,7 @@ def _given_matrices(model: nn.Module, run: Callable[[nn.Module], Any]) -> set[st
 def find_folds(
     survey: Survey, layers: Collection[Layer], run_example: Callable[[nn.Module], Any] | None
 ) -> dict[str, Layer]:
-    """Maps the name of each layer that takes a batch norm over to that batch norm."""
+    """Maps the name of a layer to the batch norm that can be folded into it."""
     unshared = {layer.name: layer for layer in layers if len(layer.names) == 1}
     if not any(layer.kind == "norm" for layer in layers):
         return {}

@@ -45,7 +45,7 @@ class Converted(nn.Module):
         self._empty = nn.Parameter(torch.empty(0, dtype=self._dtype, device="cpu"), False)
 
     def entries(self) -> dict[str, Any]:
-        """What to save, by the suffix that it adds to the module's name."""
+        """The entries to save. Each key is appended to the module's name to name the entry."""
         return {"": self.plan}
 
     def extra_repr(self) -> str:
@@ -71,7 +71,7 @@ class Converted(nn.Module):
 
 
 class Table(Converted):
-    """PyTorch's quantized tables call their input `indices`."""
+    """Also accepts the input under the keyword `indices`, as PyTorch's quantized tables do."""
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if "indices" in named:
@@ -98,7 +98,7 @@ class Linear(Converted):
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
-    """Whether PyTorch would answer in that format: also for a slice of such a tensor."""
+    """Whether PyTorch would return channels-last for this input, which it does for slices too."""
     if tensor.dim() != 4 or tensor.is_contiguous():
         return False
     batch, channel, row, column = tensor.stride()
@@ -106,7 +106,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
 
 
 class Conv2d(Converted):
-    """Returns its input's memory format. Only channels-last is used without a copy."""
+    """The output has the input's memory format. Only channels-last needs no copy."""
 
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 3:
@@ -148,7 +148,10 @@ class BatchNorm(Converted):
 
 
 class FoldedBatchNorm(Converted):
-    """Left where a batch norm went into the layer before it, which holds for one rank of input."""
+    """Stands in for a batch norm that was folded into the layer before it.
+
+    It returns its input, after checking that it has as many dimensions as folding assumed.
+    """
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__(source, None)
@@ -171,5 +174,5 @@ class FoldedBatchNorm(Converted):
 
 
 def clamp_of(module: nn.Module) -> tuple[float, float]:
-    """The bounds of the activation that a converted layer has taken over."""
+    """The bounds of the activation that is fused into a converted layer."""
     return module.plan._core.activation if isinstance(module, Linear) else (-np.inf, np.inf)

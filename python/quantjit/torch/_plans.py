@@ -40,7 +40,7 @@ def _weights(module: nn.Module, norm: nn.Module | None) -> tuple[Any, Any]:
 
 
 def _quantized_table(module: nn.Module) -> qj.EmbeddingTable:
-    """PyTorch shows no packed bytes, but does show everything that it packed them from."""
+    """Rebuilds the packed rows, which PyTorch hides, from their codes, scales and zero points."""
     weight = module.weight()
     is_int4 = weight.dtype == torch.quint4x2
     scales = weight.q_per_channel_scales().float()

@@ -20,7 +20,10 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 def _depth_of_match(pattern: str, name: str) -> int:
-    """How many parts of the name it takes to match: few for `*` or an ancestor, all for `*.fc`."""
+    """How many of the name's dotted parts the pattern needs before it matches.
+
+    For the name "a.b.fc" that is 0 for `*`, 1 for `a` and 3 for `*.fc`. The deepest match wins.
+    """
     parts = name.split(".")
     depths = range(len(parts) + 1)
     return next((n for n in depths if fnmatchcase(".".join(parts[:n]), pattern)), 0)
@@ -42,7 +45,7 @@ def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
 
 
 class Precision:
-    """A pattern covers what it matches and all below it. The one nearest the layer wins."""
+    """A pattern covers the modules it matches and their descendants. The closest match wins."""
 
     def __init__(self, settings: Mapping[str, Setting] | None, names: Iterable[str]) -> None:
         if not isinstance(settings, Mapping | None):
@@ -60,7 +63,7 @@ class Precision:
             depth = max(_depth_of_match(pattern, name) for name in names)
             return pattern in names, depth, len(pattern.replace("*", ""))
 
-        return max(reversed(covering), key=rank, default=None)  # Of equals, the last.
+        return max(reversed(covering), key=rank, default=None)  # The last one wins a tie.
 
     def is_set(self, names: list[str]) -> bool:
         return self._winner(names) is not None
@@ -72,7 +75,8 @@ class Precision:
     def _options(self, names: list[str], known: tuple[str, ...]) -> dict[str, Any]:
         pattern = self._winner(names)
         options = {} if pattern is None else self._settings[pattern] or {}
-        # A pattern may cover both tables and linear layers, but a full name means just one.
+        # A pattern may cover both tables and linear layers, so each ignores the options of the
+        # other. A full name means a single layer, for which such an option is a mistake.
         if pattern in names and (unfit := set(options).difference(known)):
             raise ValueError(f"this layer has no option {unfit.pop()!r}")
         return {"format": "int8"} | {key: options[key] for key in known if key in options}

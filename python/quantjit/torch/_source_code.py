@@ -16,7 +16,7 @@ _TYPE_TESTS = {"isinstance", "is_tensor", "type", "hasattr", "setattr"}
 
 
 def _code_run_by(cls: type) -> Iterator[CodeType]:
-    """That of `forward`, and of the methods that it names, and so on."""
+    """The code of `forward`, and of every method that it names, directly or indirectly."""
     seen, pending = {"forward", "__init__"}, ["forward"]
     while pending:
         name = pending.pop()
@@ -38,7 +38,7 @@ def children_read_by(cls: type) -> frozenset[str]:
     """The names of the children whose parameters the class may read, rather than call them."""
     names: set[str] = set()
     if cls in (nn.TransformerEncoder, nn.TransformerEncoderLayer):
-        return frozenset()  # Only their fused paths do, which `assemble` turns off.
+        return frozenset()  # Only their fused paths read weights, and `assemble` turns those off.
     for code in _code_run_by(cls):
         for owner, read in pairwise(dis.get_instructions(code)):
             if read.opname != "LOAD_ATTR" or read.argval not in _PARAMETERS:
@@ -52,7 +52,10 @@ def children_read_by(cls: type) -> frozenset[str]:
 
 @cache
 def escapes_tracing(cls: type) -> bool:
-    """Whether it tests a variable's type or identity, or keeps one. A trace shows none of these."""
+    """Whether `forward` does something that a trace does not record.
+
+    That is testing a variable's type or identity, or assigning to an attribute or a global.
+    """
     for code in _code_run_by(cls):
         steps = [step for step in dis.get_instructions(code) if step.opname != "LOAD_CONST"]
         if _TYPE_TESTS.intersection(code.co_names) or any(

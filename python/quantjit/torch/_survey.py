@@ -18,7 +18,7 @@ from quantjit.torch._source_code import ANY_ITEM, children_read_by
 
 Kind = Literal["embedding", "bag", "collection", "linear", "conv", "norm"]
 
-# A subclass may compute something else, so only these very types are converted.
+# A subclass may compute something else, so only exactly these types are converted.
 _KINDS: dict[type | str, Kind] = {
     nn.Embedding: "embedding",
     nnq.Embedding: "embedding",
@@ -38,7 +38,7 @@ _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 @dataclass
 class Layer:
-    """A module that has a counterpart. One that is shared has several names."""
+    """A module that quantjit can replace. A shared module has several names."""
 
     module: nn.Module
     kind: Kind
@@ -85,7 +85,7 @@ def _is_read_directly(layer: Layer) -> bool:
 
 
 def obstacle(layer: Layer) -> str | None:
-    """Why the layer must stay as it is."""
+    """Why the layer cannot be converted, or None if it can."""
     module = layer.module
     dtypes = {t.dtype for t in tensors_in(module) if t.is_floating_point()}
     allowed = (torch.float32,) if layer.kind == "conv" else _FLOAT_TYPES
@@ -135,7 +135,10 @@ class Survey:
                 self._visit(child, join(name, child_name), [*parents, module])
 
     def copy(self, replacements: Mapping[int, object]) -> nn.Module:
-        """A copy in eval mode, with linear layers in its cross nets. `replacements` go by id."""
+        """Copies the model in eval mode, with each cross net rewritten as linear layers.
+
+        `replacements` maps the id of a module or a tensor to what the copy has in its place.
+        """
         # Pruning leaves computed tensors on modules, which deepcopy refuses.
         attributes = (value for module in self.model.modules() for value in vars(module).values())
         computed = [t for t in attributes if isinstance(t, torch.Tensor) and not t.is_leaf]
@@ -145,5 +148,5 @@ class Survey:
         return copy.deepcopy(self.model, memo).eval()
 
     def float_copy(self) -> nn.Module:
-        """Shares the parameters, which are large. Buffers are copied, as a call may change them."""
+        """An unconverted copy. It shares parameters, but not buffers, which a call may change."""
         return self.copy({id(weight): weight for weight in self.model.parameters()})

@@ -44,7 +44,7 @@ class CrossNet(nn.Module):
 
 
 def applies_relu(module: nn.Module) -> bool:
-    """Whether this is a Perceptron whose ReLU its linear layer can take over."""
+    """Whether this is a Perceptron whose ReLU can be fused into its linear layer."""
     return type_name(module) == PERCEPTRON and module._activation_fn is torch.relu
 
 
@@ -53,7 +53,7 @@ def unchanged(input: Tensor) -> Tensor:
 
 
 def table_configs(collection: nn.Module) -> list[Any]:
-    """In the order of the output. A quantized collection groups its tables by pooling."""
+    """The tables in the order of the output, which a quantized collection groups by pooling."""
     if type_name(collection) == COLLECTION:
         return list(collection.embedding_bag_configs())
     return [config for group in collection._key_to_tables.values() for config in group]
@@ -117,11 +117,11 @@ def gather(features: Any, names: list[str], weighted: bool) -> Lookups:
 
 @contextmanager
 def naming_features(names: Sequence[str]) -> Iterator[None]:
-    """The library counts tables, but a user of TorchRec knows features by name."""
+    """Rewrites "table 3" in an error as the name of the feature, which is what users know."""
     try:
         yield
     except (IndexError, ValueError) as error:
-        # With one table, it starts at the bag.
+        # With a single table the message names none, and starts with "bag".
         pattern = r"^table (\d+)(?:, )?|^(?=bag )"
         message = re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error))
         raise type(error)(message) from None
