@@ -19,6 +19,7 @@ foreign_root=$PWD/build/deps/$foreign_arch
 isa_table='
 reference    x86_64   sse2         qemu      Nehalem
 avx2         x86_64   avx2         qemu      max
+avx_vnni     x86_64   avx_vnni     bochs     arrow_lake        alderlake sierraforest
 avx512       x86_64   avx512vl     bochs     corei7_skylake_x  icelake-server znver4
 avx512_vnni  x86_64   avx512_vnni  bochs     sapphire_rapids   icelake-server znver4
 neon         aarch64  asimd        qemu      cortex-a53        neoverse-n1 neoverse-v2

@@ -42,6 +42,9 @@ std::function<void()> int8_peak(double multiply_adds) {
       return repeat(QUANTJIT_PEAK_LOOP(
                         "vpmaddwd %%ymm14, %%ymm15, %%ymm13\nvpaddd %%ymm13, %%ymm\\r, %%ymm\\r"),
                     multiply_adds, 16);
+    case Isa::avx_vnni:
+      return repeat(QUANTJIT_PEAK_LOOP("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r"),
+                    multiply_adds, 32);
     case Isa::avx512:
       return repeat(QUANTJIT_PEAK_LOOP(
                         "vpmaddwd %%zmm14, %%zmm15, %%zmm13\nvpaddd %%zmm13, %%zmm\\r, %%zmm\\r"),
@@ -64,7 +67,7 @@ std::function<void()> fp32_peak(double multiply_adds) {
   const Isa isa = must(default_isa()).isa;
   if (isa == Isa::reference) return {};
 #ifdef __x86_64__
-  if (isa == Isa::avx2)
+  if (facts_of(isa).lanes == 8)
     return repeat(QUANTJIT_PEAK_LOOP("vfmadd231ps %%ymm14, %%ymm15, %%ymm\\r"), multiply_adds, 8);
   return repeat(QUANTJIT_PEAK_LOOP("vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r"), multiply_adds, 16);
 #else
@@ -75,7 +78,7 @@ std::function<void()> fp32_peak(double multiply_adds) {
 std::function<void()> read_all(std::span<const std::byte> bytes) {
   const Isa isa = must(default_isa()).isa;
   if (isa == Isa::reference) return {};
-  const auto kernel = jit::get_kernel(isa, "read", [](jit::Emitter& e) {
+  const auto kernel = jit::find_or_generate(isa, "read", [](jit::Emitter& e) {
     const jit::Gp next = e.gp(e.arg(0));
     const std::size_t step = e.lanes() * sizeof(float);
     e.hot_loop([&](jit::Label top) {

@@ -9,7 +9,8 @@
 
 namespace quantjit {
 
-/// The variants of `avx512` and `neon` differ from them in int8 dot products only.
+/// New ones are added at the end, so the order says nothing about speed; `available_isas` does.
+/// A `_vnni`, `_dot` or `_i8mm` variant differs from its base only in the int8 linear layer.
 enum class Isa {
   reference,  ///< Scalar C++; needs no generated code.
   avx2,       ///< With FMA and F16C.
@@ -18,6 +19,7 @@ enum class Isa {
   neon,
   neon_dot,
   neon_i8mm,
+  avx_vnni,  ///< `avx2` with the 256-bit form of VNNI.
 };
 
 struct IsaChoice {

@@ -21,6 +21,7 @@ enum CpuFeature : unsigned {
   kNeon = 1U << 3,
   kNeonDot = 1U << 4,
   kNeonI8mm = 1U << 5,
+  kAvxVnni = 1U << 6,
 };
 
 struct IsaFacts {
@@ -39,6 +40,7 @@ struct IsaFacts {
 inline constexpr auto kIsaTable = std::to_array<IsaFacts>({
     {Isa::reference, "reference", Isa::reference, 0, 1, 0},
     {Isa::avx2, "avx2", Isa::avx2, kAvx2, 8, 16},
+    {Isa::avx_vnni, "avx_vnni", Isa::avx2, kAvx2 | kAvxVnni, 8, 16},
     {Isa::avx512, "avx512", Isa::avx512, kAvx2 | kAvx512, 16, 32},
     {Isa::avx512_vnni, "avx512_vnni", Isa::avx512, kAvx2 | kAvx512 | kAvx512Vnni, 16, 32},
     {Isa::neon, "neon", Isa::neon, kNeon, 4, 32},

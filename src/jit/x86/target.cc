@@ -1,8 +1,21 @@
 #include "jit/target.h"
 
+#include <cpuid.h>
+
 #include "jit/x86/vector_emitter.h"
 
 namespace quantjit::jit {
+
+namespace {
+
+// The pinned asmjit reads this flag from the wrong bit, and only on CPUs with AVX-512.
+bool has_avx_vnni() {
+  unsigned eax = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & 1U << 4) != 0;
+}
+
+}  // namespace
 
 // asmjit's detection also checks that the operating system saves the registers.
 unsigned cpu_features() {
@@ -12,6 +25,7 @@ unsigned cpu_features() {
   if (cpu.hasAVX512_F() && cpu.hasAVX512_BW() && cpu.hasAVX512_DQ() && cpu.hasAVX512_VL())
     features |= kAvx512;
   if (cpu.hasAVX512_VNNI()) features |= kAvx512Vnni;
+  if (has_avx_vnni()) features |= kAvxVnni;
   return features;
 }
 

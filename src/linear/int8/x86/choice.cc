@@ -6,7 +6,7 @@ const Int8Product& choose_int8_product(const IsaFacts& isa, const ref::Quantized
   static constexpr VnniProduct kVnni;
   static constexpr WideningProduct kWidening;
   static constexpr WinogradProduct kWinograd;
-  if (isa.has(kAvx512Vnni)) return kVnni;
+  if (isa.has(kAvx512Vnni) || isa.has(kAvxVnni)) return kVnni;
   // Winograd's product pays only where a core has more adders than multipliers, as at 256 bits. Its
   // cross terms cost a little per segment and per row, which small layers would notice.
   const bool is_large = weights.grouping.segment() >= 128 && weights.outputs >= 48;

@@ -29,8 +29,10 @@ void VnniProduct::add_step(Emitter& e, const SegmentOperands& operands, const Ti
                         group % 2 == 1);
     for (std::size_t row = 0; row < sums.rows(); ++row) {
       broadcast_codes(x, input, operands, row, group);
-      for (std::size_t i = 0; i < columns.size(); ++i)
+      for (std::size_t i = 0; i < columns.size(); ++i) {
+        if (!x.isa().has(kAvx512)) x.assembler().vex();  // asmjit would choose the EVEX encoding.
         x.assembler().vpdpbusd(x.full(sums.row(row)[i]), x.full(input), x.full(columns[i]));
+      }
     }
   }
 }
