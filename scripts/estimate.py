@@ -45,14 +45,25 @@ def simulate(loop: list[str], target: Target) -> tuple[float, float]:
     return summary["SummaryView"]["TotalCycles"] / ITERATIONS, float(busiest)
 
 
+def kind_and_type(kernel: Path) -> tuple[str, str]:
+    """A kernel's name is KIND-FIELD=VALUE-..., and leaves out the fields that have their default."""
+    kind, *pairs = kernel.name.rsplit(".", 2)[0].split("-")
+    fields = dict(pair.partition("=")[::2] for pair in pairs)
+    if kind == "lookup":
+        return kind, fields.get("format", "int8")
+    if kind == "int8_tile":
+        return kind, "int" + fields.get("bits", "8")
+    return kind, fields.get("weight_type", "float32")
+
+
 def estimate(kernel: Path, target: Target) -> dict[str, str | float]:
     isa, core = target.isa, target.core
     loop = longest_hot_loop(kernel, target)
     cycles, _ = simulate(loop, target)
-    kind, data_type = kernel.name.split("-")[:2]
-    essential = VECTOR_ARITHMETIC if kind == "embedding" else MULTIPLIES
+    kind, data_type = kind_and_type(kernel)
+    essential = VECTOR_ARITHMETIC if kind == "lookup" else MULTIPLIES
     _, bound = simulate([line for line in loop if essential.search(line)], target)
-    if kind == "embedding":
+    if kind == "lookup":
         return {"name": f"embedding estimates/{data_type} {core}", "cycles": cycles, "bound": bound}
     return {"name": f"linear estimates/{isa}, {data_type} {core}", "percent": 100 * bound / cycles}
 
