@@ -24,7 +24,9 @@ void register_cases() {
     add_case("generation/embedding kernel " + std::to_string(dim), [dim](benchmark::State& state) {
       time_generation(state, [dim, isa = must(default_isa()).isa] {
         const ref::RowGeometry row = ref::geometry_of(unseen_spec(dim));
-        LookupKernel(isa, {.row = row, .index_type = IndexType::int32}, choose_lookahead(row, 0));
+        engine_for(backend_of(isa), LookupSpec{.rules = {row},
+                                               .index_type = IndexType::int32,
+                                               .lookahead = choose_lookahead(row, 0)});
       });
     });
     add_case("generation/embedding plan " + std::to_string(dim), [dim](benchmark::State& state) {

@@ -1,4 +1,4 @@
-// The kernel that applies batch norm's coefficients, as ref::normalize_channel does.
+// The kernel that applies batch norm's coefficients, as ref::normalize_plane does.
 #pragma once
 
 #include "jit/kernel_cache.h"

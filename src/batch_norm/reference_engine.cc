@@ -6,12 +6,14 @@
 namespace quantjit {
 namespace {
 
-template <class Body>
-void for_each_channel(const NormCall& call, Body body) {
-  constexpr std::size_t kTaskValues = std::size_t{1} << 14;
-  parallel_ranges(call.executor, call.in.channels, kTaskValues / (call.in.values_per_channel() + 1),
-                  [&](std::size_t begin, std::size_t end) {
-                    for (std::size_t channel = begin; channel < end; ++channel) body(channel);
+constexpr std::size_t kReferenceTaskValues = std::size_t{1} << 14;
+
+void normalize_planes(const NormCall& call, std::span<const ref::Coefficients> channels,
+                      const Activation& activation) {
+  parallel_ranges(call.executor, call.in.outer * call.in.channels,
+                  kReferenceTaskValues / call.in.inner, [&](std::size_t begin, std::size_t end) {
+                    for (std::size_t plane = begin; plane < end; ++plane)
+                      ref::normalize_plane(call.in, plane, channels, activation, call.out);
                   });
 }
 
@@ -24,9 +26,7 @@ class ReferenceNormInference final : public NormInferenceEngine {
   }
 
   void run(const NormCall& call) const override {
-    for_each_channel(call, [&](std::size_t channel) {
-      ref::normalize_channel(call.in, channel, coefficients_[channel], activation_, call.out);
-    });
+    normalize_planes(call, coefficients_, activation_);
   }
 
  private:
@@ -34,30 +34,35 @@ class ReferenceNormInference final : public NormInferenceEngine {
   std::vector<ref::Coefficients> coefficients_;
 };
 
+/// The scratch memory holds each channel's Moments, and then each one's Coefficients.
 class ReferenceNormTraining final : public CpuNormTraining {
  public:
   using CpuNormTraining::CpuNormTraining;
 
-  std::size_t scratch_size() const override { return desc().channels * sizeof(Moments); }
+  std::size_t scratch_size() const override {
+    return desc().channels * (sizeof(Moments) + sizeof(ref::Coefficients));
+  }
 
  private:
   std::span<const Moments> measure(const NormCall& call) const override {
     const std::span batch(reinterpret_cast<Moments*>(call.scratch), desc().channels);
-    for_each_channel(call, [&](std::size_t channel) {
-      batch[channel] = ref::measure_channel(call.in, channel);
-    });
+    parallel_ranges(call.executor, batch.size(),
+                    kReferenceTaskValues / (call.in.values_per_channel() + 1),
+                    [&](std::size_t begin, std::size_t end) {
+                      for (std::size_t i = begin; i < end; ++i)
+                        batch[i] = ref::measure_channel(call.in, i);
+                    });
     return batch;
   }
 
   void normalize(const NormCall& call, const TrainingStep& step,
                  std::span<const Moments> batch) const override {
-    const BatchNormOptions& options = desc().options;
-    for_each_channel(call, [&](std::size_t channel) {
-      const ref::NormChannel trained =
-          ref::trained_channel(step, channel, batch[channel], options.eps);
-      ref::normalize_channel(call.in, channel, ref::coefficients_of(trained), options.activation,
-                             call.out);
-    });
+    const std::span channels(
+        reinterpret_cast<ref::Coefficients*>(call.scratch + batch.size_bytes()), batch.size());
+    for (std::size_t i = 0; i < batch.size(); ++i)
+      channels[i] =
+          ref::coefficients_of(ref::trained_channel(step, i, batch[i], desc().options.eps));
+    normalize_planes(call, channels, desc().options.activation);
   }
 };
 

@@ -109,10 +109,11 @@ Coefficients coefficients_of(const NormChannel& channel) {
           static_cast<float>(channel.bias - rest_of_mean * scale)};
 }
 
-void normalize_channel(const ChannelTensor& in, std::size_t channel,
-                       const Coefficients& coefficients, const Activation& activation, void* out) {
-  for (std::size_t i = 0; i < in.values_per_channel(); ++i) {
-    const std::size_t element = element_of(in, channel, i);
+void normalize_plane(const ChannelTensor& in, std::size_t plane,
+                     std::span<const Coefficients> channels, const Activation& activation,
+                     void* out) {
+  const Coefficients& coefficients = channels[plane % in.channels];
+  for (std::size_t element = plane * in.inner; element < (plane + 1) * in.inner; ++element) {
     const float centred =
         std::fma(load_float(in.data, in.type, element), coefficients.prescale, coefficients.offset);
     store_float(out, in.type, element,

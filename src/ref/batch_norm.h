@@ -64,9 +64,11 @@ struct Coefficients {
 
 Coefficients coefficients_of(const NormChannel& channel);
 
-/// `out` has the shape and type of `in`, and may be the same memory.
-void normalize_channel(const ChannelTensor& in, std::size_t channel,
-                       const Coefficients& coefficients, const Activation& activation, void* out);
+/// Normalizes the `inner` values of one plane, counting planes over [outer, channels]. `out` has
+/// the shape and type of `in`, and may be the same memory.
+void normalize_plane(const ChannelTensor& in, std::size_t plane,
+                     std::span<const Coefficients> channels, const Activation& activation,
+                     void* out);
 
 /// Writes the batch's statistics to the step, and updates its running statistics.
 void store_statistics(const TrainingStep& step, std::span<const Moments> batch, double eps);
