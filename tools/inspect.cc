@@ -1,5 +1,7 @@
+#include <quantjit/model_file.h>
+
+#include "base/options.h"
 #include "commands.h"
-#include "model/layout.h"
 #include "output.h"
 
 namespace quantjit::tool {
@@ -21,7 +23,11 @@ void inspect(const std::string& path, bool as_json) {
     total += entry.bytes;
   }
   rows.push_back({"total", "", "", "", size_text(total)});
-  as_json ? print_json({{"entries", entries}, {"bytes", total}}) : print_table(rows);
+  if (as_json) {
+    print_json({{"entries", entries}, {"bytes", total}});
+  } else {
+    print_table(rows);
+  }
 }
 
 }  // namespace quantjit::tool

@@ -7,6 +7,8 @@
 #include "commands.h"
 #include "embedding/table_spec.h"
 #include "model/catalog.h"
+#include "model/layout.h"
+#include "model/record.h"
 #include "output.h"
 #include "table_stream.h"
 
@@ -49,7 +51,7 @@ std::vector<Rule> parse_rules(const QuantizeRequest& request) {
   return rules;
 }
 
-/// Each float matrix goes by the first rule that matches its name.
+/// The float matrices to quantize. Each takes the format of the first rule that matches its name.
 std::vector<Table> pick_tables(const model::Catalog& catalog, const QuantizeRequest& request) {
   std::map<std::string, Table> tables;
   for (const Rule& rule : parse_rules(request)) {
@@ -96,7 +98,7 @@ void write_model(const model::Catalog& catalog, const QuantizeRequest& request,
   model::Json layout = catalog.layout();
   for (Table& table : tables) {
     const bool searches = request.min_error && ref::geometry_of(table.spec).bits < 8;
-    layout[table.name] = model::describe(EntryKind::table, table.spec);
+    layout[table.name] = model::entry_record(EntryKind::table, table.spec);
     tensors[table.name] = {"U8",
                            {table.spec.rows, table.spec.row_stride},
                            table.size(),

@@ -68,16 +68,21 @@ struct OneOf {
 
 // Structs.
 
-/// What a member is called.
+/// What a member is called, and whether it may be left out.
 struct FieldName {
   std::string text() const { return std::string(prefix).append(name); }
+  /// Whether `text()` equals `other`. It allocates nothing.
+  bool is_called(std::string_view other) const {
+    return other.starts_with(prefix) && other.substr(prefix.size()) == name;
+  }
   bool is_stored() const { return !file_key.empty(); }
   std::string key() const { return std::string(prefix).append(file_key); }
 
-  std::string_view name;
+  std::string_view name = {};
   std::string_view file_key = name;
   std::string_view label = name;  ///< For error messages.
   std::string_view prefix = {};   ///< Added to all three by the struct around this member's.
+  bool is_required = false;
 };
 
 /// One member of a struct. If the member is a described struct itself, its name is a prefix for the
@@ -86,13 +91,23 @@ template <class Struct, class T, class Limit>
 struct Field {
   /// For a member that released model files know by another name.
   constexpr Field stored_as(std::string_view key) const {
-    return {{names.name, key, names.label}, member, limit};
+    Field copy = *this;
+    copy.names.file_key = key;
+    return copy;
   }
   /// For a member that belongs to the process, such as a pointer or the instruction set.
   constexpr Field not_stored() const { return stored_as(""); }
   /// For a member whose name alone would make an unclear message.
   constexpr Field called(std::string_view label) const {
-    return {{names.name, names.file_key, label}, member, limit};
+    Field copy = *this;
+    copy.names.label = label;
+    return copy;
+  }
+  /// For a size that has no useful default, so a model file or a C caller must give it.
+  constexpr Field required() const {
+    Field copy = *this;
+    copy.names.is_required = true;
+    return copy;
   }
 
   FieldName names;
@@ -117,6 +132,10 @@ template <class T>
 inline constexpr bool kIsOptional = false;
 template <class T>
 inline constexpr bool kIsOptional<std::optional<T>> = true;
+
+/// A number, an enum or an optional one: what can be written down, unlike a pointer or a span.
+template <class T>
+concept PlainValue = std::is_arithmetic_v<T> || std::is_enum_v<T> || kIsOptional<T>;
 
 namespace detail {
 
@@ -147,18 +166,20 @@ constexpr auto fields(Field<Struct, Types, Limits>... list) {
 
 /// Calls `visit(FieldName, value, default value, limit)` for each member of `object`, and for the
 /// members of nested structs in place of those structs. A nested struct's limit applies to each of
-/// its members that has none. Where prefixes are nested, the innermost one counts.
+/// its members that has none, and if it is required, so are they. Where prefixes are nested, the
+/// innermost one counts.
 template <Described Struct, class Visit, class OuterLimit = NoLimit>
-constexpr void for_each_field(Struct& object, const Visit& visit, std::string_view prefix = "",
+constexpr void for_each_field(Struct& object, const Visit& visit, const FieldName& parent = {},
                               const std::remove_const_t<Struct>& defaults = {},
                               OuterLimit outer = {}) {
   const auto visit_field = [&]<class S, class T, class Limit>(const Field<S, T, Limit>& entry) {
     auto& value = object.*entry.member;
     const T& default_value = defaults.*entry.member;
     FieldName names = entry.names;
-    names.prefix = prefix;
+    names.prefix = parent.name;
+    names.is_required = names.is_required || parent.is_required;
     if constexpr (Described<T>) {
-      for_each_field(value, visit, names.name, default_value, entry.limit);
+      for_each_field(value, visit, names, default_value, entry.limit);
     } else if constexpr (std::is_same_v<Limit, NoLimit>) {
       visit(names, value, default_value, outer);
     } else {

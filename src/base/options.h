@@ -55,8 +55,8 @@ inline constexpr auto kSpellings<OnBadIndex> = spelled("fail", "skip");
 
 template <>
 inline constexpr auto kFields<TableSpec> = fields(  //
-    field("rows", &TableSpec::rows),
-    field("dim", &TableSpec::dim, Between<std::size_t>{1, 1 << 20}),
+    field("rows", &TableSpec::rows).required(),
+    field("dim", &TableSpec::dim, Between<std::size_t>{1, 1 << 20}).required(),
     field("format", &TableSpec::format),  //
     field("layout", &TableSpec::layout),  //
     field("row_stride", &TableSpec::row_stride));
@@ -99,8 +99,8 @@ constexpr OneOf<5> kGroupSizes{{0, 32, 64, 128, 256}};
 
 template <>
 inline constexpr auto kFields<LinearShape> = fields(  //
-    field("inputs", &LinearShape::inputs, kLinearSizes),
-    field("outputs", &LinearShape::outputs, kLinearSizes));
+    field("inputs", &LinearShape::inputs, kLinearSizes).required(),
+    field("outputs", &LinearShape::outputs, kLinearSizes).required());
 
 template <>
 inline constexpr auto kFields<LinearOptions> = fields(  //
@@ -134,9 +134,9 @@ inline constexpr auto kFields<Padding2d> = fields(  //
 
 template <>
 inline constexpr auto kFields<Conv2dShape> = fields(  //
-    field("in_channels", &Conv2dShape::in_channels, kConvChannels),
-    field("out_channels", &Conv2dShape::out_channels, kConvChannels),
-    field("kernel_", &Conv2dShape::kernel, kWindowSizes));
+    field("in_channels", &Conv2dShape::in_channels, kConvChannels).required(),
+    field("out_channels", &Conv2dShape::out_channels, kConvChannels).required(),
+    field("kernel_", &Conv2dShape::kernel, kWindowSizes).required());
 
 template <>
 inline constexpr auto kFields<Conv2dOptions> = fields(  //

@@ -5,22 +5,36 @@
 #include "base/checks.h"
 #include "embedding/table_spec.h"
 #include "linear/weights.h"
+#include "model/int4_codes.h"
+#include "model/layout.h"
+#include "model/record.h"
 
 namespace quantjit::model {
+
+std::span<const std::string_view> part_suffixes(EntryKind kind) {
+  static constexpr auto kTable = spelled("", ".row_map");
+  static constexpr auto kLinear = spelled(".weight", ".bias", ".scales", ".zero_points");
+  static constexpr auto kBatchNorm = spelled(".running_mean", ".running_var", ".weight", ".bias");
+  static constexpr auto kConvolution = spelled(".weight", ".bias");
+  if (kind == EntryKind::table) return kTable;
+  if (kind == EntryKind::linear) return kLinear;
+  if (kind == EntryKind::batch_norm) return kBatchNorm;
+  return kConvolution;
+}
 
 std::pair<std::string, Shape> linear_weight_form(const LinearShape& shape, WeightType type) {
   constexpr std::array kTypes = {"I8", "U8", "F16", "BF16", "F32"};
   return {kTypes[static_cast<std::size_t>(type)],
-          {shape.outputs, type == WeightType::int4 ? ceil_div(shape.inputs, 2) : shape.inputs}};
+          {shape.outputs, type == WeightType::int4 ? int4_row_bytes(shape.inputs) : shape.inputs}};
 }
 
 Catalog::Catalog(const std::string& path) : checkpoint_(read_checkpoint(path)) {
   within(path, [&] {
-    layout_ = read_layout(checkpoint_);
+    layout_ = read_layout(checkpoint_.metadata);
     std::set<const Tensor*> owned;
     for (const auto& item : layout_.items()) {
       ModelEntry entry =
-          within(in_quotes(item.key()), [&] { return describe_entry(item.key(), item.value()); });
+          within(in_quotes(item.key()), [&] { return checked_entry(item.key(), item.value()); });
       for (const std::string_view suffix : part_suffixes(entry.kind)) {
         const Tensor* tensor = find_part(entry, suffix);
         if (tensor != nullptr && owned.insert(tensor).second) entry.bytes += tensor->bytes.size();
@@ -70,8 +84,9 @@ void Catalog::require_part(const ModelEntry& entry, std::string_view suffix, std
                   in_quotes(Json(tensor.shape).dump()));
 }
 
-ModelEntry Catalog::describe_entry(const std::string& name, const Json& record) const {
-  ModelEntry entry{name, field_from_json<EntryKind>(member(record, "kind"), "kind"), "float32", {}};
+ModelEntry Catalog::checked_entry(const std::string& name, const Json& record) const {
+  const auto kind = value_from_json<EntryKind>(member(record, kKindKey), kKindKey);
+  ModelEntry entry{name, kind, "float32", {}};
   switch (entry.kind) {
     case EntryKind::tensor: fail(StatusCode::bad_file, "a plain tensor has no place in the layout");
     case EntryKind::table: check_table(entry, record); break;
@@ -84,15 +99,19 @@ ModelEntry Catalog::describe_entry(const std::string& name, const Json& record) 
 }
 
 void Catalog::check_table(ModelEntry& entry, const Json& record) const {
+  require_known_keys<TableSpec>(record, {kKindKey, kLookupKey});
+  if (record.contains(kLookupKey))
+    within(kLookupKey, [&] { require_known_keys<EmbeddingBagOptions>(record[kLookupKey]); });
   const auto spec = from_record<TableSpec>(record);
   entry.format = concat(spelling(spec.format), spec.layout == RowLayout::tbe ? " tbe" : "");
   entry.shape = {spec.rows, spec.dim};
   require_part(entry, "", "U8", {spec.rows, checked_geometry(spec).stride});
   if (const Tensor* map = find_part(entry, ".row_map"))
-    require_part(entry, ".row_map", "I32", {map->bytes.size() / 4});
+    require_part(entry, ".row_map", "I32", {map->bytes.size() / sizeof(std::int32_t)});
 }
 
 void Catalog::check_linear(ModelEntry& entry, const Json& record) const {
+  require_known_keys<LinearShape, LinearOptions>(record, {kKindKey});
   const auto shape = from_record<LinearShape>(record);
   const auto options = from_record<LinearOptions>(record);
   entry.format = spelling(options.weight_type);
@@ -111,10 +130,16 @@ void Catalog::check_linear(ModelEntry& entry, const Json& record) const {
 }
 
 void Catalog::check_convolution(ModelEntry& entry, const Json& record) const {
+  const bool is_local = entry.kind == EntryKind::local_conv2d;
+  if (is_local) {
+    require_known_keys<Conv2dShape, Conv2dOptions, LocalImage>(record, {kKindKey});
+  } else {
+    require_known_keys<Conv2dShape, Conv2dOptions>(record, {kKindKey});
+  }
   const auto shape = from_record<Conv2dShape>(record);
   const std::size_t groups = std::max<std::size_t>(from_record<Conv2dOptions>(record).groups, 1);
   Shape bias = {shape.out_channels};
-  if (entry.kind == EntryKind::local_conv2d) {
+  if (is_local) {  // Both tensors then start with the output's height and width.
     const Shape& stored = part(entry, ".bias").shape;
     require_of_file(stored.size() == 3, "its bias should have three dimensions");
     bias.insert(bias.begin(), {stored[0], stored[1]});
@@ -127,6 +152,7 @@ void Catalog::check_convolution(ModelEntry& entry, const Json& record) const {
 }
 
 void Catalog::check_batch_norm(ModelEntry& entry, const Json& record) const {
+  require_known_keys<BatchNormOptions>(record, {kKindKey});
   entry.format = spelling(from_record<BatchNormOptions>(record).type);
   entry.shape = {part(entry, ".running_mean").bytes.size() / sizeof(float)};
   for (const std::string_view suffix : part_suffixes(entry.kind))

@@ -1,10 +1,15 @@
+// The entries of a model file, and the tensors that each kind of entry owns.
 #pragma once
 
-#include "model/layout.h"
+#include <quantjit/model_file.h>
+
+#include "model/json.h"
+#include "model/safetensors.h"
 
 namespace quantjit::model {
 
-/// A checkpoint with its layout, whose entries have been checked against the tensors.
+/// A checkpoint with its layout. Opening it checks each entry's record against the entry's tensors,
+/// which are called its parts, so the loaders may rely on their types and shapes.
 class Catalog {
  public:
   explicit Catalog(const std::string& path);
@@ -21,9 +26,10 @@ class Catalog {
   const Tensor& part(const ModelEntry& entry, std::string_view suffix) const;
 
  private:
-  ModelEntry describe_entry(const std::string& name, const Json& record) const;
+  ModelEntry checked_entry(const std::string& name, const Json& record) const;
   void require_part(const ModelEntry& entry, std::string_view suffix, std::string_view dtype,
                     const Shape& shape) const;
+  // Each of these also fills in the entry's format and shape.
   void check_table(ModelEntry& entry, const Json& record) const;
   void check_linear(ModelEntry& entry, const Json& record) const;
   void check_convolution(ModelEntry& entry, const Json& record) const;
@@ -34,7 +40,10 @@ class Catalog {
   std::vector<ModelEntry> entries_;
 };
 
-/// The type and shape in which a linear layer's weights are stored.
+/// The tensors that an entry may own are named by the entry's name plus one of these suffixes.
+std::span<const std::string_view> part_suffixes(EntryKind kind);
+
+/// The safetensors type and the shape in which a linear layer's weights are stored.
 std::pair<std::string, Shape> linear_weight_form(const LinearShape& shape, WeightType type);
 
 }  // namespace quantjit::model

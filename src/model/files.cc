@@ -68,14 +68,14 @@ AtomicFile::AtomicFile(std::string path)
   if (descriptor_ < 0) {
     descriptor_ = open(temporary_.c_str(), O_WRONLY | O_CLOEXEC | O_CREAT | O_EXCL, 0666);
     check_call(descriptor_ >= 0, "create", path_);
-    is_linked_ = true;
+    has_temporary_name_ = true;
   }
   if (exists) fchmod(descriptor_, old.st_mode & 0777);
 }
 
 AtomicFile::~AtomicFile() {
   close(descriptor_);
-  if (is_linked_) unlink(temporary_.c_str());
+  if (has_temporary_name_) unlink(temporary_.c_str());
 }
 
 void AtomicFile::write(Bytes bytes) {
@@ -89,15 +89,16 @@ void AtomicFile::write(Bytes bytes) {
 
 void AtomicFile::commit() {
   check_call(fsync(descriptor_) == 0, "write", path_);
-  if (!is_linked_) {
+  if (!has_temporary_name_) {
     const std::string unnamed = concat("/proc/self/fd/", descriptor_);
     check_call(
         linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0,
         "create", path_);
-    is_linked_ = true;
+    has_temporary_name_ = true;
   }
   check_call(rename(temporary_.c_str(), path_.c_str()) == 0, "replace", path_);
-  is_linked_ = false;
+  has_temporary_name_ = false;
+  // The rename survives a power failure only once the folder is synced too.
   const Descriptor folder{open(folder_.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY)};
   if (folder.number >= 0) fsync(folder.number);
 }

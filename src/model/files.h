@@ -15,7 +15,7 @@ struct MappedFile {
   MappedFile(const std::string& path, const std::string& label);
 
   Bytes bytes;
-  std::shared_ptr<const void> owner;
+  std::shared_ptr<const void> owner;  ///< The file stays mapped while a copy of this lives.
 };
 
 /// A file that takes the place of `path` at `commit`, and otherwise leaves no trace.
@@ -33,7 +33,7 @@ class AtomicFile {
   std::string path_;
   std::string folder_;
   std::string temporary_;
-  bool is_linked_ = false;
+  bool has_temporary_name_ = false;  ///< Whether `temporary_` exists in the folder.
   int descriptor_ = -1;
 };
 

@@ -3,7 +3,9 @@
 namespace quantjit::model {
 namespace {
 
-/// Copying and printing a value recurse, so its depth must be bounded.
+constexpr int kMaxDepth = 32;
+
+/// Copying, printing and destroying a value recurse, so deep nesting would overflow the stack.
 void require_shallow(std::string_view text, const char* what) {
   int depth = 0;
   bool in_string = false;
@@ -14,7 +16,7 @@ void require_shallow(std::string_view text, const char* what) {
       continue;
     }
     if (text[i] == '[' || text[i] == '{')
-      require_of_file(++depth <= 32, what, " is nested too deeply");
+      require_of_file(++depth <= kMaxDepth, what, " is nested too deeply");
     if (text[i] == ']' || text[i] == '}') --depth;
   }
 }

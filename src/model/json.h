@@ -1,4 +1,4 @@
-// Reading JSON that is not trusted.
+// Reads JSON from files that may be damaged or hostile. Whatever is wrong is a `bad_file` error.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -10,7 +10,8 @@
 
 namespace quantjit::model {
 
-/// This makes Json a type of our own, which no other user of the JSON library shares.
+/// This adds nothing to the default serializer. It only makes `Json` a different type from
+/// `nlohmann::json`, so that the destructor below affects no other user of the JSON library.
 template <class T, class Enable = void>
 struct Serializer : nlohmann::adl_serializer<T, Enable> {};
 using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, std::int64_t,
@@ -18,12 +19,14 @@ using Json = nlohmann::basic_json<std::map, std::vector, std::string, bool, std:
 
 }  // namespace quantjit::model
 
-// The library's destructor avoids recursion with a stack that it allocates, and so ends a process
-// that is out of memory. Our documents are shallow, so this one recurses.
+// The JSON library's own destructor allocates a stack in order to avoid recursion, so it terminates
+// a process that is out of memory. Our documents have a bounded depth, so this one just recurses.
 template <>
 inline quantjit::model::Json::~basic_json() noexcept {
   if (is_structured()) clear();
-  [](auto& self) {  // From version 3.11.3 on, a member's destructor does this.
+  // Before version 3.11.3 the value must be freed here; since then a member's destructor frees it.
+  // The lambda is generic so that `if constexpr` can tell the versions apart.
+  [](auto& self) {
     if constexpr (requires { self.m_type; }) self.m_value.destroy(self.m_type);
   }(*this);
 }
@@ -36,8 +39,8 @@ void require_of_file(bool condition, const Parts&... parts) {
   if (!condition) fail(StatusCode::bad_file, parts...);
 }
 
-/// Runs `body`, and puts `label` in front of any failure's message. A bad argument there came from
-/// the file.
+/// Runs `body`, and puts `label` in front of any failure's message. The arguments that `body` works
+/// with come from a file, so `invalid_argument` becomes `bad_file`.
 template <class Body>
 auto within(const std::string& label, Body body) {
   try {
@@ -53,6 +56,8 @@ auto within(const std::string& label, Body body) {
 std::string escaped(std::string_view text);
 /// The same, in quotes and cut short, for a message.
 std::string in_quotes(std::string_view text);
+
+// In these, `what` is what an error message calls the value.
 
 Json parse_object(std::string_view text, const char* what);
 /// Fails for a string that is not UTF-8.

@@ -5,6 +5,7 @@
 namespace quantjit::model {
 namespace {
 
+constexpr std::size_t kNewestVersion = 1;
 constexpr const char* kVersionKey = "quantjit.version";
 constexpr const char* kLayoutKey = "quantjit.layout";
 
@@ -16,15 +17,15 @@ void require_known_version(const Metadata& metadata) {
   const char* end = std::from_chars(text.data(), text.data() + text.size(), version).ptr;
   require_of_file(version != 0 && end == text.data() + text.size(), "its format version ",
                   in_quotes(text), " is not a number from 1 up");
-  require_of_file(version <= kFormatVersion, "it has format version ", version,
-                  ", and this quantjit reads up to ", kFormatVersion, "; upgrade quantjit");
+  require_of_file(version <= kNewestVersion, "it has format version ", version,
+                  ", and this quantjit reads up to ", kNewestVersion, "; upgrade quantjit");
 }
 
 }  // namespace
 
-Json read_layout(const Checkpoint& checkpoint) {
+Json read_layout(std::span<const Metadata> files) {
   Json layout = Json::object();
-  for (const Metadata& metadata : checkpoint.metadata) {
+  for (const Metadata& metadata : files) {
     if (!metadata.contains(kVersionKey) && !metadata.contains(kLayoutKey)) continue;
     require_known_version(metadata);
     require_of_file(metadata.contains(kLayoutKey), "the metadata has a version but no ",
@@ -35,25 +36,12 @@ Json read_layout(const Checkpoint& checkpoint) {
 }
 
 void set_layout(Metadata& metadata, const Json& layout) {
-  metadata[kVersionKey] = concat(kFormatVersion);
+  // This is the one place that picks the format version. A file gets the oldest version that can
+  // express it, so that older releases open all that they can and refuse the rest. So far there is
+  // only version 1. An option or a spelling that version 1 lacks is handled here: drop the new key
+  // from each record where it has its default, and write version 2 if anything new remains.
+  metadata[kVersionKey] = "1";
   metadata[kLayoutKey] = to_json_text(layout);
-}
-
-#define QUANTJIT_RETURN_LIST(...)                                               \
-  static constexpr auto kList = std::to_array<std::string_view>({__VA_ARGS__}); \
-  return kList
-
-std::span<const std::string_view> part_suffixes(EntryKind kind) {
-  if (kind == EntryKind::table) {
-    QUANTJIT_RETURN_LIST("", ".row_map");
-  }
-  if (kind == EntryKind::linear) {
-    QUANTJIT_RETURN_LIST(".weight", ".bias", ".scales", ".zero_points");
-  }
-  if (kind == EntryKind::batch_norm) {
-    QUANTJIT_RETURN_LIST(".running_mean", ".running_var", ".weight", ".bias");
-  }
-  QUANTJIT_RETURN_LIST(".weight", ".bias");
 }
 
 }  // namespace quantjit::model

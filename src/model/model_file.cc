@@ -1,6 +1,9 @@
+// Loads the entries of a model file as tables, plans and arrays.
 #include <cstring>
 
 #include "model/catalog.h"
+#include "model/int4_codes.h"
+#include "model/record.h"
 #include "ref/floats.h"
 #include "ref/row_geometry.h"
 
@@ -11,7 +14,7 @@ using model::from_record;
 using model::Json;
 using model::Tensor;
 
-/// A copy, since the file's bytes may be unaligned. Empty for no tensor.
+/// Copies the elements, since the file's bytes may be unaligned. A null tensor has none.
 template <class T>
 std::vector<T> elements(const Tensor* tensor) {
   std::vector<T> values(tensor == nullptr ? 0 : tensor->bytes.size() / sizeof(T));
@@ -26,17 +29,7 @@ ConstFloatSpan float_view(const Tensor& tensor, std::string_view name) {
   return {tensor.bytes.data(), tensor.bytes.size() / size_of(*type), *type};
 }
 
-std::vector<std::int8_t> unpack_int4(const Tensor& tensor, const LinearShape& shape) {
-  std::vector<std::int8_t> codes(shape.outputs * shape.inputs);
-  for (std::size_t i = 0; i < codes.size(); ++i) {
-    const std::size_t k = i % shape.inputs;
-    const int nibble =
-        (tensor.bytes[i / shape.inputs * tensor.shape[1] + k / 2] >> k % 2 * 4) & 0xf;
-    codes[i] = static_cast<std::int8_t>((nibble ^ 8) - 8);
-  }
-  return codes;
-}
-
+/// The stored options, with the instruction set that the caller asks for.
 template <class Options>
 Options options_from(const Json& record, const LoadOptions& load) {
   auto options = from_record<Options>(record);
@@ -49,7 +42,8 @@ Options options_from(const Json& record, const LoadOptions& load) {
 struct ModelFile::Impl : model::Catalog {
   using Catalog::Catalog;
 
-  /// Returns `make(entry, record)`, and blames the file for what goes wrong in it.
+  /// Returns `make(entry, record)`. Its arguments come from the file, so if it refuses one, the
+  /// error is `bad_file`.
   template <class Make>
   auto load(std::string_view name, EntryKind kind, Make make) const {
     return guarded([&] {
@@ -119,16 +113,18 @@ Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
   return guarded([&] {
     const ModelEntry& entry = impl_->entry(name, EntryKind::table, EntryKind::tensor);
     const EmbeddingTable table = impl_->load_table(entry, options);
-    if (entry.kind == EntryKind::tensor || !impl_->layout()[entry.name].contains("lookup")) {
+    if (entry.kind == EntryKind::tensor ||
+        !impl_->layout()[entry.name].contains(model::kLookupKey)) {
       return unwrap(EmbeddingBag::create(table, {.isa = options.isa}));
     }
     return model::within(model::in_quotes(name), [&] {
-      // A plan only borrows its row map, so the table that it holds keeps the map alive.
+      // A plan borrows its row map but keeps its table alive. So the plan gets a second handle to
+      // the same rows, whose owner holds the map too.
       using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
       const auto owner = std::make_shared<const Owner>(
           table, elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
-      auto lookup =
-          options_from<EmbeddingBagOptions>(impl_->layout()[entry.name]["lookup"], options);
+      auto lookup = options_from<EmbeddingBagOptions>(
+          impl_->layout()[entry.name][model::kLookupKey], options);
       lookup.row_map = owner->second;
       return unwrap(EmbeddingBag::create(
           unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner)), lookup));
@@ -143,8 +139,9 @@ Result<Linear> ModelFile::linear(std::string_view name, const LoadOptions& optio
     const Tensor& weights = impl_->part(entry, ".weight");
     const std::vector<float> bias = impl_->floats_of(entry, ".bias");
     if (weights.float_type()) return Linear::create(shape, float_view(weights, name), bias, layer);
-    const auto codes = layer.weight_type == WeightType::int4 ? unpack_int4(weights, shape)
-                                                             : elements<std::int8_t>(&weights);
+    const auto codes = layer.weight_type == WeightType::int4
+                           ? model::unpack_int4(weights.bytes, shape.inputs)
+                           : elements<std::int8_t>(&weights);
     const auto points = elements<std::int8_t>(impl_->find_part(entry, ".zero_points"));
     return Linear::from_quantized(shape,
                                   {codes, impl_->floats_of(entry, ".scales"),
@@ -165,10 +162,10 @@ Result<LocalConv2d> ModelFile::local_conv2d(std::string_view name,
                                             const LoadOptions& options) const {
   return impl_->load(
       name, EntryKind::local_conv2d, [&](const ModelEntry& entry, const Json& record) {
-        return LocalConv2d::create(from_record<Conv2dShape>(record), from_record<Size2d>(record),
-                                   impl_->floats_of(entry, ".weight"),
-                                   impl_->floats_of(entry, ".bias"),
-                                   options_from<Conv2dOptions>(record, options));
+        return LocalConv2d::create(
+            from_record<Conv2dShape>(record), from_record<model::LocalImage>(record).size,
+            impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias"),
+            options_from<Conv2dOptions>(record, options));
       });
 }
 

@@ -1,4 +1,14 @@
-// The safetensors container: an 8-byte length, a JSON header, and the tensors' bytes back to back.
+// Reads and writes the safetensors container:
+//
+//     0             8                      8 + N
+//     +-------------+----------------------+----------+----------+-----+
+//     | N, a uint64 | header: JSON, padded | tensor a | tensor b | ... |
+//     +-------------+----------------------+----------+----------+-----+
+//                                          |<---------- data --------->|
+//
+// The header maps each tensor's name to its "dtype", "shape" and "data_offsets". The offsets are
+// its first byte and its end, counted from the start of the data, which has no gaps or overlaps.
+// The optional key "__metadata__" maps strings to strings. All numbers are little-endian.
 #pragma once
 
 #include <functional>
@@ -10,13 +20,13 @@
 #include <quantjit/types.h>
 
 #include "model/files.h"
+#include "model/metadata.h"
 
 namespace quantjit::model {
 
 /// Enough for some 100,000 tensors. It bounds the time and memory that a hostile file can take.
 constexpr std::size_t kMaxHeaderBytes = std::size_t{16} << 20;
 
-using Metadata = std::map<std::string, std::string, std::less<>>;
 using Shape = std::vector<std::size_t>;
 
 struct Tensor {
@@ -25,10 +35,11 @@ struct Tensor {
 
   std::string dtype;
   Shape shape;
-  Bytes bytes;  ///< They may be unaligned.
-  std::shared_ptr<const void> owner;
+  Bytes bytes;                        ///< They may be unaligned.
+  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive.
 };
 
+/// The tensors of one file, or of all the shards that an index names.
 struct Checkpoint {
   std::map<std::string, Tensor, std::less<>> tensors;
   std::vector<Metadata> metadata;  ///< One for each file.
@@ -40,11 +51,12 @@ const char* dtype_of(FloatType type);
 /// `path` is a file, an index of shards, or a folder.
 Checkpoint read_checkpoint(const std::string& path);
 
-/// A tensor whose bytes are made only when their turn comes.
+/// A tensor to be written. Its bytes are produced only when the writer reaches it, so a model need
+/// not fit in memory.
 struct PendingTensor {
   std::string dtype;
   Shape shape;
-  std::size_t size;
+  std::size_t size;  ///< In bytes.
   std::function<void(AtomicFile&)> write;
 };
 using PendingTensors = std::map<std::string, PendingTensor>;

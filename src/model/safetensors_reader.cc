@@ -15,7 +15,8 @@ std::string_view as_text(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// Zero for a type from a later safetensors, which can still be listed and copied.
+/// The size of one element, or zero for a type that is unknown here. A tensor of such a type can
+/// still be listed and copied.
 std::size_t bits_of(std::string_view dtype) {
   if (dtype == "BOOL") return 8;
   for (const std::string_view prefix : {"BF", "F", "I", "U", "C"}) {
@@ -46,7 +47,8 @@ Tensor parse_tensor(const Json& entry, Bytes data, const MappedFile& file) {
   return tensor;
 }
 
-void require_tiling(std::vector<Bytes> pieces, Bytes data) {
+/// The tensors must cover the data exactly, without gaps or overlaps.
+void require_exact_cover(std::vector<Bytes> pieces, Bytes data) {
   std::sort(pieces.begin(), pieces.end(), [](Bytes a, Bytes b) {
     return std::pair(a.data(), a.size()) < std::pair(b.data(), b.size());
   });
@@ -69,17 +71,21 @@ std::optional<std::string_view> find_header(Bytes file) {
   return as_text(file.subspan(8, size));
 }
 
+/// Says what the file is instead, where it is something that is often mistaken for a model.
 [[noreturn]] void explain_missing_header(Bytes file) {
   const std::string_view text = as_text(file);
   const auto reject_if = [](bool condition, const auto&... parts) {
     require_of_file(!condition, parts...);
   };
   const bool opens_json = text.size() > 8 && text[8] == '{' && text[7] == '\0';
+  // `torch.save` writes a zip archive, or in its older format a pickle of protocol 2 to 5.
+  const bool is_zip = text.starts_with("PK\3\4");
+  const bool is_pickle =
+      !opens_json && text.size() > 2 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5;
   reject_if(text.starts_with("version https://git-lfs"),
             "it is a Git LFS pointer, not the model; run `git lfs pull`");
   reject_if(
-      text.starts_with("PK\3\4") ||
-          (!opens_json && text.size() > 2 && text[0] == '\x80' && text[1] >= 2 && text[1] <= 5),
+      is_zip || is_pickle,
       "it is a pickled PyTorch file (.pt or .bin); convert it with safetensors.torch.save_file");
   reject_if(file.size() <= 8, "it is truncated: it has only ", file.size(), " bytes");
   reject_if(!opens_json, "it is not a safetensors file");
@@ -115,13 +121,16 @@ void add_file(const std::string& path, const MappedFile& file, Checkpoint& check
       pieces.push_back(place->second.bytes);
     });
   }
-  require_tiling(std::move(pieces), data);
+  require_exact_cover(std::move(pieces), data);
 }
 
+/// Whether the file is the JSON index of a sharded checkpoint, which may start with a byte order
+/// mark.
 bool is_index(Bytes file) {
   const std::string_view start = as_text(file).substr(0, 1024);
   const std::size_t first = start.find_first_not_of("\xef\xbb\xbf \t\r\n");
-  // A header's length has zero bytes, and JSON has none.
+  // A safetensors file may start with '{' too, as the low byte of its header's length. But the high
+  // bytes of that length are zero, and JSON text never holds a zero byte.
   return first != std::string_view::npos && start[first] == '{' &&
          start.substr(0, 8).find('\0') == std::string_view::npos;
 }
@@ -150,7 +159,8 @@ void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) 
   }
 }
 
-std::string file_in(const std::string& path) {
+/// `path` itself, or if it is a folder, the model file in it.
+std::string model_path(const std::string& path) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return path;
   for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
@@ -174,12 +184,15 @@ std::optional<FloatType> Tensor::float_type() const {
 }
 
 Checkpoint read_checkpoint(const std::string& path) {
-  const std::string found = file_in(path);
+  const std::string found = model_path(path);
   const MappedFile file(found, found);
   Checkpoint checkpoint;
   within(found, [&] {
-    is_index(file.bytes) ? add_shards(found, file.bytes, checkpoint)
-                         : add_file(found, file, checkpoint);
+    if (is_index(file.bytes)) {
+      add_shards(found, file.bytes, checkpoint);
+    } else {
+      add_file(found, file, checkpoint);
+    }
   });
   return checkpoint;
 }

@@ -15,8 +15,9 @@ PendingTensor pending_copy(const Tensor& tensor) {
 
 void write_safetensors(const std::string& path, const PendingTensors& tensors,
                        const Metadata& metadata) {
-  // The format allows no gaps. In this order each tensor is as aligned as its size is, up to a
-  // line.
+  // The format allows no padding between tensors, so they are aligned by their order instead. Those
+  // whose size is a multiple of a cache line come first, then multiples of half a line, and so on.
+  // Each then starts at a multiple of the largest such power of two that divides its size.
   std::vector<const PendingTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
   const auto alignment = [](const auto* entry) {
@@ -35,6 +36,7 @@ void write_safetensors(const std::string& path, const PendingTensors& tensors,
     offset += tensor.size;
   }
   std::string text = to_json_text(header);
+  // Trailing spaces make the data start on a cache line.
   text.resize(round_up(8 + text.size(), kCacheLine) - 8, ' ');
   require(text.size() <= kMaxHeaderBytes, "the header would have ", text.size(),
           " bytes, past the limit of ", kMaxHeaderBytes);

@@ -149,6 +149,16 @@ TEST_F(RoundTrip, FormatVersion1LoadsForGood) {
                         Layers::make(Isa::reference).results()));
 }
 
+TEST_F(RoundTrip, AModelThatVersion1CanExpressIsStillWrittenAsItWas) {
+  must(Layers::make(Isa::reference).save(path()));
+  EXPECT_EQ(contents_of(path()), contents_of(QUANTJIT_TEST_DATA "/version1.safetensors"));
+}
+
+TEST_F(RoundTrip, LoadingLosesNoOption) {
+  must(Layers::load(QUANTJIT_TEST_DATA "/version1.safetensors", {}).save(path()));
+  EXPECT_EQ(contents_of(path()), contents_of(QUANTJIT_TEST_DATA "/version1.safetensors"));
+}
+
 TEST_F(RoundTrip, AFileMayBeReplacedWhileItsTablesAreInUse) {
   must(Layers::make(Isa::reference).save(path()));
   const Layers loaded = Layers::load(path(), {});
