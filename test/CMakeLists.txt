@@ -33,6 +33,9 @@ test_program(c_api LINK quantjit::quantjit SOURCES
     c_api/c_api_test.c)
 set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(c_api_test PRIVATE -Wpedantic -Wno-missing-field-initializers)
+test_program(c_options LINK test_support ARGS --gtest_brief=1 SOURCES
+    c_api/options_test.cc)
+target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_SOURCE_DIR}/include/quantjit/c_api.h")
 
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES

@@ -10,33 +10,29 @@ namespace {
 static_assert(sizeof(qj_moments) == sizeof(Moments) &&
               offsetof(qj_moments, squared_deviations) == offsetof(Moments, squared_deviations));
 
+/// One element per channel, or none for a null pointer.
 template <class T>
-std::span<T> unless_null(T* data, size_t channels) {
+std::span<T> optional_span(T* data, size_t channels) {
   return {data, data != nullptr ? channels : 0};
-}
-
-BatchNormOptions norm_options(const qj_batch_norm_options& given) {
-  return {ChannelLayout{given.layout}, FloatType{given.type}, given.eps, to_cpp(given.activation),
-          isa_option(given.isa)};
 }
 
 BatchNormParameters norm_parameters(const qj_batch_norm_parameters* parameters, size_t channels) {
   const qj_batch_norm_parameters& given = deref(parameters, "parameters");
   return {{given.mean, channels},
           {given.variance, channels},
-          unless_null(given.weight, channels),
-          unless_null(given.bias, channels)};
+          optional_span(given.weight, channels),
+          optional_span(given.bias, channels)};
 }
 
 TrainingStep training_step(const qj_training_step& given, size_t channels) {
-  return {unless_null(given.weight, channels),
-          unless_null(given.bias, channels),
-          unless_null(given.running_mean, channels),
-          unless_null(given.running_variance, channels),
+  return {optional_span(given.weight, channels),
+          optional_span(given.bias, channels),
+          optional_span(given.running_mean, channels),
+          optional_span(given.running_variance, channels),
           given.momentum,
-          unless_null(given.mean, channels),
-          unless_null(given.inverse_deviation, channels),
-          unless_null(reinterpret_cast<const Moments*>(given.moments), channels)};
+          optional_span(given.mean, channels),
+          optional_span(given.inverse_deviation, channels),
+          optional_span(reinterpret_cast<const Moments*>(given.moments), channels)};
 }
 
 }  // namespace
@@ -46,7 +42,7 @@ qj_status qj_batch_norm_create(const qj_batch_norm_parameters* parameters,
                                qj_error* error) {
   return create(layer, error, [&] {
     const qj_batch_norm_options given = read(&deref(options, "options"));
-    return BatchNorm::create(norm_parameters(parameters, given.channels), norm_options(given));
+    return BatchNorm::create(norm_parameters(parameters, given.channels), to_cpp(given));
   });
 }
 
@@ -81,7 +77,7 @@ qj_status qj_batch_norm_training_create(const qj_batch_norm_options* options,
                                         qj_batch_norm_training** layer, qj_error* error) {
   return create(layer, error, [&] {
     const qj_batch_norm_options given = read(&deref(options, "options"));
-    return BatchNormTraining::create(given.channels, norm_options(given));
+    return BatchNormTraining::create(given.channels, to_cpp(given));
   });
 }
 

@@ -1,5 +1,4 @@
-// What the C functions share: the handles, and conversions to C++. The C constants have the values
-// of the C++ enumerators, which check their own range.
+// What the C functions share: the handles, error reporting, and access to the caller's structs.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <quantjit/model_file.h>
 
 #include "base/checks.h"
+#include "c_api/options.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are C's names
 struct qj_table {
@@ -43,9 +43,10 @@ struct qj_model_writer {
 
 namespace quantjit::c_api {
 
+/// Returns the status's code, and copies its message to `error` if it is a failure.
 qj_status report(const Status& status, qj_error* error);
 
-/// Runs `body`, which returns a Status or nothing.
+/// Runs `body`, which returns a Status or nothing, and lets no exception escape into C.
 template <class Body>
 qj_status call(qj_error* error, const Body& body) noexcept {
   try {
@@ -71,7 +72,7 @@ auto& value_of(Handle* handle) {
   return deref(handle, "the handle").value;
 }
 
-/// Sets `*handle` to what `make` returns a Result for, or to null.
+/// `make` returns a Result. Sets `*handle` to a new handle for its value, or to null on failure.
 template <class Handle, class Make>
 qj_status create(Handle** handle, qj_error* error, const Make& make) {
   return call(error, [&] {
@@ -85,8 +86,9 @@ void require_struct_size(const Struct& given) {
   require_within(given.struct_size, Between<std::size_t>{sizeof(std::size_t), 4096}, "struct_size");
 }
 
-/// An older caller's struct is shorter, and the rest is zero. A newer one's is longer, which is
-/// fine as long as it uses nothing that this version lacks.
+/// Copies a struct that starts with `struct_size`. A caller built against an older header passes a
+/// shorter struct, and the missing fields become zero. One built against a newer header passes a
+/// longer struct, which is accepted if all the fields that this version lacks are zero.
 template <class Struct>
 Struct read(const Struct* given) {
   Struct known{};
@@ -95,15 +97,16 @@ Struct read(const Struct* given) {
   const auto* bytes = reinterpret_cast<const char*>(given);
   const std::size_t shared = std::min(given->struct_size, sizeof(Struct));
   std::memcpy(&known, bytes, shared);
-  bool uses_more =
+  bool sets_unknown_field =
       std::any_of(bytes + shared, bytes + given->struct_size, [](char byte) { return byte != 0; });
-  if constexpr (requires { known.reserved; }) uses_more = uses_more || known.reserved != 0;
-  if (uses_more)
+  if constexpr (requires { known.reserved; })
+    sets_unknown_field = sets_unknown_field || known.reserved != 0;
+  if (sets_unknown_field)
     fail(StatusCode::unsupported, "a struct sets a field that this version of quantjit lacks");
   return known;
 }
 
-/// Fills as much of the caller's struct as it has.
+/// Fills the caller's struct, but only as far as its `struct_size` reaches.
 template <class Struct>
 void write(Struct* target, Struct value) {
   require_struct_size(deref(target, "the struct to fill"));
@@ -116,15 +119,8 @@ inline ConstFloatSpan to_cpp(qj_const_floats view) {
 }
 inline FloatSpan to_cpp(qj_floats view) { return {view.data, view.size, FloatType{view.type}}; }
 inline IndexSpan to_cpp(qj_indices view) { return {view.data, view.size, IndexType{view.type}}; }
-inline Size2d to_cpp(qj_size2d size) { return {size.height, size.width}; }
-inline OutputFormat to_cpp(qj_output_format format) {
-  return {FloatType{format.type}, format.scale_log2, Overflow{format.overflow}};
-}
-Activation to_cpp(qj_activation activation);
 
-std::optional<Isa> isa_option(std::int32_t isa);
-inline std::int32_t to_c(Isa isa) { return static_cast<std::int32_t>(isa) + QJ_ISA_REFERENCE; }
-
+/// Presents a C caller's `parallel_for` as an Executor.
 class CallbackExecutor final : public Executor {
  public:
   explicit CallbackExecutor(const qj_executor* callback) : callback_(callback) {
@@ -132,6 +128,7 @@ class CallbackExecutor final : public Executor {
             "the executor's parallel_for is null");
   }
 
+  /// Null if the caller gave no executor.
   Executor* get() { return callback_ != nullptr ? this : nullptr; }
 
   void parallel_for(std::size_t count, Task task) override {

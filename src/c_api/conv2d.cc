@@ -5,20 +5,8 @@ using namespace quantjit::c_api;
 
 namespace {
 
-Size2d ones_for_zeros(qj_size2d size) {
-  return {std::max<size_t>(size.height, 1), std::max<size_t>(size.width, 1)};
-}
-
-Conv2dOptions conv_options(const qj_conv2d_options& given) {
-  return {.stride = ones_for_zeros(given.stride),
-          .padding = {given.padding[0], given.padding[1], given.padding[2], given.padding[3]},
-          .dilation = ones_for_zeros(given.dilation),
-          .groups = std::max<size_t>(given.groups, 1),
-          .activation = to_cpp(given.activation),
-          .isa = isa_option(given.isa)};
-}
-
-/// Null for shared filters.
+/// Returns null if the layer has shared filters. If it has local ones, checks that they are for
+/// images of this size.
 const LocalConv2d* local_filters(const qj_conv2d* layer, qj_size2d image) {
   const auto* local = std::get_if<LocalConv2d>(&value_of(layer));
   if (local == nullptr) return nullptr;
@@ -41,13 +29,13 @@ qj_status qj_conv2d_create(const float* weights, size_t weights_size, const floa
                            qj_error* error) {
   return create(layer, error, [&]() -> Result<decltype(qj_conv2d::value)> {
     const qj_conv2d_options given = read(&deref(options, "options"));
-    const Conv2dShape shape{given.in_channels, given.out_channels, to_cpp(given.kernel)};
+    const Conv2dShape shape = shape_of(given);
     if (given.local_image.height == 0 && given.local_image.width == 0) {
-      return {unwrap(
-          Conv2d::create(shape, {weights, weights_size}, {bias, bias_size}, conv_options(given)))};
+      return {
+          unwrap(Conv2d::create(shape, {weights, weights_size}, {bias, bias_size}, to_cpp(given)))};
     }
     return {unwrap(LocalConv2d::create(shape, to_cpp(given.local_image), {weights, weights_size},
-                                       {bias, bias_size}, conv_options(given)))};
+                                       {bias, bias_size}, to_cpp(given)))};
   });
 }
 

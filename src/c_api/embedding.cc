@@ -5,17 +5,14 @@ using namespace quantjit::c_api;
 
 namespace {
 
-TableSpec table_spec(const qj_table_spec* given) {
-  const qj_table_spec spec = read(&deref(given, "spec"));
-  return {spec.rows, spec.dim, RowFormat{spec.format}, RowLayout{spec.layout}, spec.row_stride};
-}
+TableSpec table_spec(const qj_table_spec* given) { return to_cpp(read(&deref(given, "spec"))); }
 
-/// Returns `body(QuantizeOptions)`.
+/// Returns `body(QuantizeOptions)`. The options point to an executor that lives only that long.
 template <class Body>
-auto with_quantize_options(const qj_quantize_options* given, Body body) {
-  const qj_quantize_options options = read(given);
-  CallbackExecutor threads(options.executor);
-  return body(QuantizeOptions{RangeMethod{options.range}, threads.get(), isa_option(options.isa)});
+auto with_quantize_options(const qj_quantize_options* options, Body body) {
+  const qj_quantize_options given = read(options);
+  CallbackExecutor threads(given.executor);
+  return body(quantize_options(given, threads.get()));
 }
 
 template <class Handle>
@@ -40,9 +37,9 @@ qj_status qj_quantize_rows(qj_const_floats weights, const qj_table_spec* spec, v
                            size_t packed_size, const qj_quantize_options* options,
                            qj_error* error) {
   return call(error, [&] {
-    return with_quantize_options(options, [&](const QuantizeOptions& how) {
+    return with_quantize_options(options, [&](const QuantizeOptions& converted) {
       return quantize_rows(to_cpp(weights), table_spec(spec),
-                           {static_cast<std::uint8_t*>(packed), packed_size}, how);
+                           {static_cast<std::uint8_t*>(packed), packed_size}, converted);
     });
   });
 }
@@ -50,8 +47,8 @@ qj_status qj_quantize_rows(qj_const_floats weights, const qj_table_spec* spec, v
 qj_status qj_table_quantize(qj_const_floats weights, const qj_table_spec* spec,
                             const qj_quantize_options* options, qj_table** table, qj_error* error) {
   return create(table, error, [&] {
-    return with_quantize_options(options, [&](const QuantizeOptions& how) {
-      return EmbeddingTable::quantize(to_cpp(weights), table_spec(spec), how);
+    return with_quantize_options(options, [&](const QuantizeOptions& converted) {
+      return EmbeddingTable::quantize(to_cpp(weights), table_spec(spec), converted);
     });
   });
 }
@@ -71,9 +68,9 @@ qj_status qj_table_clone(const qj_table* table, qj_table** copy, qj_error* error
 qj_status qj_table_dequantize(const qj_table* table, qj_floats out,
                               const qj_quantize_options* options, qj_error* error) {
   return call(error, [&] {
-    return with_quantize_options(options, [&](const QuantizeOptions& how) {
-      return value_of(table).dequantize(to_cpp(out), {how.executor, how.isa});
-    });
+    const qj_quantize_options given = read(options);
+    CallbackExecutor threads(given.executor);
+    return value_of(table).dequantize(to_cpp(out), dequantize_options(given, threads.get()));
   });
 }
 
@@ -93,21 +90,8 @@ void qj_table_free(qj_table* table) { delete table; }
 
 qj_status qj_embedding_bag_create(const qj_table* table, const qj_embedding_bag_options* options,
                                   qj_embedding_bag** bag, qj_error* error) {
-  return create(bag, error, [&] {
-    const qj_embedding_bag_options given = read(options);
-    return EmbeddingBag::create(
-        value_of(table),
-        {.mode = Pooling{given.mode},
-         .offsets = OffsetFormat{given.offsets},
-         .weights = WeightFormat{given.weights},
-         .output = to_cpp(given.output),
-         .padding_idx =
-             given.padding_idx != nullptr ? std::optional(*given.padding_idx) : std::nullopt,
-         .pruning = Pruning{given.pruning},
-         .row_map = {given.row_map, given.row_map_size},
-         .on_bad_index = OnBadIndex{given.on_bad_index},
-         .isa = isa_option(given.isa)});
-  });
+  return create(bag, error,
+                [&] { return EmbeddingBag::create(value_of(table), to_cpp(read(options))); });
 }
 
 qj_status qj_embedding_bag_run(const qj_embedding_bag* bag, const qj_lookups* lookups,

@@ -3,29 +3,11 @@
 using namespace quantjit;
 using namespace quantjit::c_api;
 
-namespace {
-
-std::pair<LinearShape, LinearOptions> shape_and_options(const qj_linear_options* options) {
-  const qj_linear_options given = read(&deref(options, "options"));
-  return {{given.inputs, given.outputs},
-          {.weight_type = WeightType{given.weight_type},
-           .weight_group = given.weight_group,
-           .activation_group = given.activation_group,
-           .weight_scales = WeightScales{given.weight_scales},
-           .weight_range = WeightRange{given.weight_range},
-           .activation = to_cpp(given.activation),
-           .input_scale_log2 = given.input_scale_log2,
-           .output = to_cpp(given.output),
-           .isa = isa_option(given.isa)}};
-}
-
-}  // namespace
-
 qj_status qj_linear_create(qj_const_floats weights, const float* bias, size_t bias_size,
                            const qj_linear_options* options, qj_linear** layer, qj_error* error) {
   return create(layer, error, [&] {
-    const auto [shape, how] = shape_and_options(options);
-    return Linear::create(shape, to_cpp(weights), {bias, bias_size}, how);
+    const qj_linear_options given = read(&deref(options, "options"));
+    return Linear::create(shape_of(given), to_cpp(weights), {bias, bias_size}, to_cpp(given));
   });
 }
 
@@ -33,13 +15,13 @@ qj_status qj_linear_from_quantized(const qj_quantized_weights* weights, const fl
                                    size_t bias_size, const qj_linear_options* options,
                                    qj_linear** layer, qj_error* error) {
   return create(layer, error, [&] {
-    const auto [shape, how] = shape_and_options(options);
-    const qj_quantized_weights& given = deref(weights, "weights");
-    return Linear::from_quantized(shape,
-                                  {{given.codes, given.codes_size},
-                                   {given.scales, given.scales_size},
-                                   {given.zero_points, given.zero_points_size}},
-                                  {bias, bias_size}, how);
+    const qj_linear_options given = read(&deref(options, "options"));
+    const qj_quantized_weights& arrays = deref(weights, "weights");
+    return Linear::from_quantized(shape_of(given),
+                                  {{arrays.codes, arrays.codes_size},
+                                   {arrays.scales, arrays.scales_size},
+                                   {arrays.zero_points, arrays.zero_points_size}},
+                                  {bias, bias_size}, to_cpp(given));
   });
 }
 

@@ -7,16 +7,11 @@ namespace {
 
 std::string_view text(const char* given) { return &deref(given, "the name or path"); }
 
-LoadOptions load_options(const qj_load_options* options) {
-  const qj_load_options given = read(options);
-  return {TableMemory{given.memory}, isa_option(given.isa)};
-}
-
 template <class Handle, class Load>
 qj_status load(const qj_model* model, Load function, const char* name,
                const qj_load_options* options, Handle** handle, qj_error* error) {
   return create(handle, error,
-                [&] { return (value_of(model).*function)(text(name), load_options(options)); });
+                [&] { return (value_of(model).*function)(text(name), to_cpp(read(options))); });
 }
 
 template <class Handle>

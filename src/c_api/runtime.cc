@@ -2,32 +2,14 @@
 
 namespace quantjit::c_api {
 
-template <auto kEnumerator, int kConstant>
-constexpr bool kSame = static_cast<int>(kEnumerator) == kConstant;
-static_assert(kSame<StatusCode::bad_file, QJ_BAD_FILE> &&
-              kSame<Isa::neon_i8mm, QJ_ISA_NEON_I8MM - 1> &&
-              kSame<FloatType::bfloat16, QJ_BFLOAT16> &&
-              kSame<RowFormat::float32, QJ_ROWS_FLOAT32> && kSame<Pooling::none, QJ_POOL_NONE> &&
-              kSame<OffsetFormat::lengths, QJ_OFFSETS_LENGTHS> &&
-              kSame<WeightType::float32, QJ_LINEAR_FLOAT32> &&
-              kSame<EntryKind::batch_norm, QJ_ENTRY_BATCH_NORM>);
+// Status codes are cast too. New ones are added at the end, so the last stands for all.
+static_assert(static_cast<int>(StatusCode::bad_file) == QJ_BAD_FILE);
 
 qj_status report(const Status& status, qj_error* error) {
   if (!status.ok() && error != nullptr) {
     error->message[status.message().copy(error->message, sizeof(error->message) - 1)] = '\0';
   }
   return static_cast<qj_status>(status.code());
-}
-
-Activation to_cpp(qj_activation activation) {
-  require_within(activation.kind, Between<int>{0, QJ_ACTIVATION_CLAMP}, "the activation's kind");
-  if (activation.kind == QJ_ACTIVATION_CLAMP) return {activation.min, activation.max};
-  return activation.kind == QJ_ACTIVATION_RELU ? Activation::relu() : Activation{};
-}
-
-std::optional<Isa> isa_option(std::int32_t isa) {
-  require_within(isa, Between<int>{QJ_ISA_DEFAULT, kIsaTable.size()}, "isa");
-  return isa == QJ_ISA_DEFAULT ? std::nullopt : std::optional(Isa{isa - QJ_ISA_REFERENCE});
 }
 
 }  // namespace quantjit::c_api
@@ -54,7 +36,8 @@ qj_status qj_default_isa(int32_t* isa, const char** reason, qj_error* error) {
   return call(error, [&] {
     const IsaChoice choice = unwrap(default_isa());
     deref(isa, "isa") = to_c(choice.isa);
-    if (reason != nullptr) *reason = choice.reason.data();  // Always a whole string literal.
+    if (reason != nullptr)
+      *reason = choice.reason.data();  // A string literal, so it ends with a null.
   });
 }
 
