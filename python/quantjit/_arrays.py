@@ -1,4 +1,4 @@
-"""The slow path for arguments that the kernels cannot use in place. The extension calls it too."""
+"""Copies arguments that the kernels cannot use in place. The extension calls `convert` for them."""
 
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -30,7 +30,7 @@ def bfloat16() -> np.dtype[Any]:
 
 
 def as_array(value: object, name: str) -> Array:
-    """Copies only what is neither an array nor a tensor."""
+    """Shares the memory of an array or a tensor, and copies anything else."""
     borrowed = _core.borrow(value)
     if borrowed is not None:
         return borrowed
@@ -42,7 +42,7 @@ def as_array(value: object, name: str) -> Array:
         raise ValueError(f"{name} is not an array: {error}") from error
 
 
-def _addressable(array: Array, dtype: Any) -> Array:
+def _contiguous(array: Array, dtype: Any) -> Array:
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
 
@@ -51,10 +51,10 @@ def floats(value: object, name: str, *, keep_16_bits: bool = False) -> Array:
     if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
         raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
     if keep_16_bits and array.dtype.name in FLOAT_TYPES:
-        return _addressable(array, array.dtype.newbyteorder("="))
+        return _contiguous(array, array.dtype.newbyteorder("="))
     try:
         with np.errstate(over="raise", under="ignore", invalid="ignore"):
-            return _addressable(array, np.float32)
+            return _contiguous(array, np.float32)
     except FloatingPointError:
         raise ValueError(f"{name} holds a value beyond the range of float32") from None
 
@@ -75,7 +75,7 @@ def integers(value: object, name: str, dtype: Any, error: type[Exception] = Valu
         for extreme in (int(array.min()), int(array.max())):
             if not limits.min <= extreme <= limits.max:
                 raise error(f"{name} holds {extreme}, which is beyond {limits.dtype}")
-    return _addressable(array, dtype)
+    return _contiguous(array, dtype)
 
 
 def convert(value: object, role: Literal["floats", "float32", "indices"], name: str) -> Array:

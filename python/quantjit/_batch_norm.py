@@ -10,7 +10,7 @@ from quantjit._handle import Layer
 
 
 class BatchNorm(Layer[_core.BatchNorm]):
-    """A plan for inference with stored statistics, which saves `batch_norm`'s set-up per call.
+    """A plan for inference with stored statistics. Unlike `batch_norm`, it is set up only once.
 
     Args:
         channel_axis: 1 or -1.
@@ -37,11 +37,11 @@ class BatchNorm(Layer[_core.BatchNorm]):
             raise ValueError(f"channel_axis is {channel_axis}, but a plan takes 1 or -1")
         self._core = _core.BatchNorm.create(
             _core.NormParameters(running_mean, running_var, weight, bias),
-            int(channel_axis == -1),
-            _options.float_type(dtype, "dtype"),
-            _options.real(eps, "eps"),
-            _options.activation(activation),
-            _options.isa(isa),
+            layout="channels_last" if channel_axis == -1 else "channels_first",
+            type=_options.float_type(dtype, "dtype"),
+            eps=eps,
+            isa=isa,
+            **_options.clamp(activation),
         )
 
     @property
@@ -65,6 +65,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     channel_axis: int = 1,
+    activation: _options.Activation = None,
     return_stats: Literal[False] = False,
     isa: str | None = None,
 ) -> Array: ...
@@ -80,6 +81,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     channel_axis: int = 1,
+    activation: _options.Activation = None,
     return_stats: Literal[True],
     isa: str | None = None,
 ) -> tuple[Array, Array, Array]: ...
@@ -94,6 +96,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     channel_axis: int = 1,
+    activation: _options.Activation = None,
     return_stats: bool = False,
     isa: str | None = None,
 ) -> Array | tuple[Array, Array, Array]:
@@ -102,15 +105,16 @@ def batch_norm(
     In training it uses the batch's own statistics, and updates `running_mean` and `running_var`
     in place; they must then be writable float32 arrays, or None. With `return_stats`, which needs
     training, it returns (y, mean, inverse deviation), the last two as float64.
+    `activation` is None, "relu" or (min, max).
     """
     axis = _options.integer(channel_axis, "channel_axis")
-    eps, isa = _options.real(eps, "eps"), _options.isa(isa)
+    options = {"eps": eps, "isa": isa, **_options.clamp(activation)}
     return_stats = _options.flag(return_stats, "return_stats")
     if _options.flag(training, "training"):
         momentum = _options.real(momentum, "momentum")
-        results = _core.train(x, axis, running_mean, running_var, weight, bias, momentum, eps, isa)
+        results = _core.train(x, axis, running_mean, running_var, weight, bias, momentum, options)
         return results if return_stats else results[0]
     if return_stats:
         raise ValueError("return_stats needs training=True, as inference computes no statistics")
     parameters = _core.NormParameters(running_mean, running_var, weight, bias)
-    return _core.infer(x, axis, parameters, eps, isa)
+    return _core.infer(x, axis, parameters, options)

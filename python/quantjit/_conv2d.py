@@ -11,14 +11,17 @@ from quantjit._options import Activation, Pair
 Padding = Literal["valid", "same"] | int | Sequence[Pair]
 
 
-def _sides(padding: Any, reach: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:
-    """(top, bottom) and (left, right). `reach` is how far a filter extends past its first tap."""
+def _sides(padding: Any, same_total: Sequence[int], stride: Sequence[int]) -> list[tuple[int, int]]:
+    """Returns the padding as (top, bottom) and (left, right).
+
+    `same_total` is how much padding each axis needs for the output to have the input's size.
+    """
     if isinstance(padding, str):
-        if _options.choice(padding, ["valid", "same"], "padding") == 0:
+        if _options.choice(padding, ["valid", "same"], "padding") == "valid":
             return [(0, 0), (0, 0)]
         if tuple(stride) != (1, 1):
             raise ValueError("padding='same' needs a stride of 1")
-        return [(total // 2, total - total // 2) for total in reach]
+        return [(total // 2, total - total // 2) for total in same_total]
     axes = padding if isinstance(padding, Sequence) else (padding, padding)
     if len(axes) != 2:
         raise ValueError(
@@ -27,29 +30,26 @@ def _sides(padding: Any, reach: Sequence[int], stride: Sequence[int]) -> list[tu
     return [_options.pair(axis, "padding") for axis in axes]
 
 
-def _conv_options(
-    filters: Array,
-    layout: str,
-    stride: Pair,
-    padding: Padding,
-    dilation: Pair,
-    groups: int,
-    activation: Activation,
-    isa: str | None,
-) -> _core.ConvOptions:
+def _geometry(
+    filters: Array, layout: str, stride: Pair, padding: Padding, dilation: Pair
+) -> _options.Fields:
+    """Expands the short forms into one field for each axis or side."""
     _options.choice(layout, ["nhwc"], "layout")
     stride, dilation = _options.pair(stride, "stride"), _options.pair(dilation, "dilation")
+    # Filters with too few dimensions must get as far as the extension, which says what is wrong.
     kernel = (1, 1, *filters.shape)[-2:]
-    reach = [min(max(k - 1, 0) * d, 2**62) for k, d in zip(kernel, dilation, strict=True)]
-    (top, bottom), (left, right) = _sides(padding, reach, stride)
-    return _core.ConvOptions.create(
-        stride,
-        (top, left, bottom, right),
-        dilation,
-        _options.size(groups, "groups"),
-        _options.activation(activation),
-        _options.isa(isa),
-    )
+    same_total = [max(k - 1, 0) * d for k, d in zip(kernel, dilation, strict=True)]
+    (top, bottom), (left, right) = _sides(padding, same_total, stride)
+    return {
+        "stride_height": stride[0],
+        "stride_width": stride[1],
+        "dilation_height": dilation[0],
+        "dilation_width": dilation[1],
+        "padding_top": top,
+        "padding_left": left,
+        "padding_bottom": bottom,
+        "padding_right": right,
+    }
 
 
 def _describe(layer: "Conv2d | LocalConv2d") -> str:
@@ -84,8 +84,14 @@ class Conv2d(Layer[_core.Conv]):
         isa: str | None = None,
     ) -> None:
         filters = _arrays.as_array(weight, "weight")
-        options = _conv_options(filters, layout, stride, padding, dilation, groups, activation, isa)
-        self._core = _core.Conv.create(filters, bias, options)
+        self._core = _core.Conv.create(
+            filters,
+            bias,
+            groups=groups,
+            isa=isa,
+            **_geometry(filters, layout, stride, padding, dilation),
+            **_options.clamp(activation),
+        )
 
     __repr__ = _describe
 
@@ -116,8 +122,14 @@ class LocalConv2d(Layer[_core.LocalConv]):
         isa: str | None = None,
     ) -> None:
         filters = _arrays.as_array(weight, "weight")
-        options = _conv_options(filters, layout, stride, padding, dilation, groups, activation, isa)
-        image = _options.pair(image_size, "image_size")
-        self._core = _core.LocalConv.create(filters, bias, image, options)
+        self._core = _core.LocalConv.create(
+            filters,
+            bias,
+            _options.pair(image_size, "image_size"),
+            groups=groups,
+            isa=isa,
+            **_geometry(filters, layout, stride, padding, dilation),
+            **_options.clamp(activation),
+        )
 
     __repr__ = _describe

@@ -1,4 +1,8 @@
-"""The extension, which is private. See python/src."""
+"""The extension, which is private. See python/src.
+
+`**options` are the fields of the C++ option structs, named as in src/base/options.h, with each
+enumerator as its spelling. `option(name)` reads one back.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +10,6 @@ from typing import Any
 from numpy.typing import NDArray
 
 _Array = NDArray[Any]
-_Bounds = tuple[float, float]
-_Output = tuple[int, int, int]
 
 version: str
 
@@ -15,36 +17,28 @@ def available_isas() -> list[str]: ...
 def set_num_threads(count: int, /) -> None: ...
 def num_threads() -> int: ...
 def borrow(value: object) -> _Array | None: ...
+def descriptions() -> dict[str, dict[str, tuple[object, list[str]]]]: ...
+def entry_kinds() -> list[str]: ...
 
-class Table:
+class _WithOptions:
+    def option(self, name: str, /) -> Any: ...
+
+class Table(_WithOptions):
     packed: _Array
     rows: int
     dim: int
-    format: int
-    layout: int
     @staticmethod
-    def quantize(
-        weight: object, format: int, layout: int, range: int, isa: str | None
-    ) -> Table: ...
+    def quantize(weight: object, **options: object) -> Table: ...
     @staticmethod
-    def from_packed(packed: _Array, dim: int, format: int, layout: int, /) -> Table: ...
-    def dequantize(self, type: int, isa: str | None) -> _Array: ...
+    def from_packed(packed: _Array, **options: object) -> Table: ...
+    def dequantize(self, out_type: str, **options: object) -> _Array: ...
     def clone(self) -> Table: ...
+    def huge_page_bytes(self) -> int: ...
 
-class Bag:
+class Bag(_WithOptions):
     table: Table
-    mode: int
     @staticmethod
-    def create(
-        table: Table,
-        mode: int,
-        offsets: int,
-        output: _Output,
-        padding_idx: int | None,
-        pruning: int,
-        row_map: object,
-        isa: str | None,
-    ) -> Bag: ...
+    def create(table: Table, row_map: object, **options: object) -> Bag: ...
 
 class Collection:
     bags: list[Bag]
@@ -52,30 +46,14 @@ class Collection:
     @staticmethod
     def create(bags: list[Bag], /) -> Collection: ...
 
-class LinearOptions:
-    @staticmethod
-    def create(
-        weight_type: int,
-        weight_group: int,
-        activation_group: int,
-        scales: int,
-        range: int,
-        activation: _Bounds,
-        input_scale_log2: int,
-        output: _Output,
-        isa: str | None,
-    ) -> LinearOptions: ...
-
-class Linear:
+class Linear(_WithOptions):
     inputs: int
     outputs: int
-    weight_type: int
-    activation: _Bounds
     @staticmethod
-    def create(weight: object, bias: object, options: LinearOptions) -> Linear: ...
+    def create(weight: object, bias: object, **options: object) -> Linear: ...
     @staticmethod
     def from_quantized(
-        codes: _Array, scales: _Array, zero_points: _Array, bias: object, options: LinearOptions
+        codes: _Array, scales: _Array, zero_points: _Array, bias: object, **options: object
     ) -> Linear: ...
 
 class NormParameters:
@@ -83,20 +61,13 @@ class NormParameters:
         self, running_mean: object, running_var: object, weight: object, bias: object
     ) -> None: ...
 
-class BatchNorm:
+class BatchNorm(_WithOptions):
     channels: int
     @staticmethod
-    def create(
-        parameters: NormParameters,
-        layout: int,
-        type: int,
-        eps: float,
-        activation: _Bounds,
-        isa: str | None,
-    ) -> BatchNorm: ...
+    def create(parameters: NormParameters, **options: object) -> BatchNorm: ...
 
 def infer(
-    x: object, axis: int, parameters: NormParameters, eps: float, isa: str | None
+    x: object, axis: int, parameters: NormParameters, options: dict[str, object]
 ) -> _Array: ...
 def train(
     x: object,
@@ -106,46 +77,34 @@ def train(
     weight: object,
     bias: object,
     momentum: float,
-    eps: float,
-    isa: str | None,
+    options: dict[str, object],
 ) -> tuple[_Array, _Array, _Array]: ...
 def fold(parameters: NormParameters, eps: float, weight: object, bias: object, /) -> None: ...
 
-class ConvOptions:
-    @staticmethod
-    def create(
-        stride: Sequence[int],
-        padding: Sequence[int],
-        dilation: Sequence[int],
-        groups: int,
-        activation: _Bounds,
-        isa: str | None,
-    ) -> ConvOptions: ...
-
-class Conv:
+class Conv(_WithOptions):
     shape: tuple[int, int, int, int]
     @staticmethod
-    def create(weight: object, bias: object, options: ConvOptions) -> Conv: ...
+    def create(weight: object, bias: object, **options: object) -> Conv: ...
 
-class LocalConv:
+class LocalConv(_WithOptions):
     shape: tuple[int, int, int, int]
     @staticmethod
     def create(
-        weight: object, bias: object, image: Sequence[int], options: ConvOptions
+        weight: object, bias: object, image: Sequence[int], **options: object
     ) -> LocalConv: ...
 
 class File:
     @staticmethod
     def open(path: bytes, /) -> File: ...
-    def entries(self) -> list[tuple[str, int, str, list[int], int]]: ...
+    def entries(self) -> list[tuple[str, Any, str, list[int], int]]: ...
     def floats(self, name: str, /) -> _Array: ...
     def integers(self, name: str, /) -> _Array: ...
-    def table(self, name: str, memory: int, isa: str | None) -> Table: ...
-    def embedding_bag(self, name: str, memory: int, isa: str | None) -> Bag: ...
-    def linear(self, name: str, memory: int, isa: str | None) -> Linear: ...
-    def conv2d(self, name: str, memory: int, isa: str | None) -> Conv: ...
-    def local_conv2d(self, name: str, memory: int, isa: str | None) -> LocalConv: ...
-    def batch_norm(self, name: str, memory: int, isa: str | None) -> BatchNorm: ...
+    def table(self, name: str, **options: object) -> Table: ...
+    def embedding_bag(self, name: str, **options: object) -> Bag: ...
+    def linear(self, name: str, **options: object) -> Linear: ...
+    def conv2d(self, name: str, **options: object) -> Conv: ...
+    def local_conv2d(self, name: str, **options: object) -> LocalConv: ...
+    def batch_norm(self, name: str, **options: object) -> BatchNorm: ...
 
 class Writer:
     def add(

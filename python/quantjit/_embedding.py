@@ -1,7 +1,7 @@
 """Pooled lookups in one table or in many."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, get_args, overload
+from typing import Any, Literal, cast, overload
 
 from numpy.typing import DTypeLike
 
@@ -12,19 +12,19 @@ from quantjit._table import EmbeddingTable
 
 Pooling = Literal["sum", "mean", "max", "none"]
 
-_MODES: tuple[Pooling, ...] = get_args(Pooling)
 
-
-def _offset_format(include_last_offset: bool, use_lengths: bool) -> int:
+def _offset_format(include_last_offset: bool, use_lengths: bool) -> str:
     has_end = _options.flag(include_last_offset, "include_last_offset")
     if not _options.flag(use_lengths, "use_lengths"):
-        return int(has_end)
+        return "starts_and_end" if has_end else "starts"
     if has_end:
         raise ValueError("include_last_offset and use_lengths exclude each other")
-    return 2
+    return "lengths"
 
 
 class _Lookup:
+    """The call that one table's plan and a collection have in common."""
+
     __slots__ = ()
     _core: Any
 
@@ -55,7 +55,8 @@ class _Lookup:
         """Returns one row per bag, in `out` if that is given.
 
         `indices` is a vector that `offsets` divides into bags, or a (bags, lookups) matrix without
-        offsets. `per_sample_weights` has the shape of `indices`.
+        offsets. `per_sample_weights` has the shape of `indices`, or if the plan's weights are
+        positional, it is a vector at least as long as the longest bag.
         """
         return self._core.run(indices, offsets, per_sample_weights, out)
 
@@ -68,9 +69,12 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             `torch.nn.Embedding`.
         include_last_offset: The offsets end with the number of indices.
         use_lengths: The offsets are the bags' lengths instead of their starts.
+        weights: With "positional", `per_sample_weights[i]` weights the i-th lookup of every bag.
         padding_idx: Lookups of this index add nothing, and do not count in a mean.
         pruning: With "minus_one", index -1 adds nothing, but counts in a mean.
         row_map: Index i reads row `row_map[i]`, where -1 marks a pruned row. It is copied.
+        on_bad_index: With "fail", an index out of range raises IndexError. With "skip", it is
+            treated as a pruned row: it adds nothing, but counts in a mean.
         out_dtype: float32, float16 or bfloat16. Sums are kept in float32 and rounded once.
         out_scale_log2: float16 results are multiplied by 2 to this power before rounding.
         saturate: float16 results stop at 65504 instead of becoming infinite.
@@ -86,9 +90,11 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         mode: Pooling = "sum",
         include_last_offset: bool = False,
         use_lengths: bool = False,
+        weights: Literal["per_lookup", "positional"] = "per_lookup",
         padding_idx: int | None = None,
-        pruning: Literal["minus_one"] | None = None,
+        pruning: Literal["none", "minus_one"] | None = None,
         row_map: Data | None = None,
+        on_bad_index: Literal["fail", "skip"] = "fail",
         out_dtype: DTypeLike = "float32",
         out_scale_log2: int = 0,
         saturate: bool = False,
@@ -98,13 +104,16 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             raise TypeError(f"table must be an EmbeddingTable, not {type(table).__name__}")
         self._core = _core.Bag.create(
             table._core,
-            _options.choice(mode, _MODES, "mode"),
-            _offset_format(include_last_offset, use_lengths),
-            _options.output(out_dtype, out_scale_log2, saturate),
-            None if padding_idx is None else _options.integer(padding_idx, "padding_idx"),
-            0 if pruning is None else 1 + _options.choice(pruning, ["minus_one"], "pruning"),
             row_map,
-            _options.isa(isa),
+            mode=mode,
+            offsets=_offset_format(include_last_offset, use_lengths),
+            weights=weights,
+            padding_idx=padding_idx,
+            pruning="none" if pruning is None else pruning,
+            on_bad_index=on_bad_index,
+            out_scale_log2=out_scale_log2,
+            isa=isa,
+            **_options.output(out_dtype, saturate),
         )
 
     @property
@@ -115,7 +124,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
     @property
     def mode(self) -> Pooling:
         """How a bag's rows become one."""
-        return _MODES[self._core.mode]
+        return cast(Pooling, self._core.option("mode"))
 
     def __repr__(self) -> str:
         return f"EmbeddingBag({self.table}, mode={self.mode!r}, isa={self.isa!r})"
@@ -124,9 +133,9 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
 class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
     """A plan for lookups in many tables at once.
 
-    The bags must pool, and agree in the form of their offsets and in `out_dtype`. A call is
-    table-major, as in TorchRec: the first table's bags for the whole batch, then the second's. It
-    returns a (batch, dim) matrix with the tables side by side.
+    The bags must pool, and agree in the form of their offsets, in `weights` and in `out_dtype`. A
+    call is table-major, as in TorchRec: the first table's bags for the whole batch, then the
+    second's. It returns a (batch, dim) matrix with the tables side by side.
     """
 
     __slots__ = ()

@@ -16,6 +16,7 @@ class Handle(Generic[Core]):
 
     @classmethod
     def _of(cls: type[Self], core: Any) -> Self:
+        """Wraps an object that the extension has already made, without calling `__init__`."""
         handle = cls.__new__(cls)
         handle._core = core
         return handle

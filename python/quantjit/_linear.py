@@ -1,6 +1,6 @@
 """The linear layer."""
 
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,15 +12,16 @@ from quantjit._handle import Layer
 WeightType = Literal["int8", "int4", "float16", "bfloat16", "float32"]
 WeightScales = Literal["per_channel", "per_tensor"]
 WeightRange = Literal["symmetric", "with_zero_points"]
-
-WEIGHT_TYPES: tuple[WeightType, ...] = get_args(WeightType)
+CodeType = Literal["int8", "int4"]
 
 
 def _group(size: int | None, option: str) -> int:
+    """For a whole row, Python says None where C++ says 0."""
     return 0 if size is None else _options.integer(size, option, low=1)
 
 
 def _check_per_group(values: Array, name: str, codes: Array, group: int) -> None:
+    """Requires one value for each group of codes, or a single value for all of them."""
     outputs, inputs = codes.shape
     groups = -(-inputs // group) if group else 1
     fits = values.shape == (outputs, groups) or (values.shape == (outputs,) and groups == 1)
@@ -64,18 +65,20 @@ class Linear(Layer[_core.Linear]):
         saturate: bool = False,
         isa: str | None = None,
     ) -> None:
-        options = _core.LinearOptions.create(
-            _options.choice(weight_type, WEIGHT_TYPES, "weight_type"),
-            _group(weight_group, "weight_group"),
-            _group(activation_group, "activation_group"),
-            _options.choice(weight_scales, get_args(WeightScales), "weight_scales"),
-            _options.choice(weight_range, get_args(WeightRange), "weight_range"),
-            _options.activation(activation),
-            _options.scale_log2(input_scale_log2, "input_scale_log2"),
-            _options.output(out_dtype, out_scale_log2, saturate),
-            _options.isa(isa),
+        self._core = _core.Linear.create(
+            weight,
+            bias,
+            weight_type=weight_type,
+            weight_group=_group(weight_group, "weight_group"),
+            activation_group=_group(activation_group, "activation_group"),
+            weight_scales=weight_scales,
+            weight_range=weight_range,
+            input_scale_log2=input_scale_log2,
+            out_scale_log2=out_scale_log2,
+            isa=isa,
+            **_options.clamp(activation),
+            **_options.output(out_dtype, saturate),
         )
-        self._core = _core.Linear.create(weight, bias, options)
 
     @classmethod
     def from_quantized(
@@ -85,7 +88,7 @@ class Linear(Layer[_core.Linear]):
         zero_points: Data | None = None,
         bias: Data | None = None,
         *,
-        weight_type: Literal["int8", "int4"] = "int8",
+        weight_type: CodeType = "int8",
         weight_group: int | None = None,
         activation_group: int | None = None,
         activation: _options.Activation = None,
@@ -101,17 +104,6 @@ class Linear(Layer[_core.Linear]):
         `zero_points` are each (outputs, groups), (outputs,) without groups, or a single value.
         """
         group = _group(weight_group, "weight_group")
-        options = _core.LinearOptions.create(
-            _options.choice(weight_type, WEIGHT_TYPES[:2], "weight_type"),
-            group,
-            _group(activation_group, "activation_group"),
-            0,
-            0,
-            _options.activation(activation),
-            _options.scale_log2(input_scale_log2, "input_scale_log2"),
-            _options.output(out_dtype, out_scale_log2, saturate),
-            _options.isa(isa),
-        )
         matrix = _arrays.integers(codes, "codes", np.int8)
         if matrix.ndim != 2:
             raise ValueError(f"codes has the shape {matrix.shape}, but must be (outputs, inputs)")
@@ -121,7 +113,21 @@ class Linear(Layer[_core.Linear]):
         if zero_points is not None:
             points = _arrays.integers(zero_points, "zero_points", np.int32)
             _check_per_group(points, "zero_points", matrix, group)
-        return cls._of(_core.Linear.from_quantized(matrix, factors, points, bias, options))
+        core = _core.Linear.from_quantized(
+            matrix,
+            factors,
+            points,
+            bias,
+            weight_type=_options.choice(weight_type, get_args(CodeType), "weight_type"),
+            weight_group=group,
+            activation_group=_group(activation_group, "activation_group"),
+            input_scale_log2=input_scale_log2,
+            out_scale_log2=out_scale_log2,
+            isa=isa,
+            **_options.clamp(activation),
+            **_options.output(out_dtype, saturate),
+        )
+        return cls._of(core)
 
     @property
     def in_features(self) -> int:
@@ -136,7 +142,7 @@ class Linear(Layer[_core.Linear]):
     @property
     def weight_type(self) -> WeightType:
         """How the weights are stored."""
-        return WEIGHT_TYPES[self._core.weight_type]
+        return cast(WeightType, self._core.option("weight_type"))
 
     def __repr__(self) -> str:
         sizes = f"{self.in_features} -> {self.out_features}"

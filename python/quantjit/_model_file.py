@@ -4,9 +4,9 @@ import errno
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
-from quantjit import _arrays, _core, _options
+from quantjit import _arrays, _core
 from quantjit._arrays import Array, Data
 from quantjit._batch_norm import BatchNorm
 from quantjit._conv2d import Conv2d, LocalConv2d
@@ -41,10 +41,12 @@ class ModelFile(Mapping[str, ModelEntry]):
     def __init__(self, path: Path, *, isa: str | None = None) -> None:
         if not os.path.lexists(path):
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
-        self._isa = _options.isa(isa)
+        if not isinstance(isa, str | None):
+            raise TypeError(f"isa must be a string or None, not {type(isa).__name__}")
+        self._isa = isa
         self._file = _core.File.open(os.fsencode(path))
         self._entries = {
-            name: ModelEntry(get_args(EntryKind)[kind], format, tuple(shape), nbytes)
+            name: ModelEntry(kind, format, tuple(shape), nbytes)
             for name, kind, format, shape, nbytes in self._file.entries()
         }
 
@@ -57,9 +59,6 @@ class ModelFile(Mapping[str, ModelEntry]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def _request(self, name: str, memory: TableMemory = "mapped") -> tuple[str, int, str | None]:
-        return _name(name), _options.choice(memory, get_args(TableMemory), "memory"), self._isa
-
     def tensor(self, name: str) -> Array:
         """A copy of a plain tensor: floats as float32, and integers as int64."""
         is_integer = name in self and self[name].format in ("I32", "I64")
@@ -68,27 +67,27 @@ class ModelFile(Mapping[str, ModelEntry]):
 
     def table(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingTable:
         """A table, or a plain float matrix as one. "huge_pages" copies it, like `clone`."""
-        return EmbeddingTable._of(self._file.table(*self._request(name, memory)))
+        return EmbeddingTable._of(self._file.table(_name(name), memory=memory, isa=self._isa))
 
     def embedding_bag(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingBag:
         """The same, as a plan with the options that it was saved with."""
-        return EmbeddingBag._of(self._file.embedding_bag(*self._request(name, memory)))
+        return EmbeddingBag._of(self._file.embedding_bag(_name(name), memory=memory, isa=self._isa))
 
     def linear(self, name: str) -> Linear:
         """A linear layer."""
-        return Linear._of(self._file.linear(*self._request(name)))
+        return Linear._of(self._file.linear(_name(name), isa=self._isa))
 
     def conv2d(self, name: str) -> Conv2d:
         """A convolution."""
-        return Conv2d._of(self._file.conv2d(*self._request(name)))
+        return Conv2d._of(self._file.conv2d(_name(name), isa=self._isa))
 
     def local_conv2d(self, name: str) -> LocalConv2d:
         """A locally connected layer."""
-        return LocalConv2d._of(self._file.local_conv2d(*self._request(name)))
+        return LocalConv2d._of(self._file.local_conv2d(_name(name), isa=self._isa))
 
     def batch_norm(self, name: str) -> BatchNorm:
         """A batch norm."""
-        return BatchNorm._of(self._file.batch_norm(*self._request(name)))
+        return BatchNorm._of(self._file.batch_norm(_name(name), isa=self._isa))
 
 
 def _name(name: object) -> str:

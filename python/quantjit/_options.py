@@ -1,6 +1,8 @@
-"""Checks options, and spells them as the extension takes them: enumerators by number."""
+"""Translates the options that Python spells differently from C++, and checks plain arguments.
 
-import math
+Every other option goes to the extension as it is, which checks its type and its limits.
+"""
+
 import numbers
 import operator
 from collections.abc import Sequence
@@ -12,20 +14,23 @@ from quantjit._arrays import FLOAT_TYPES
 
 Activation = Literal["relu"] | tuple[float, float] | None
 Pair = int | Sequence[int]
+# Keywords for the extension, named as in src/base/options.h.
+Fields = dict[str, object]
 
 
-def choice(value: object, names: Sequence[str], option: str) -> int:
+def choice(value: object, names: Sequence[str], option: str) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{option} must be a string, not {type(value).__name__}")
     if value not in names:
         raise ValueError(f"{option} is {value!r}, but must be one of {', '.join(names)}")
-    return names.index(value)
+    return value
 
 
-def integer(value: Any, option: str, low: int = -(2**63), high: int = 2**63 - 1) -> int:
+def integer(value: Any, option: str, low: int = -(2**63)) -> int:
+    """Accepts an integer from `low` up to the largest int64."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{option} must be an integer, not {type(value).__name__}")
-    number = operator.index(value)
+    number, high = operator.index(value), 2**63 - 1
     if not low <= number <= high:
         bound = f"at least {low}" if number < low else f"at most {high}"
         raise ValueError(f"{option} is {number}, but must be {bound}")
@@ -49,42 +54,34 @@ def flag(value: object, option: str) -> bool:
 
 
 def pair(value: Pair, option: str) -> tuple[int, int]:
+    """One integer stands for both the height and the width."""
     items = value if isinstance(value, Sequence) else (value, value)
     if len(items) != 2:
         raise ValueError(f"{option} must be one integer or two, not {value!r}")
     return size(items[0], option), size(items[1], option)
 
 
-def isa(value: object) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"isa must be a string or None, not {type(value).__name__}")
-    return value
-
-
-def float_type(dtype: Any, option: str) -> int:
-    """Takes a name, a NumPy type or a PyTorch one."""
+def float_type(dtype: Any, option: str) -> str:
+    """Takes a name, a NumPy type or a PyTorch one, and returns the name."""
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     return choice(name, FLOAT_TYPES, option)
 
 
-def scale_log2(value: object, option: str) -> int:
-    return integer(value, option, -60, 60)
+def output(out_dtype: object, saturate: object) -> Fields:
+    return {
+        "out_type": float_type(out_dtype, "out_dtype"),
+        "out_overflow": "saturate" if flag(saturate, "saturate") else "infinity",
+    }
 
 
-def output(dtype: object, scale: object, saturate: object) -> tuple[int, int, int]:
-    return (
-        float_type(dtype, "out_dtype"),
-        scale_log2(scale, "out_scale_log2"),
-        int(flag(saturate, "saturate")),
-    )
-
-
-def activation(value: Activation) -> tuple[float, float]:
-    if value is None:
-        return -math.inf, math.inf
-    if isinstance(value, str):
-        choice(value, ["relu"], "activation")
-        return 0, math.inf
-    if not isinstance(value, Sequence) or len(value) != 2:
-        raise TypeError(f"activation must be None, 'relu' or (min, max), not {value!r}")
-    return real(value[0], "activation"), real(value[1], "activation")
+def clamp(activation: Activation) -> Fields:
+    """A bound that is left out keeps its default, which is infinite."""
+    if activation is None:
+        return {}
+    if isinstance(activation, str):
+        choice(activation, ["relu"], "activation")
+        return {"clamp_min": 0.0}
+    if not isinstance(activation, Sequence) or len(activation) != 2:
+        raise TypeError(f"activation must be None, 'relu' or (min, max), not {activation!r}")
+    low, high = (real(bound, "activation") for bound in activation)
+    return {"clamp_min": low, "clamp_max": high}

@@ -14,7 +14,7 @@ def available_isas() -> list[str]:
 def set_num_threads(n: int) -> None:
     """Sets how many threads a call may use: 1 to 1024, or 0 for one per CPU, as at the start.
 
-    Results do not depend on it. It is apart from `torch.set_num_threads`.
+    Results do not depend on it. It is independent of `torch.set_num_threads`.
     """
     _core.set_num_threads(_options.size(n, "n"))
 

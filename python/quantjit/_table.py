@@ -1,6 +1,6 @@
 """Embedding tables."""
 
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -14,12 +14,11 @@ RowLayout = Literal["pytorch", "tbe"]
 RangeMethod = Literal["min_max", "min_error"]
 
 ROW_FORMATS: tuple[RowFormat, ...] = get_args(RowFormat)
-_LAYOUTS: tuple[RowLayout, ...] = get_args(RowLayout)
-# The bits per value, and the bytes of scale and bias in PyTorch's layout.
-_GEOMETRY = dict(zip(ROW_FORMATS, [(8, 8), (4, 4), (2, 4), (16, 0), (16, 0), (32, 0)], strict=True))
 
 
 def _bytes_of(packed: Data, format: RowFormat) -> Array:
+    """Views the packed rows as a matrix of uint8, without copying them."""
+    _options.choice(format, ROW_FORMATS, "format")
     rows = _arrays.as_array(packed, "packed")
     if rows.ndim != 2:
         raise ValueError(f"packed has the shape {rows.shape}, but must be a matrix")
@@ -33,15 +32,6 @@ def _bytes_of(packed: Data, format: RowFormat) -> Array:
             "byte order"
         )
     return rows.view(np.uint8)
-
-
-def _infer_dim(width: int, format: RowFormat, layout: RowLayout) -> int:
-    if layout == "tbe":
-        raise ValueError("the tbe layout needs dim, as its rows may be padded")
-    bits, overhead = _GEOMETRY[format]
-    if width <= overhead:
-        raise ValueError(f"packed has rows of {width} bytes, which is too few for {format}")
-    return (width - overhead) * 8 // bits
 
 
 class EmbeddingTable(Handle[_core.Table]):
@@ -59,6 +49,7 @@ class EmbeddingTable(Handle[_core.Table]):
         format: RowFormat = "int8",
         *,
         layout: RowLayout = "pytorch",
+        row_stride: int = 0,
         range_method: RangeMethod = "min_max",
         isa: str | None = None,
     ) -> "EmbeddingTable":
@@ -66,14 +57,18 @@ class EmbeddingTable(Handle[_core.Table]):
 
         "min_max" gives PyTorch's bytes. "min_error" searches for a smaller error at 4 and 2 bits,
         and is far slower. A row that the format cannot represent raises ValueError.
+
+        A `row_stride` other than 0 pads each row with zeros to that many bytes. `packed` includes
+        the padding, which `from_packed` accepts only in the "tbe" layout.
         """
         return cls._of(
             _core.Table.quantize(
                 weight,
-                _options.choice(format, ROW_FORMATS, "format"),
-                _options.choice(layout, _LAYOUTS, "layout"),
-                _options.choice(range_method, get_args(RangeMethod), "range_method"),
-                _options.isa(isa),
+                format=format,
+                layout=layout,
+                row_stride=row_stride,
+                range_method=range_method,
+                isa=isa,
             )
         )
 
@@ -91,21 +86,21 @@ class EmbeddingTable(Handle[_core.Table]):
         Rows of a float format may also come as a matrix of that type. `dim` is needed for the
         "tbe" layout, and where the last byte of a 4- or 2-bit row is not full.
         """
-        format_number = _options.choice(format, ROW_FORMATS, "format")
-        layout_number = _options.choice(layout, _LAYOUTS, "layout")
         rows = _bytes_of(packed, format)
-        dim = _infer_dim(rows.shape[1], format, layout) if dim is None else dim
-        return cls._of(
-            _core.Table.from_packed(rows, _options.size(dim, "dim"), format_number, layout_number)
-        )
+        given_dim = {} if dim is None else {"dim": dim}
+        return cls._of(_core.Table.from_packed(rows, format=format, layout=layout, **given_dim))
 
     def dequantize(self, *, out_dtype: DTypeLike = "float32", isa: str | None = None) -> Array:
         """All the values, as a (rows, dim) matrix."""
-        return self._core.dequantize(_options.float_type(out_dtype, "out_dtype"), _options.isa(isa))
+        return self._core.dequantize(_options.float_type(out_dtype, "out_dtype"), isa=isa)
 
     def clone(self) -> "EmbeddingTable":
         """The same rows in memory that asks for huge pages, where large tables are faster."""
         return self._of(self._core.clone())
+
+    def huge_page_bytes(self) -> int:
+        """How many of the table's bytes lie on huge pages now. It reads /proc, so it is slow."""
+        return self._core.huge_page_bytes()
 
     @property
     def packed(self) -> NDArray[np.uint8]:
@@ -120,12 +115,12 @@ class EmbeddingTable(Handle[_core.Table]):
     @property
     def format(self) -> RowFormat:
         """How the values are stored."""
-        return ROW_FORMATS[self._core.format]
+        return cast(RowFormat, self._core.option("format"))
 
     @property
     def layout(self) -> RowLayout:
         """Where an integer row keeps its scale and bias."""
-        return _LAYOUTS[self._core.layout]
+        return cast(RowLayout, self._core.option("layout"))
 
     def __repr__(self) -> str:
         return f"EmbeddingTable({self.shape}, format={self.format!r}, layout={self.layout!r})"

@@ -25,11 +25,13 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
-// These two return a new reference, which NumPy's constructors take over.
+// Both overloads return a new reference, which NumPy's constructors take over.
 PyArray_Descr* descriptor_of(Element element) {
   if (element != Element::bfloat16)
     return PyArray_DescrFromType(kTypeNumbers[static_cast<std::size_t>(element)]);
-  static PyObject* bfloat16 = nullptr;  // Not initialized in place: the import may drop the GIL.
+  // The import may release the GIL. In a static's initializer that could deadlock with a second
+  // thread, which would wait for the initializer while it holds the GIL.
+  static PyObject* bfloat16 = nullptr;
   if (bfloat16 == nullptr) bfloat16 = helper("bfloat16")().release().ptr();
   return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
 }
@@ -96,7 +98,8 @@ nb::object borrow_as_numpy(nb::handle value) {
   std::array<npy_intp, NPY_MAXDIMS> strides;  // NOLINT(*-member-init): filled as far as it is read
   for (std::size_t i = 0; tensor->strides != nullptr && i < shape.size(); ++i)
     strides[i] = tensor->strides[i] * (tensor->dtype.bits / 8);
-  // For a null pointer NumPy allocates, and reads the flags as the order.
+  // An empty tensor may have a null pointer. Given one, NumPy would allocate an array of its own
+  // and take the flags for its memory order, so it gets another address, which is never read.
   const bool is_empty = tensor->data == nullptr;
   return view_of(descriptor_of(tensor->dtype), tensor->dimensions, tensor->shape,
                  tensor->strides != nullptr ? strides.data() : nullptr,
@@ -190,6 +193,7 @@ nb::object Array::of_bytes(const std::uint8_t* data, std::size_t rows, std::size
                            std::size_t stride, nb::handle owner) {
   const std::array shape = {static_cast<npy_intp>(rows), static_cast<npy_intp>(width)};
   const std::array<npy_intp, 2> strides = {static_cast<npy_intp>(stride), 1};
+  // An empty table has a null pointer, for which NumPy would allocate a writable array.
   void* start = data != nullptr ? const_cast<std::uint8_t*>(data) : static_cast<void*>(owner.ptr());
   return view_of(descriptor_of(Element::uint8), 2, shape.data(), strides.data(), start, 0, owner);
 }

@@ -18,14 +18,14 @@ namespace nb = nanobind;
 /// The first three have the values of FloatType.
 enum class Element { float32, float16, bfloat16, float64, int32, int64, int8, uint8, other };
 
-/// What an argument may hold, as `convert` names it.
+/// Which elements an argument may hold: any float type, float32 only, or int32 or int64.
 enum class Role { floats, float32, indices };
-/// Whether the rows of a matrix may lie apart.
+/// Whether a matrix may have gaps between its rows, as a slice of a wider one does.
 enum class Rows { adjacent, strided };
 
 using Shape = std::vector<std::size_t>;
 std::string shape_text(std::span<const std::size_t> shape);
-/// Of some of an array's sizes, which NumPy keeps from overflowing.
+/// `sizes` must be part of an array's shape. NumPy guarantees that their product does not overflow.
 inline std::size_t product_of(std::span<const std::size_t> sizes) {
   return std::reduce(sizes.begin(), sizes.end(), std::size_t{1}, std::multiplies());
 }
@@ -36,8 +36,9 @@ class Array {
   /// An argument that was left out, which has no elements.
   Array() = default;
 
+  /// Uses `value` in place if it can, and a converted copy otherwise. Messages call it `name`.
   static Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent);
-  /// These two take None too. The vector is of fp32.
+  /// Like `input`, but these two also take None. The vector holds `size` values of fp32.
   static Array optional(nb::handle value, Role role, const char* name);
   static Array optional_vector(nb::handle value, std::size_t size, const char* name);
   /// Never copies, and fails instead.
@@ -53,10 +54,10 @@ class Array {
   Element element() const { return element_; }
   std::span<const std::size_t> shape() const { return shape_; }
   void require_dimensions(std::size_t count, const char* meaning) const;
-  /// In elements, for a matrix whose rows lie apart; otherwise 0.
+  /// In elements, for a matrix with gaps between its rows; otherwise 0.
   std::size_t row_stride() const { return row_stride_; }
 
-  // Each view reaches from the first element to the last.
+  // Each view reaches from the first element to the last, and so includes any gaps between rows.
   template <class T>
   std::span<T> span() const {
     return {static_cast<T*>(data_), extent_};
@@ -82,7 +83,8 @@ class Array {
 
 inline Element element_of(FloatType type) { return static_cast<Element>(type); }
 
-/// The same memory as a NumPy array, if `value` is one or speaks DLPack; otherwise None.
+/// A NumPy array that shares `value`'s memory, if `value` is an array or a DLPack tensor; otherwise
+/// None.
 nb::object borrow_as_numpy(nb::handle value);
 
 void import_numpy();

@@ -5,24 +5,28 @@
 namespace quantjit::python {
 namespace {
 
-/// An input with its channels on any axis, which is channels-first between the axes around them.
-struct Channels {
-  Channels(nb::handle x, std::ptrdiff_t axis) : in(Array::input(x, Role::floats, "x")) {
+/// An input whose channels may be on any axis. It is treated as channels-first: the axes before the
+/// channels count as the batch, and those after them as spatial.
+struct NormInput {
+  NormInput(nb::handle x, std::ptrdiff_t axis) : in(Array::input(x, Role::floats, "x")) {
     const auto dimensions = std::ssize(in.shape());
     require(dimensions >= 2, "x needs at least two dimensions, and has ", dimensions);
     require(axis >= -dimensions && axis < dimensions, "channel_axis is ", axis, ", but x has ",
             dimensions, " dimensions");
     const auto position = static_cast<std::size_t>(axis < 0 ? axis + dimensions : axis);
-    count = in.shape()[position];
+    channels = in.shape()[position];
     shape = {product_of(in.shape().first(position)), product_of(in.shape().subspan(position + 1))};
   }
 
-  BatchNormOptions options(double eps, IsaName isa) const {
-    return {.type = in.floats().type(), .eps = eps, .isa = isa_from(isa)};
+  /// The options for a plan that serves this one input.
+  BatchNormOptions options(const nb::dict& keywords) const {
+    BatchNormOptions result{.type = in.floats().type()};
+    fill_options(keywords, result);
+    return result;
   }
 
   Array in;
-  std::size_t count;
+  std::size_t channels;
   BatchShape shape;
 };
 
@@ -43,12 +47,12 @@ struct Parameters {
   }
 
   Array mean;
-  std::array<Array, 3> rest;
+  std::array<Array, 3> rest;  ///< The variance, the weight and the bias.
 };
 
-nb::object normalize(const BatchNorm& layer, const Channels& x, nb::handle given) {
-  require(x.count == layer.channels(), "x has ", x.count, " channels, but the statistics have ",
-          layer.channels());
+nb::object normalize(const BatchNorm& layer, const NormInput& x, nb::handle given) {
+  require(x.channels == layer.channels(), "x has ", x.channels,
+          " channels, but the statistics have ", layer.channels());
   const Array out = Array::output(given, x.in.shape(), x.in.element());
   unlocked([&] { return layer.run(x.in.floats(), x.shape, out.floats(), {&default_pool()}); });
   return result(given, out);
@@ -58,17 +62,15 @@ int axis_of(const BatchNorm& layer) {
   return layer.options().layout == ChannelLayout::channels_last ? -1 : 1;
 }
 
-BatchNorm create_norm(const Parameters& parameters, int layout, int type, double eps,
-                      Bounds activation, IsaName isa) {
-  const BatchNormOptions options{ChannelLayout{layout}, FloatType{type}, eps,
-                                 activation_from(activation), isa_from(isa)};
+BatchNorm create_norm(const Parameters& parameters, const nb::kwargs& keywords) {
+  const auto options = options_from<BatchNormOptions>(keywords);
   return unlocked([&] { return BatchNorm::create(parameters.spans(), options); });
 }
 
-nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parameters, double eps,
-                 IsaName isa) {
-  const Channels x(input, axis);
-  const BatchNormOptions options = x.options(eps, isa);
+nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parameters,
+                 const nb::dict& keywords) {
+  const NormInput x(input, axis);
+  const BatchNormOptions options = x.options(keywords);
   return normalize(unlocked([&] { return BatchNorm::create(parameters.spans(), options); }), x,
                    nb::none());
 }
@@ -76,17 +78,18 @@ nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parame
 /// Returns the output, and the batch's mean and inverse deviation.
 nb::tuple train(nb::handle input, std::ptrdiff_t axis, nb::handle running_mean,
                 nb::handle running_var, nb::handle weight, nb::handle bias, double momentum,
-                double eps, IsaName isa) {
-  const Channels x(input, axis);
+                const nb::dict& keywords) {
+  const NormInput x(input, axis);
   const auto updated = [&](nb::handle value, const char* name) {
-    return value.is_none() ? Array() : Array::output(value, {&x.count, 1}, Element::float32, name);
+    return value.is_none() ? Array()
+                           : Array::output(value, {&x.channels, 1}, Element::float32, name);
   };
-  const std::array floats = {Array::optional_vector(weight, x.count, "weight"),
-                             Array::optional_vector(bias, x.count, "bias"),
+  const std::array floats = {Array::optional_vector(weight, x.channels, "weight"),
+                             Array::optional_vector(bias, x.channels, "bias"),
                              updated(running_mean, "running_mean"),
                              updated(running_var, "running_var")};
-  const Array mean = Array::output(nb::none(), {&x.count, 1}, Element::float64);
-  const Array inverse_deviation = Array::output(nb::none(), {&x.count, 1}, Element::float64);
+  const Array mean = Array::output(nb::none(), {&x.channels, 1}, Element::float64);
+  const Array inverse_deviation = Array::output(nb::none(), {&x.channels, 1}, Element::float64);
   const Array out = Array::output(nb::none(), x.in.shape(), x.in.element());
   const TrainingStep step{floats[0].span<float>(),
                           floats[1].span<float>(),
@@ -95,9 +98,9 @@ nb::tuple train(nb::handle input, std::ptrdiff_t axis, nb::handle running_mean,
                           momentum,
                           mean.span<double>(),
                           inverse_deviation.span<double>()};
-  const BatchNormOptions options = x.options(eps, isa);
+  const BatchNormOptions options = x.options(keywords);
   unlocked([&] {
-    return unwrap(BatchNormTraining::create(x.count, options))
+    return unwrap(BatchNormTraining::create(x.channels, options))
         .run(x.in.floats(), x.shape, out.floats(), step, {&default_pool()});
   });
   return nb::make_tuple(out.object(), mean.object(), inverse_deviation.object());
@@ -119,20 +122,19 @@ void bind_batch_norm(nb::module_& module) {
       .def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle>(), nullable("running_mean"),
            nullable("running_var"), nullable("weight"), nullable("bias"));
   plan_class<BatchNorm>(module, "BatchNorm")
-      .def_static("create", &create_norm, nb::arg("parameters"), nb::arg("layout"), nb::arg("type"),
-                  nb::arg("eps"), nb::arg("activation"), nullable("isa"))
+      .def_static("create", &create_norm, nb::arg("parameters"), nb::arg("options"))
       .def(
           "run",
           [](const BatchNorm& layer, nb::handle x, nb::handle out) {
-            return normalize(layer, Channels(x, axis_of(layer)), out);
+            return normalize(layer, NormInput(x, axis_of(layer)), out);
           },
           nullable("x"), nullable("out"))
       .def_prop_ro("channels", &BatchNorm::channels);
-  module.def("infer", &infer, nullable("x"), nb::arg("axis"), nb::arg("parameters"), nb::arg("eps"),
-             nullable("isa"));
+  module.def("infer", &infer, nullable("x"), nb::arg("axis"), nb::arg("parameters"),
+             nb::arg("options"));
   module.def("train", &train, nullable("x"), nb::arg("axis"), nullable("running_mean"),
              nullable("running_var"), nullable("weight"), nullable("bias"), nb::arg("momentum"),
-             nb::arg("eps"), nullable("isa"));
+             nb::arg("options"));
   module.def("fold", &fold);
 }
 

@@ -1,11 +1,9 @@
-// What the bindings share. quantjit._core is private: the Python layer checks and names the
-// options, and passes each enumerator as its number.
+// What the bindings share. They make up quantjit._core, which is private; the public classes in
+// python/quantjit wrap it. Options arrive as keywords, which options.h converts.
 #pragma once
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -15,22 +13,9 @@
 
 #include "array.h"
 #include "base/error.h"
+#include "options.h"
 
 namespace quantjit::python {
-
-using IsaName = std::optional<std::string_view>;
-using Bounds = std::pair<float, float>;
-/// The type, `scale_log2` and the overflow.
-using OutputFields = std::array<int, 3>;
-
-inline std::optional<Isa> isa_from(IsaName name) {
-  return name ? std::optional(unwrap(parse_isa(*name))) : std::nullopt;
-}
-inline Activation activation_from(Bounds bounds) { return {bounds.first, bounds.second}; }
-inline Bounds bounds_of(Activation activation) { return {activation.min, activation.max}; }
-inline OutputFormat output_from(OutputFields fields) {
-  return {FloatType{fields[0]}, fields[1], Overflow{fields[2]}};
-}
 
 /// Calls the library without the GIL, and raises its error if it gives one.
 template <class Call>
@@ -39,7 +24,7 @@ auto unlocked(const Call& call) {
   return unwrap(call());
 }
 
-/// What a call returns: the caller's own object if it gave one.
+/// What a call returns: the object that the caller gave as `out`, or else the new array.
 inline nb::object result(nb::handle given, const Array& out) {
   return given.is_none() ? out.object() : nb::borrow(given);
 }
@@ -47,13 +32,17 @@ inline nb::object result(nb::handle given, const Array& out) {
 /// An argument that may be None.
 inline auto nullable(const char* name) { return nb::arg(name).none(); }
 
+/// Binds a plan's class with the members that all plans have.
 template <class Plan>
 nb::class_<Plan> plan_class(nb::module_& module, const char* name) {
   return nb::class_<Plan>(module, name)
+      .def("option", [](const Plan& plan,
+                        std::string_view option) { return option_value(plan.options(), option); })
       .def_prop_ro("isa", [](const Plan& plan) { return isa_name(plan.isa()); })
       .def_prop_ro("isa_reason", [](const Plan& plan) { return plan.isa_reason(); });
 }
 
+void bind_descriptions(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_lookups(nb::module_& module);
 void bind_linear(nb::module_& module);

@@ -8,20 +8,14 @@ namespace {
 
 using Sizes = std::array<std::size_t, 2>;
 
-Conv2dOptions conv_options(Sizes stride, std::array<std::size_t, 4> padding, Sizes dilation,
-                           std::size_t groups, Bounds activation, IsaName isa) {
-  return {{stride[0], stride[1]},      {padding[0], padding[1], padding[2], padding[3]},
-          {dilation[0], dilation[1]},  groups,
-          activation_from(activation), isa_from(isa)};
-}
-
 Conv2dShape shape_of_filters(std::span<const std::size_t> oihw, const Conv2dOptions& options) {
   return {checked_product(oihw[1], options.groups, "the number of input channels"),
           oihw[0],
           {oihw[2], oihw[3]}};
 }
 
-Conv2d create_conv(nb::handle weight, nb::handle bias, const Conv2dOptions& options) {
+Conv2d create_conv(nb::handle weight, nb::handle bias, const nb::kwargs& keywords) {
+  const auto options = options_from<Conv2dOptions>(keywords);
   const Array filters = Array::input(weight, Role::float32, "weight");
   filters.require_dimensions(4, "OIHW");
   const Conv2dShape shape = shape_of_filters(filters.shape(), options);
@@ -31,7 +25,8 @@ Conv2d create_conv(nb::handle weight, nb::handle bias, const Conv2dOptions& opti
 }
 
 LocalConv2d create_local_conv(nb::handle weight, nb::handle bias, Sizes image,
-                              const Conv2dOptions& options) {
+                              const nb::kwargs& keywords) {
+  const auto options = options_from<Conv2dOptions>(keywords);
   const Array filters = Array::input(weight, Role::float32, "weight");
   filters.require_dimensions(6, "(output height, output width, O, I, H, W)");
   const std::span<const std::size_t> sizes = filters.shape();
@@ -51,6 +46,7 @@ LocalConv2d create_local_conv(nb::handle weight, nb::handle bias, Sizes image,
   return layer;
 }
 
+/// A checked NHWC input.
 struct Images {
   Images(nb::handle x, const Conv2dShape& shape) : in(Array::input(x, Role::float32, "x")) {
     if (in.shape().size() != 4 || in.shape()[3] != shape.in_channels) {
@@ -105,9 +101,6 @@ nb::class_<Conv> conv_class(nb::module_& module, const char* name) {
 }  // namespace
 
 void bind_conv2d(nb::module_& module) {
-  nb::class_<Conv2dOptions>(module, "ConvOptions")
-      .def_static("create", &conv_options, nb::arg("stride"), nb::arg("padding"),
-                  nb::arg("dilation"), nb::arg("groups"), nb::arg("activation"), nullable("isa"));
   conv_class<Conv2d>(module, "Conv")
       .def_static("create", &create_conv, nullable("weight"), nullable("bias"), nb::arg("options"))
       .def("run", &run_conv, nullable("x"), nullable("out"));

@@ -24,7 +24,8 @@ struct ExchangeApi {
   int (*export_tensor)(void* object, ManagedTensor** result);
 };
 
-/// Null if there is none. Each name is made once, since making it costs more than the look-up.
+/// Returns null if the object lacks the attribute. The name is a template argument so that its
+/// Python string is made only once, since making it costs more than the look-up.
 template <const char* const* kName>
 nb::object find_attribute(nb::handle object) {
   static PyObject* const name = PyUnicode_InternFromString(*kName);
@@ -46,7 +47,8 @@ const ExchangeApi* exchange_api(nb::handle value) {
   return api->version[0] == 1 ? api : nullptr;
 }
 
-/// Some twenty times faster than PyTorch's `__dlpack__`, which is written in Python.
+/// Uses DLPack's C interface, which is some twenty times faster than PyTorch's `__dlpack__`, which
+/// is written in Python.
 BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
   ManagedTensor* managed = nullptr;
   if (api.export_tensor(value.ptr(), &managed) != 0) {
@@ -90,7 +92,8 @@ std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value) {
 std::optional<BorrowedTensor> borrow_dlpack(nb::handle value) {
   const ExchangeApi* api = exchange_api(value);
   if (api == nullptr && !nb::hasattr(value, "__dlpack__")) return {};
-  // PyTorch may keep a tensor's sign apart from its memory, which DLPack cannot express.
+  // PyTorch can negate a tensor lazily, by setting a flag and leaving its memory as it is. DLPack
+  // has no such flag, so we would read the values with the wrong sign.
   if (const nb::object is_negated = find_attribute<&kIsNegatedName>(value);
       is_negated && is_negated().is(Py_True)) {
     throw nb::value_error("the tensor is a negated view; call resolve_neg() on it");

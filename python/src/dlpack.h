@@ -14,10 +14,10 @@ struct BorrowedTensor {
   const std::int64_t* strides;  ///< In elements; null if they are row-major.
   nanobind::dlpack::dtype dtype;
   bool is_writable;
-  nanobind::object owner;  ///< Of all that the pointers point to.
+  nanobind::object owner;  ///< Keeps the data, the shape and the strides alive.
 };
 
-/// Empty if `value` does not speak DLPack. Fails for a tensor that is not in the CPU's memory.
+/// Empty if `value` does not support DLPack. Fails for a tensor that is not in the CPU's memory.
 std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value);
 
 }  // namespace quantjit::python

@@ -5,15 +5,8 @@
 namespace quantjit::python {
 namespace {
 
-LinearOptions linear_options(int weight_type, std::size_t weight_group,
-                             std::size_t activation_group, int scales, int range, Bounds activation,
-                             int input_scale_log2, OutputFields output, IsaName isa) {
-  return {WeightType{weight_type}, weight_group,        activation_group,
-          WeightScales{scales},    WeightRange{range},  activation_from(activation),
-          input_scale_log2,        output_from(output), isa_from(isa)};
-}
-
-Linear create_linear(nb::handle weight, nb::handle bias, const LinearOptions& options) {
+Linear create_linear(nb::handle weight, nb::handle bias, const nb::kwargs& keywords) {
+  const auto options = options_from<LinearOptions>(keywords);
   const Array weights = Array::input(weight, Role::floats, "weight");
   weights.require_dimensions(2, "(outputs, inputs)");
   const Array biases = Array::optional_vector(bias, weights.shape()[0], "bias");
@@ -22,9 +15,10 @@ Linear create_linear(nb::handle weight, nb::handle bias, const LinearOptions& op
       [&] { return Linear::create(shape, weights.floats(), biases.span<float>(), options); });
 }
 
-/// The Python layer has checked the types and shapes of the first three.
+/// `Linear.from_quantized` has checked the types and shapes of the codes, scales and zero points.
 Linear import_linear(nb::handle codes, nb::handle scales, nb::handle zero_points, nb::handle bias,
-                     const LinearOptions& options) {
+                     const nb::kwargs& keywords) {
+  const auto options = options_from<LinearOptions>(keywords);
   const std::array parts = {Array::in_place(codes, "codes"), Array::in_place(scales, "scales"),
                             Array::in_place(zero_points, "zero_points")};
   const LinearShape shape{parts[0].shape()[1], parts[0].shape()[0]};
@@ -56,11 +50,6 @@ nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given) {
 }  // namespace
 
 void bind_linear(nb::module_& module) {
-  nb::class_<LinearOptions>(module, "LinearOptions")
-      .def_static("create", &linear_options, nb::arg("weight_type"), nb::arg("weight_group"),
-                  nb::arg("activation_group"), nb::arg("scales"), nb::arg("range"),
-                  nb::arg("activation"), nb::arg("input_scale_log2"), nb::arg("output"),
-                  nullable("isa"));
   plan_class<Linear>(module, "Linear")
       .def_static("create", &create_linear, nullable("weight"), nullable("bias"),
                   nb::arg("options"))
@@ -68,12 +57,7 @@ void bind_linear(nb::module_& module) {
                   nb::arg("zero_points"), nullable("bias"), nb::arg("options"))
       .def("run", &run_linear, nullable("x"), nullable("out"))
       .def_prop_ro("inputs", [](const Linear& layer) { return layer.shape().inputs; })
-      .def_prop_ro("outputs", [](const Linear& layer) { return layer.shape().outputs; })
-      .def_prop_ro(
-          "weight_type",
-          [](const Linear& layer) { return static_cast<int>(layer.options().weight_type); })
-      .def_prop_ro("activation",
-                   [](const Linear& layer) { return bounds_of(layer.options().activation); });
+      .def_prop_ro("outputs", [](const Linear& layer) { return layer.shape().outputs; });
 }
 
 }  // namespace quantjit::python

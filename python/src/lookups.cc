@@ -19,24 +19,20 @@ std::vector<std::int32_t> checked_row_map(nb::handle row_map) {
   return narrow;
 }
 
-EmbeddingBag create_bag(const EmbeddingTable& table, int mode, int offsets, OutputFields output,
-                        std::optional<std::int64_t> padding_idx, int pruning, nb::handle row_map,
-                        IsaName isa) {
-  // A plan only borrows its row map, so the table that it holds keeps the map alive.
+EmbeddingBag create_bag(const EmbeddingTable& table, nb::handle row_map,
+                        const nb::kwargs& keywords) {
+  auto options = options_from<EmbeddingBagOptions>(keywords);
+  // A plan borrows its row map but keeps its table alive. So the plan gets a second handle to the
+  // same rows, whose owner holds the map too.
   using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
   const auto owner = std::make_shared<const Owner>(table, checked_row_map(row_map));
-  const EmbeddingBagOptions options{.mode = Pooling{mode},
-                                    .offsets = OffsetFormat{offsets},
-                                    .output = output_from(output),
-                                    .padding_idx = padding_idx,
-                                    .pruning = Pruning{pruning},
-                                    .row_map = owner->second,
-                                    .isa = isa_from(isa)};
+  options.row_map = owner->second;
   const auto holder = unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner));
   return unlocked([&] { return EmbeddingBag::create(holder, options); });
 }
 
-/// The arguments of one call, with the offsets that a matrix of indices implies.
+/// The checked arguments of one call. Where the indices are a matrix, each of its rows is a bag,
+/// and this makes the offsets that say so.
 class Request {
  public:
   Request(const EmbeddingBagOptions& options, nb::handle indices, nb::handle offsets,
@@ -45,11 +41,7 @@ class Request {
         offsets_(Array::optional(offsets, Role::indices, "offsets")),
         weights_(Array::optional(weights, Role::float32, "per_sample_weights")),
         lookups_{indices_.indices(), offsets_.indices(), weights_.span<const float>()} {
-    if (!weights.is_none() && options.weights == WeightFormat::per_lookup &&
-        !std::ranges::equal(weights_.shape(), indices_.shape())) {
-      fail(StatusCode::invalid_argument, "per_sample_weights has the shape ",
-           shape_text(weights_.shape()), ", but indices has ", shape_text(indices_.shape()));
-    }
+    if (!weights.is_none()) check_weights(options.weights);
     if (options.mode == Pooling::none) {
       require(offsets.is_none(), "offsets were given, but the pooling mode is none");
     } else if (offsets.is_none()) {
@@ -75,6 +67,17 @@ class Request {
   }
 
  private:
+  void check_weights(WeightFormat format) const {
+    if (format == WeightFormat::positional) {
+      weights_.require_dimensions(1, "a vector where the weights are positional");
+      // The library would take an empty vector for no weights at all.
+      require(!lookups_.weights.empty() || lookups_.indices.empty(), "per_sample_weights is empty");
+    } else if (!std::ranges::equal(weights_.shape(), indices_.shape())) {
+      fail(StatusCode::invalid_argument, "per_sample_weights has the shape ",
+           shape_text(weights_.shape()), ", but indices has ", shape_text(indices_.shape()));
+    }
+  }
+
   void imply_offsets(OffsetFormat format) {
     const auto length = static_cast<std::int64_t>(indices_.shape()[1]);
     implied_.resize(indices_.shape()[0] + (format == OffsetFormat::starts_and_end ? 1 : 0), length);
@@ -115,14 +118,10 @@ nb::object run_collection(const EmbeddingBagCollection& tables, nb::handle indic
 
 void bind_lookups(nb::module_& module) {
   plan_class<EmbeddingBag>(module, "Bag")
-      .def_static("create", &create_bag, nb::arg("table"), nb::arg("mode"), nb::arg("offsets"),
-                  nb::arg("output"), nullable("padding_idx"), nb::arg("pruning"),
-                  nullable("row_map"), nullable("isa"))
+      .def_static("create", &create_bag, nb::arg("table"), nullable("row_map"), nb::arg("options"))
       .def("run", &run_bag, nullable("indices"), nullable("offsets"), nullable("weights"),
            nullable("out"))
-      .def_prop_ro("table", [](const EmbeddingBag& bag) { return bag.table(); })
-      .def_prop_ro("mode",
-                   [](const EmbeddingBag& bag) { return static_cast<int>(bag.options().mode); });
+      .def_prop_ro("table", [](const EmbeddingBag& bag) { return bag.table(); });
   nb::class_<EmbeddingBagCollection>(module, "Collection")
       .def_static("create",
                   [](const std::vector<EmbeddingBag>& bags) {

@@ -14,8 +14,8 @@ std::string path_from(const nb::bytes& path) {
 nb::list list_entries(const ModelFile& file) {
   nb::list entries;
   for (const ModelEntry& entry : file.entries()) {
-    entries.append(nb::make_tuple(entry.name, static_cast<int>(entry.kind), entry.format,
-                                  entry.shape, entry.bytes));
+    entries.append(
+        nb::make_tuple(entry.name, spelling(entry.kind), entry.format, entry.shape, entry.bytes));
   }
   return entries;
 }
@@ -31,11 +31,11 @@ template <auto kLoad>
 void bind_loader(nb::class_<ModelFile>& file, const char* name) {
   file.def(
       name,
-      [](const ModelFile& self, std::string_view entry, int memory, IsaName isa) {
-        const LoadOptions options{TableMemory{memory}, isa_from(isa)};
+      [](const ModelFile& self, std::string_view entry, const nb::kwargs& keywords) {
+        const auto options = options_from<LoadOptions>(keywords);
         return unlocked([&] { return (self.*kLoad)(entry, options); });
       },
-      nb::arg("name"), nb::arg("memory"), nullable("isa"));
+      nb::arg("name"), nb::arg("options"));
 }
 
 template <class... Plans>

@@ -44,10 +44,11 @@ void bind_runtime(nb::module_& module) {
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace quantjit::python;
   import_numpy();
-  // Daemon threads and other libraries' caches may rightly hold plans at exit.
+  // Daemon threads and other libraries' caches may still hold plans at exit, which is not a leak.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_failure);
   bind_runtime(module);
+  bind_descriptions(module);
   bind_tables(module);
   bind_lookups(module);
   bind_linear(module);

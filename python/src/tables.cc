@@ -5,25 +5,48 @@
 namespace quantjit::python {
 namespace {
 
-EmbeddingTable quantize_table(nb::handle weight, int format, int layout, int range, IsaName isa) {
+EmbeddingTable quantize_table(nb::handle weight, const nb::kwargs& keywords) {
+  TableSpec spec;
+  QuantizeOptions options{.executor = &default_pool()};
+  fill_options(keywords, spec, options);
   const Array values = Array::input(weight, Role::floats, "weight");
   values.require_dimensions(2, "(rows, dim)");
-  const TableSpec spec{values.shape()[0], values.shape()[1], RowFormat{format}, RowLayout{layout}};
-  const QuantizeOptions options{RangeMethod{range}, &default_pool(), isa_from(isa)};
+  spec.rows = values.shape()[0];
+  spec.dim = values.shape()[1];
   return unlocked([&] { return EmbeddingTable::quantize(values.floats(), spec, options); });
 }
 
-EmbeddingTable borrow_table(nb::handle packed, std::size_t dim, int format, int layout) {
+/// The size of an unpadded row of `dim` values, in the spec's format and layout.
+std::size_t row_size(const TableSpec& spec, std::size_t dim) {
+  return unwrap(packed_size({1, dim, spec.format, spec.layout}));
+}
+
+/// The most values that fit in a row of `width` bytes.
+std::size_t infer_dim(const TableSpec& spec, std::size_t width) {
+  require(spec.layout != RowLayout::tbe, "the tbe layout needs dim, as its rows may be padded");
+  // Eight more values take as many more bytes as one value has bits.
+  const std::size_t bits = row_size(spec, 16) - row_size(spec, 8);
+  const std::size_t scale_and_bias = row_size(spec, 8) - bits;
+  require(width > scale_and_bias, "packed has rows of ", width, " bytes, which is too few for ",
+          spelling(spec.format));
+  return (width - scale_and_bias) * 8 / bits;
+}
+
+EmbeddingTable borrow_table(nb::handle packed, const nb::kwargs& keywords) {
+  auto spec = options_from<TableSpec>(keywords);
   const Array rows = Array::in_place(packed, "packed", Rows::strided);
   rows.require_dimensions(2, "(rows, bytes)");
   require(rows.element() == Element::uint8, "packed must hold bytes");
   const std::size_t width = rows.shape()[1];
-  const TableSpec spec{rows.shape()[0], dim, RowFormat{format}, RowLayout{layout},
-                       rows.row_stride() != 0 ? rows.row_stride() : width};
-  const std::size_t needed = unwrap(packed_size({1, dim, spec.format, spec.layout}));
-  // In PyTorch's layout a wrong dim would have the scale read from among the codes.
+  spec.rows = rows.shape()[0];
+  spec.row_stride = rows.row_stride() != 0 ? rows.row_stride() : width;
+  if (!keywords.contains("dim")) spec.dim = infer_dim(spec, width);
+  const std::size_t needed = row_size(spec, spec.dim);
+  // PyTorch's layout has the scale after the codes, so with too small a dim, codes would be read as
+  // the scale. That is why its width must match exactly.
   require(spec.layout == RowLayout::tbe ? width >= needed : width == needed, "packed has rows of ",
-          width, " bytes, but dim ", dim, " needs ", needed);
+          width, " bytes, but dim ", spec.dim, " needs ", needed);
+  // The last plan that uses the table may be destroyed on a thread that does not hold the GIL.
   const std::shared_ptr<PyObject> owner(rows.object().inc_ref().ptr(), [](PyObject* array) {
     const nb::gil_scoped_acquire lock;
     Py_DECREF(array);
@@ -40,10 +63,12 @@ nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
   return Array::of_bytes(table.packed().data(), rows, width, stride, self);
 }
 
-nb::object dequantize_table(const EmbeddingTable& table, int type, IsaName isa) {
+nb::object dequantize_table(const EmbeddingTable& table, nb::handle out_type,
+                            const nb::kwargs& keywords) {
+  DequantizeOptions options{.executor = &default_pool()};
+  fill_options(keywords, options);
   const Array out = Array::output(nb::none(), std::array{table.spec().rows, table.spec().dim},
-                                  element_of(FloatType{type}));
-  const DequantizeOptions options{&default_pool(), isa_from(isa)};
+                                  element_of(enumerator_from<FloatType>(out_type, "out_dtype")));
   unlocked([&] { return table.dequantize(out.floats(), options); });
   return out.object();
 }
@@ -53,18 +78,17 @@ nb::object dequantize_table(const EmbeddingTable& table, int type, IsaName isa) 
 void bind_tables(nb::module_& module) {
   using Table = EmbeddingTable;
   nb::class_<Table>(module, "Table")
-      .def_static("quantize", &quantize_table, nullable("weight"), nb::arg("format"),
-                  nb::arg("layout"), nb::arg("range"), nullable("isa"))
-      .def_static("from_packed", &borrow_table)
-      .def("dequantize", &dequantize_table, nb::arg("type"), nullable("isa"))
+      .def_static("quantize", &quantize_table, nullable("weight"), nb::arg("options"))
+      .def_static("from_packed", &borrow_table, nb::arg("packed"), nb::arg("options"))
+      .def("dequantize", &dequantize_table, nb::arg("out_type"), nb::arg("options"))
+      .def("option", [](const Table& table,
+                        std::string_view name) { return option_value(table.spec(), name); })
+      .def("huge_page_bytes",
+           [](const Table& table) { return unlocked([&] { return table.huge_page_bytes(); }); })
       .def("clone", [](const Table& table) { return unlocked([&] { return table.clone(); }); })
       .def_prop_ro("packed", &packed_rows)
       .def_prop_ro("rows", [](const Table& table) { return table.spec().rows; })
-      .def_prop_ro("dim", [](const Table& table) { return table.spec().dim; })
-      .def_prop_ro("format",
-                   [](const Table& table) { return static_cast<int>(table.spec().format); })
-      .def_prop_ro("layout",
-                   [](const Table& table) { return static_cast<int>(table.spec().layout); });
+      .def_prop_ro("dim", [](const Table& table) { return table.spec().dim; });
 }
 
 }  // namespace quantjit::python

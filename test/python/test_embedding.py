@@ -58,6 +58,36 @@ def test_weights_padding_and_pruning(table):
     assert_allclose(look_up([0, 1], row_map=[-1, 9]), rows[9], atol=1e-6)
 
 
+def test_positional_weights(table):
+    bag = qj.EmbeddingBag(table, weights="positional")
+    expected = qj.EmbeddingBag(table)(INDICES, OFFSETS, [2, 3, 2, 3, 5])
+    assert_array_equal(bag(INDICES, OFFSETS, [2, 3, 5]), expected)
+    for weights, message in [([2, 3], "2 positional"), ([], "empty"), ([[2, 3, 5]], "a vector")]:
+        with pytest.raises(ValueError, match=message):
+            bag(INDICES, OFFSETS, weights)
+
+
+def test_bad_indices_may_be_skipped(table):
+    bag = qj.EmbeddingBag(table, mode="mean", on_bad_index="skip")
+    pruned = qj.EmbeddingBag(table, mode="mean", pruning="minus_one")
+    assert_array_equal(bag([[1, 50, -7, 2]]), pruned([[1, -1, -1, 2]]))
+
+
+def test_rows_may_be_padded(floats):
+    weight = floats(5, 20)
+    padded = qj.EmbeddingTable.quantize(weight, row_stride=32)
+    plain = qj.EmbeddingTable.quantize(weight)
+    assert_array_equal(padded.packed, np.pad(plain.packed, [(0, 0), (0, 4)]))
+    assert_array_equal(padded.dequantize(), plain.dequantize())
+    with pytest.raises(ValueError, match="row stride is 27"):
+        qj.EmbeddingTable.quantize(weight, row_stride=27)
+
+
+def test_huge_page_bytes():
+    table = qj.EmbeddingTable.from_packed(np.ones((4096, 512), np.float32), "float32").clone()
+    assert 0 <= table.huge_page_bytes() <= table.packed.nbytes
+
+
 def test_no_pooling_keeps_the_shape(table):
     bag = qj.EmbeddingBag(table, mode="none")
     indices = np.arange(24).reshape(2, 3, 4)
@@ -123,6 +153,10 @@ def test_bad_requests(table, arguments, error, message):
         ({"mode": 0}, TypeError),
         ({"padding_idx": 50}, ValueError),
         ({"padding_idx": 1.0}, TypeError),
+        ({"padding_idx": True}, TypeError),
+        ({"padding_idx": 2**63}, ValueError),
+        ({"out_scale_log2": 61}, ValueError),
+        ({"out_scale_log2": 2**40}, ValueError),
         ({"out_dtype": "float64"}, ValueError),
         ({"include_last_offset": "no"}, TypeError),
         ({"include_last_offset": True, "use_lengths": True}, ValueError),
@@ -141,6 +175,8 @@ def test_bad_tables(table):
         qj.EmbeddingTable.quantize([[1, 2], [np.nan, 0]])
     with pytest.raises(ValueError, match="needs dim"):
         qj.EmbeddingTable.from_packed(table.packed, layout="tbe")
+    with pytest.raises(ValueError, match="too few for int8"):
+        qj.EmbeddingTable.from_packed(table.packed[:, :8])
     with pytest.raises(ValueError, match="dim 16 needs 24"):
         qj.EmbeddingTable.from_packed(table.packed, dim=16)
     with pytest.raises(ValueError, match="contiguous"):

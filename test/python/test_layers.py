@@ -67,6 +67,16 @@ def test_batch_norm(floats, isa, axis):
         assert_array_equal(qj.BatchNorm(mean, variance, weight, bias, **options)(x), inferred)
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_applies_an_activation(floats, training):
+    def normalize(**options):
+        running = np.zeros(3, np.float32), np.ones(3, np.float32)
+        return qj.batch_norm(x, *running, training=training, eps=np.float32(0.5), **options)
+
+    x = floats(8, 3)
+    assert_array_equal(normalize(activation=(0, 0.5)), np.clip(normalize(), 0, 0.5))
+
+
 def test_running_statistics_are_never_updated_in_a_copy(floats):
     frozen = floats(3)
     frozen.flags.writeable = False

@@ -175,4 +175,6 @@ class FoldedBatchNorm(Converted):
 
 def clamp_of(module: nn.Module) -> tuple[float, float]:
     """The bounds of the activation that is fused into a converted layer."""
-    return module.plan._core.activation if isinstance(module, Linear) else (-np.inf, np.inf)
+    if not isinstance(module, Linear):
+        return -np.inf, np.inf
+    return module.plan._core.option("clamp_min"), module.plan._core.option("clamp_max")
