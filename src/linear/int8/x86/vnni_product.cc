@@ -4,11 +4,8 @@ namespace quantjit::jit {
 namespace {
 
 void load_byte_weights(X86Emitter& x, Vec dst, Mem weights, unsigned bits, bool is_high_half) {
-  if (bits == 4 && !is_high_half) {
-    x.assembler().vpslld(x.full(dst), X86Emitter::native(weights, x.vector_bytes()), 4);
-  } else {
-    x.load_bytes(dst, weights, x.vector_bytes());
-  }
+  x.load_bytes(dst, weights, x.vector_bytes());
+  if (bits == 4 && !is_high_half) x.assembler().vpslld(x.full(dst), x.full(dst), 4);
   if (bits == 4) x.assembler().vandps(x.full(dst), x.full(dst), x.table(0xf0f0f0f0));
 }
 
