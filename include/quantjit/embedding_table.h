@@ -16,9 +16,21 @@
 namespace quantjit {
 
 /// An integer row holds codes, a scale and a bias; each value is `scale * code + bias`.
-enum class RowFormat { int8, int4, int2, float16, bfloat16, float32 };
+enum class RowFormat {
+  int8,
+  int4,
+  int2,
+  float16,
+  bfloat16,
+  float32,
+  /// 8-bit codes that carry the scale and bias in their own lowest bits, so that a row of `dim`
+  /// values takes `dim` bytes. It is faster than `int8` in large tables, and needs 32 values or
+  /// more.
+  int8_inline,
+};
 
-/// Where an integer row keeps its scale and bias. Float rows are the same in both layouts.
+/// Where an integer row keeps its scale and bias. Float rows and `int8_inline` rows are the
+/// same in both layouts.
 enum class RowLayout {
   pytorch,  ///< After the codes: in fp32 at 8 bits, in fp16 at 4 and 2.
   tbe,      ///< Before the codes, in fp16, as in FBGEMM's table-batched operator.

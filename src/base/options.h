@@ -37,7 +37,7 @@ inline constexpr auto kFields<Activation> = fields(  //
 
 template <>
 inline constexpr auto kSpellings<RowFormat> = spelled("int8", "int4", "int2", "float16", "bfloat16",
-                                                      "float32");
+                                                      "float32", "int8_inline");
 template <>
 inline constexpr auto kSpellings<RowLayout> = spelled("pytorch", "tbe");
 template <>

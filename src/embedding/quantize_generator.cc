@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/checks.h"
+#include "embedding/inline_quantizer.h"
 #include "jit/output_stage.h"
 #include "jit/row_loops.h"
 #include "ref/quantize_row.h"
@@ -33,7 +34,9 @@ class QuantizeGenerator {
     e_.hot_loop([&](Label top) {
       const RowRange range = find_range(e_, row_);
       jump_unless_below(e_, range.probe, kSmallest, stop_);
-      if (geometry_.quantized()) {
+      if (geometry_.has_inline_terms()) {
+        quantize_inline_row(e_, row_, range, packed_, stop_);
+      } else if (geometry_.quantized()) {
         quantize(range);
       } else {
         convert(range);

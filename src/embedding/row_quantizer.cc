@@ -6,6 +6,7 @@
 #include "base/checks.h"
 #include "embedding/table_spec.h"
 #include "jit/isa_choice.h"
+#include "ref/inline_rows.h"
 #include "threads/parallel.h"
 
 namespace quantjit {
@@ -64,6 +65,10 @@ Status RowQuantizer::refusal(std::size_t row) const {
     }
   }
   const ref::Range range = ref::find_range(values);
+  if (geometry().has_inline_terms()) {
+    return refuse("its largest magnitude is ", std::max(-range.min, range.max), ", outside [",
+                  ref::kLeastInlineMagnitude, ", ", ref::kInlineMagnitudeLimit, ") and not zero");
+  }
   return refuse("its values span [", range.min, ", ", range.max, "], too far for a ",
                 spelling(geometry().float_type), " scale and bias");
 }

@@ -1,11 +1,15 @@
 #include "embedding/table_spec.h"
 
 #include "base/checks.h"
+#include "ref/inline_rows.h"
 
 namespace quantjit {
 
 ref::RowGeometry checked_geometry(const TableSpec& spec) {
   validate(spec);
+  require(spec.format != RowFormat::int8_inline || spec.dim >= ref::kInlineTermBits, "dim is ",
+          spec.dim, ", but int8_inline needs at least ", ref::kInlineTermBits,
+          " values in a row to carry its scale and bias; use int8");
   const ref::RowGeometry geometry = ref::geometry_of(spec);
   require(geometry.stride >= geometry.row_bytes, "the row stride is ", geometry.stride,
           " bytes, less than a row's ", geometry.row_bytes);

@@ -157,6 +157,8 @@ class Emitter {
 
   /// Sign-extends a whole vector from elements of 1, 2 or 4 bytes.
   virtual void load_ints(Vec dst, Mem mem, std::size_t element_bytes) = 0;
+  /// Shifts in zeros.
+  virtual void shift_right(Vec dst, Vec value, unsigned bits) = 0;
   /// Both round to nearest even.
   virtual void ints_to_floats(Vec dst, Vec value) = 0;
   virtual void floats_to_ints(Vec dst, Vec value) = 0;

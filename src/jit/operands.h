@@ -62,6 +62,18 @@ enum class IntOp { add, sub, mul, bit_and, min };
 
 /// `min` and `max` are the fastest forms: their result for a NaN, and a zero's sign, vary by CPU.
 /// The `_ints` forms take the lanes as int32 and wrap, and `sub_doubles` takes them as fp64.
-enum class VecOp { add, sub, mul, div, min, max, add_ints, sub_ints, mul_ints, sub_doubles };
+enum class VecOp {
+  add,
+  sub,
+  mul,
+  div,
+  min,
+  max,
+  add_ints,
+  sub_ints,
+  mul_ints,
+  and_bits,
+  sub_doubles
+};
 
 }  // namespace quantjit::jit

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ref/floats.h"
+#include "ref/inline_rows.h"
 
 namespace quantjit::ref {
 namespace {
@@ -55,9 +56,18 @@ class Pool {
     return static_cast<float>((byte >> bit % 8) & ((1U << rules_.row.bits) - 1));
   }
 
+  /// Term 0 is the scale, and term 1 the bias.
+  float term(const std::uint8_t* row, std::size_t which) const {
+    const RowGeometry& geometry = rules_.row;
+    if (!geometry.has_inline_terms())
+      return load_float(row + geometry.terms_offset, geometry.float_type, which);
+    const std::uint32_t terms = inline_terms(row);
+    return load_float(&terms, FloatType::bfloat16, which);
+  }
+
   void take_codes(const std::uint8_t* row, std::optional<float> weight, bool is_first) {
-    float scale = load_float(row + rules_.row.terms_offset, rules_.row.float_type, 0);
-    float bias = load_float(row + rules_.row.terms_offset, rules_.row.float_type, 1);
+    float scale = term(row, 0);
+    float bias = term(row, 1);
     if (weight) {
       scale *= *weight;
       bias *= *weight;

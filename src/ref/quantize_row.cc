@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 
+#include "ref/inline_rows.h"
+
 namespace quantjit::ref {
 namespace {
 
@@ -136,6 +138,7 @@ bool quantize_row(SourceRow row, const RowGeometry& geometry, RangeMethod method
     if (!std::isfinite(row[i])) return false;
   }
   const Range range = given ? *given : find_range(row);
+  if (geometry.has_inline_terms()) return quantize_inline_row(row, range.min, range.max, packed);
   Grid grid = spanning_grid(range, geometry);
   if (!grid.fits(geometry.float_type)) return false;
   if (method == RangeMethod::min_error) grid = least_error_grid(row, range, geometry);

@@ -11,6 +11,7 @@ struct FormatFacts {
 FormatFacts facts_of(RowFormat format) {
   switch (format) {
     case RowFormat::int8: return {8, FloatType::float32};
+    case RowFormat::int8_inline: return {8, FloatType::bfloat16};
     case RowFormat::int4: return {4, FloatType::float16};
     case RowFormat::int2: return {2, FloatType::float16};
     case RowFormat::float16: return {16, FloatType::float16};
@@ -26,7 +27,7 @@ RowGeometry geometry_of(const TableSpec& spec, std::optional<FloatType> terms_ty
   const FormatFacts facts = facts_of(spec.format);
   RowGeometry row{spec.format, spec.dim, facts.bits, facts.float_type};
   row.row_bytes = row.bytes_of(row.dim);
-  if (row.quantized()) {
+  if (row.quantized() && !row.has_inline_terms()) {
     const bool terms_first = spec.layout == RowLayout::tbe;
     row.float_type = terms_type.value_or(terms_first ? FloatType::float16 : row.float_type);
     row.values_offset = terms_first ? 2 * size_of(row.float_type) : 0;

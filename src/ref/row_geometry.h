@@ -3,7 +3,9 @@
 //     pytorch layout   | codes ...           | scale | bias | padding up to the stride |
 //     tbe layout       | scale | bias | codes ...           | padding up to the stride |
 //     float formats    | values ...                         | padding up to the stride |
+//     int8_inline      | codes ...                          | padding up to the stride |
 //
+// See ref/inline_rows.h for where the terms of `int8_inline` are.
 // Codes of 4 and 2 bits fill each byte from its lowest bits up.
 #pragma once
 
@@ -16,6 +18,7 @@ namespace quantjit::ref {
 
 struct RowGeometry {
   bool quantized() const { return bits <= 8; }
+  bool has_inline_terms() const { return format == RowFormat::int8_inline; }
   /// The bytes that hold the first `count` values.
   std::size_t bytes_of(std::size_t count) const { return (count * bits + 7) / 8; }
   float largest_code() const { return static_cast<float>((1U << bits) - 1); }

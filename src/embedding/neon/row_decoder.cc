@@ -18,6 +18,10 @@ class NeonRowDecoder final : public RowDecoder {
       picks_[vector] =
           n_.byte_constants([&](unsigned i) { return i % 4 == 0 ? 4 * vector + i / 4 : 16 + i; });
     }
+    if (row.has_inline_terms()) {
+      shifts_ = n_.byte_constants([](unsigned i) { return i % 8; });
+      mask_ = n_.byte_constants([](unsigned /*i*/) { return 1; });
+    }
     if (row.bits == 8) return;
     const unsigned per_byte = 8 / row.bits;
     repeats_ = n_.byte_constants([&](unsigned i) { return i / per_byte; });
@@ -27,7 +31,11 @@ class NeonRowDecoder final : public RowDecoder {
 
   RowTerms load_terms(Mem terms, std::optional<Mem> weight) override {
     const Vec pair = n_.vec();
-    n_.load(pair, terms, row_.float_type, 2);
+    if (row_.has_inline_terms()) {
+      gather_inline_terms(pair, terms);
+    } else {
+      n_.load(pair, terms, row_.float_type, 2);
+    }
     if (weight) {
       const Emitter::Scope scope(n_);
       const Vec factor = n_.vec();
@@ -58,6 +66,19 @@ class NeonRowDecoder final : public RowDecoder {
  private:
   static a64::VecV b16(Vec reg) { return NeonEmitter::b16(reg); }
 
+  /// Moves each code's lowest bit to its place in a byte, and adds up each eight of them.
+  void gather_inline_terms(Vec pair, Mem codes) {
+    a64::Assembler& as = n_.assembler();
+    const std::array halves = {pair, codes_};
+    for (std::size_t i = 0; i < halves.size(); ++i) {
+      n_.load_bytes(halves[i], codes + 16 * i, 16);
+      as.and_(b16(halves[i]), b16(halves[i]), b16(mask_));
+      as.ushl(b16(halves[i]), b16(halves[i]), b16(shifts_));
+    }
+    for (const Vec other : {codes_, pair, pair}) as.addp(b16(pair), b16(pair), b16(other));
+    as.shll(NeonEmitter::s4(pair), NeonEmitter::v(pair).h4(), 16);
+  }
+
   /// Leaves one code in each byte of `codes_`.
   void load_sixteen_codes(Mem mem, std::size_t bytes) {
     n_.load_bytes(codes_, mem, bytes);
@@ -72,7 +93,7 @@ class NeonRowDecoder final : public RowDecoder {
   Vec two_to_23_;
   Vec codes_;
   std::array<Vec, 4> picks_;  ///< The look-up's indices for each quarter of the codes.
-  // Only for 4- and 2-bit codes.
+  // Only for 4- and 2-bit codes, and the last two also for inline terms.
   Vec repeats_;
   Vec shifts_;
   Vec mask_;

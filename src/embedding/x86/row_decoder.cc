@@ -20,7 +20,13 @@ class X86RowDecoder : public RowDecoder {
 
   RowTerms load_terms(Mem mem, std::optional<Mem> weight) final {
     RowTerms terms{x_.vec(), x_.vec()};
-    if (row_.float_type == FloatType::float16) {
+    if (row_.has_inline_terms()) {
+      const Vec pair = terms.bias;
+      gather_inline_terms(pair, mem);
+      apply_weight(weight, {pair});
+      as_.vbroadcastss(x_.full(terms.scale), X86Emitter::xmm(pair));
+      terms.bias.lane = 1;
+    } else if (row_.float_type == FloatType::float16) {
       // One conversion serves both: scales land in even lanes, and biases in odd ones.
       as_.vpbroadcastd(x_.half(terms.bias), X86Emitter::native(mem, 4));
       x_.widen_floats(terms.bias, x_.half(terms.bias), row_.float_type);
@@ -68,6 +74,23 @@ class X86RowDecoder : public RowDecoder {
   ref::RowGeometry row_;
 
  private:
+  /// Leaves the scale in lane 0 of `pair`, and the bias in lane 1.
+  void gather_inline_terms(Vec pair, Mem codes) {
+    const x86::Ymm bytes = x86::ymm(pair.id);
+    const x86::Gpd bits = X86Emitter::kScratch.r32();
+    as_.vmovups(bytes, X86Emitter::native(codes));
+    as_.vpsllw(bytes, bytes, 7);
+    if (x_.isa().has(kAvx512)) {  // vpmovmskb cannot read the upper sixteen registers.
+      as_.vpmovb2m(x86::k1, bytes);
+      as_.kmovd(bits, x86::k1);
+    } else {
+      as_.vpmovmskb(bits, bytes);
+    }
+    as_.vmovd(bytes.xmm(), bits);
+    constexpr std::array<std::uint32_t, 2> kWidenBfloat16 = {0x01008080, 0x03028080};
+    as_.vpshufb(bytes.xmm(), bytes.xmm(), x_.table(kWidenBfloat16));
+  }
+
   void apply_weight(std::optional<Mem> weight, std::initializer_list<Vec> terms) {
     if (!weight) return;
     const Emitter::Scope scope(x_);

@@ -112,6 +112,10 @@ void NeonEmitter::copy(Vec dst, Vec value) {
 }
 
 void NeonEmitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
+  if (op == VecOp::and_bits) {
+    as_.and_(b16(dst), b16(a), b16(b));
+    return;
+  }
   if (op == VecOp::sub_doubles) {
     as_.fsub(v(dst).d2(), v(a).d2(), v(b).d2());
     return;
@@ -183,6 +187,10 @@ void NeonEmitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
   load_bytes(dst, mem, lanes() * element_bytes);
   if (element_bytes == 1) as_.sshll(v(dst).h8(), v(dst).b8(), 0);
   if (element_bytes <= 2) as_.sshll(s4(dst), v(dst).h4(), 0);
+}
+
+void NeonEmitter::shift_right(Vec dst, Vec value, unsigned bits) {
+  as_.ushr(s4(dst), s4(value), bits);
 }
 
 void NeonEmitter::ints_to_floats(Vec dst, Vec value) { as_.scvtf(s4(dst), s4(value)); }

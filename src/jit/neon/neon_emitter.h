@@ -34,6 +34,7 @@ class NeonEmitter final : public A64ScalarEmitter {
   void fma_doubles(Vec sum, Vec a, Vec b) override;
 
   void load_ints(Vec dst, Mem mem, std::size_t element_bytes) override;
+  void shift_right(Vec dst, Vec value, unsigned bits) override;
   void ints_to_floats(Vec dst, Vec value) override;
   void floats_to_ints(Vec dst, Vec value) override;
   void store_codes(Mem mem, std::span<const Vec> values, unsigned bits, std::size_t count) override;

@@ -53,8 +53,8 @@ asmjit::Operand X86ScalarEmitter::source(Operand value, bool allow_immediate) {
   if (allow_immediate && std::in_range<std::int32_t>(value.constant)) {
     return asmjit::imm(value.constant);
   }
-  as_.mov(x86::r11, value.constant);
-  return x86::r11;
+  as_.mov(kScratch, value.constant);
+  return kScratch;
 }
 
 void X86ScalarEmitter::jump(Label target) { as_.jmp(native(target)); }

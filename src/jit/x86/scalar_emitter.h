@@ -30,6 +30,9 @@ class X86ScalarEmitter : public AsmjitEmitter<x86::Assembler> {
   void add(Mem mem, int amount) override;
   void prefetch(Mem mem, CacheLevel level) override;
 
+  /// No pool holds this register, so any single operation may overwrite it.
+  static constexpr x86::Gpq kScratch = x86::r11;
+
   using AsmjitEmitter::native;
   static x86::Gp native(Gp reg) { return x86::gpq(reg.id); }
   static x86::Mem native(Mem mem, std::size_t bytes = 0);

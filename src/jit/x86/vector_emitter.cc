@@ -119,7 +119,7 @@ void X86Emitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
   constexpr std::array kInstructions = {
       x86::Inst::kIdVaddps,  x86::Inst::kIdVsubps, x86::Inst::kIdVmulps, x86::Inst::kIdVdivps,
       x86::Inst::kIdVminps,  x86::Inst::kIdVmaxps, x86::Inst::kIdVpaddd, x86::Inst::kIdVpsubd,
-      x86::Inst::kIdVpmulld, x86::Inst::kIdVsubpd};
+      x86::Inst::kIdVpmulld, x86::Inst::kIdVandps, x86::Inst::kIdVsubpd};
   as_.emit(kInstructions[static_cast<std::size_t>(op)], full(dst), full(a), full(b));
 }
 
@@ -191,6 +191,10 @@ void X86Emitter::load_ints(Vec dst, Mem mem, std::size_t element_bytes) {
   if (element_bytes == 4) return load_bytes(dst, mem, vector_bytes());
   as_.emit(element_bytes == 1 ? x86::Inst::kIdVpmovsxbd : x86::Inst::kIdVpmovsxwd, full(dst),
            native(mem));
+}
+
+void X86Emitter::shift_right(Vec dst, Vec value, unsigned bits) {
+  as_.vpsrld(full(dst), full(value), bits);
 }
 
 void X86Emitter::ints_to_floats(Vec dst, Vec value) { as_.vcvtdq2ps(full(dst), full(value)); }
