@@ -2,8 +2,8 @@
 // does not need the CPU that would run it.
 //
 //   QUANTJIT_DUMP=DIRECTORY dump_kernels ISA
+#include "embedding/lookahead.h"
 #include "embedding/lookup_generator.h"
-#include "embedding/lookup_kernel.h"
 #include "gemm/float_tile_generator.h"
 #include "linear/int8/panel_generator.h"
 
@@ -11,12 +11,12 @@ int main(int argc, char** argv) {
   using namespace quantjit;
   if (argc != 2) return 2;
   const Isa isa = unwrap(parse_isa(argv[1]));
-  for (const RowFormat format :
-       {RowFormat::int8, RowFormat::int4, RowFormat::int2, RowFormat::float16}) {
+  for (const RowFormat format : {RowFormat::int8, RowFormat::int8_inline, RowFormat::int4,
+                                 RowFormat::int2, RowFormat::float16}) {
     const ref::RowGeometry row = ref::geometry_of({.dim = 64, .format = format});
-    jit::lookup_kernel(
-        isa,
-        {.rules = {row}, .index_type = IndexType::int32, .lookahead = choose_lookahead(row, 0)});
+    jit::lookup_kernel(isa, {.rules = {row},
+                             .index_type = IndexType::int32,
+                             .lookahead = choose_lookahead(row, Residence::memory, 0)});
   }
   const IsaFacts& facts = facts_of(isa);
   const std::size_t columns = jit::tile_vectors(facts) * facts.lanes;

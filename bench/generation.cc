@@ -1,6 +1,7 @@
 // How long it takes to generate code, map it and seal it.
 #include <quantjit/embedding.h>
 
+#include "embedding/lookahead.h"
 #include "embedding/lookup_kernel.h"
 #include "support/compare.h"
 
@@ -24,9 +25,10 @@ void register_cases() {
     add_case("generation/embedding kernel " + std::to_string(dim), [dim](benchmark::State& state) {
       time_generation(state, [dim, isa = must(default_isa()).isa] {
         const ref::RowGeometry row = ref::geometry_of(unseen_spec(dim));
-        engine_for(backend_of(isa), LookupSpec{.rules = {row},
-                                               .index_type = IndexType::int32,
-                                               .lookahead = choose_lookahead(row, 0)});
+        engine_for(backend_of(isa),
+                   LookupSpec{.rules = {row},
+                              .index_type = IndexType::int32,
+                              .lookahead = choose_lookahead(row, Residence::memory, 0)});
       });
     });
     add_case("generation/embedding plan " + std::to_string(dim), [dim](benchmark::State& state) {

@@ -12,11 +12,12 @@ set(sources
 
   gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
 
-  embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc embedding/dequantize.cc
-  embedding/diagnose.cc embedding/embedding.cc embedding/inline_quantizer.cc
-  embedding/lookup_generator.cc embedding/lookup_kernel.cc embedding/lookup_plan.cc
-  embedding/quantize_generator.cc embedding/row_packer.cc embedding/row_quantizer.cc
-  embedding/row_walker.cc embedding/table.cc embedding/table_spec.cc
+  embedding/bag_desc.cc embedding/bag_pooler.cc embedding/cpu_engine.cc embedding/cpu_table.cc
+  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/inline_quantizer.cc
+  embedding/lookahead.cc embedding/lookup_generator.cc embedding/lookup_kernel.cc
+  embedding/lookup_plan.cc embedding/quantize_generator.cc embedding/row_packer.cc
+  embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc embedding/table.cc
+  embedding/table_spec.cc
 
   linear/cpu_engine.cc linear/float_engine.cc linear/int8/activation_generator.cc
   linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc

@@ -26,6 +26,7 @@ bool has_shallow_miss_queue(cpuinfo_uarch uarch) {
     case cpuinfo_uarch_sky_lake:
     case cpuinfo_uarch_zen:
     case cpuinfo_uarch_zen2:
+    case cpuinfo_uarch_zen3:
     case cpuinfo_uarch_cortex_a53:
     case cpuinfo_uarch_cortex_a55:
     case cpuinfo_uarch_cortex_a72:

@@ -11,7 +11,7 @@ struct CpuFacts {
   std::size_t l1_bytes = std::size_t{32} << 10;
   std::size_t l2_bytes = std::size_t{512} << 10;
   /// An older or in-order core, which keeps few cache misses in flight.
-  bool shallow_miss_queue = false;
+  bool shallow_miss_queue = true;
   /// False if cpuinfo is missing or cannot read the system, so that the defaults above apply.
   bool detected = false;
 };

@@ -5,6 +5,7 @@
 #include "base/checks.h"
 #include "compat/fbgemm_formats.h"
 #include "embedding/diagnose.h"
+#include "embedding/lookahead.h"
 #include "embedding/lookup_kernel.h"
 #include "embedding/table_spec.h"
 #include "jit/isa_choice.h"
@@ -65,9 +66,15 @@ LookupSpec make_spec(const Config& config) {
   return spec;
 }
 
-LookupSpec with_lookahead(LookupSpec spec) {
-  spec.lookahead = choose_lookahead(spec.rules.row, kAssumedTableAddress);
-  return spec;
+/// A kernel for each Residence, since the table's size is known only at the call.
+std::array<LookupKernelPtr, 3> make_kernels(Backend backend, LookupSpec spec, bool prefetches) {
+  std::array<LookupKernelPtr, 3> kernels;
+  for (const Residence residence : {Residence::l1, Residence::l2, Residence::memory}) {
+    if (prefetches)
+      spec.lookahead = choose_lookahead(spec.rules.row, residence, kAssumedTableAddress);
+    kernels[static_cast<std::size_t>(residence)] = engine_for(backend, spec);
+  }
+  return kernels;
 }
 
 /// The address of element 0 of an array of which `data` is element `first`.
@@ -86,8 +93,7 @@ class Kernels {
         spec_(spec),
         out_stride_(config.output_stride == -1 ? spec.rules.row.dim
                                                : to_size(config.output_stride, "output_stride")),
-        plain_(engine_for(backend, spec)),
-        prefetching_(config.prefetch > 0 ? engine_for(backend, with_lookahead(spec)) : plain_) {}
+        kernels_(make_kernels(backend, spec, config.prefetch > 0)) {}
 
   void run(const Call& call) const {
     if (call.output_size == 0 && call.index_size == 0) return;
@@ -100,8 +106,8 @@ class Kernels {
     if (to.position == bags.index_count() && bags.are_in_order(from, to)) {
       if (bags.count() == 0) return;
       bags.select(from, to, args);
-      const bool resident = is_cache_resident(args.table.index_limit * spec_.rules.row.stride);
-      if ((resident ? plain_ : prefetching_)->run(args) != kLookupFailed) return;
+      const Residence residence = residence_of(args.table.index_limit * spec_.rules.row.stride);
+      if (kernels_[static_cast<std::size_t>(residence)]->run(args) != kLookupFailed) return;
     }
     diagnose_coverage(bags, diagnose_table(spec_.rules, args.table, spec_.weights, lookups, bags,
                                            from, bags.count(), ""));
@@ -158,8 +164,7 @@ class Kernels {
   Config config_;
   LookupSpec spec_;
   std::size_t out_stride_;
-  LookupKernelPtr plain_;
-  LookupKernelPtr prefetching_;
+  std::array<LookupKernelPtr, 3> kernels_;
 };
 
 /// Generate has no way to fail, so bad parameters give a kernel that fails with the reason.

@@ -19,7 +19,8 @@ struct Boundary {
 
 class Bags {
  public:
-  /// With `starts_and_end` there must be an offset. Without pooling each index is a bag.
+  /// `lookups` must outlive this. With `starts_and_end` it must have an offset. Without pooling
+  /// each index is a bag.
   Bags(const Lookups& lookups, Pooling mode, OffsetFormat format)
       : offsets_(lookups.offsets),
         index_count_(lookups.indices.size()),
@@ -80,7 +81,7 @@ class Bags {
     return sum;
   }
 
-  IndexSpan offsets_;
+  const IndexSpan& offsets_;
   std::uint64_t index_count_;
   bool pooled_;
   bool lengths_;

@@ -36,10 +36,17 @@ class CpuLookup {
 
   std::uint64_t run() const {
     const std::uint64_t cost = call_.executor == nullptr ? 0 : total_cost();
-    return cost < kLeastSplitCost ? run_bags({0, 0}, bags_.count()) : run_split(cost);
+    if (cost >= kLeastSplitCost) return run_split(cost);
+    return tables_.size() == 1 && batch_ != 0 ? run_only_table() : run_bags({0, 0}, bags_.count());
   }
 
  private:
+  /// Spares the commonest call the walk over tables.
+  std::uint64_t run_only_table() const {
+    const Boundary end = bags_.advance({0, 0}, batch_);
+    return end.position == bags_.index_count() ? run_in_table(0, {0, 0}, end) : kLookupFailed;
+  }
+
   /// Runs the bags between two boundaries in one table.
   std::uint64_t run_in_table(std::size_t table, Boundary from, Boundary to) const {
     const CpuTable& cpu = tables_[table].table;
@@ -72,7 +79,7 @@ class CpuLookup {
   }
 
   /// Runs the bags from a boundary up to `end`, through as many tables as they span.
-  std::uint64_t run_bags(Boundary from, std::size_t end) const {
+  [[gnu::noinline, gnu::flatten]] std::uint64_t run_bags(Boundary from, std::size_t end) const {
     std::uint64_t skipped = 0;
     Boundary ahead = from;
     for (std::size_t table = from.bag == 0 ? 0 : from.bag / batch_; from.bag < end; ++table) {
@@ -130,7 +137,7 @@ class CpuLookup {
     return count;
   }
 
-  std::uint64_t run_split(std::uint64_t cost) const {
+  [[gnu::noinline]] std::uint64_t run_split(std::uint64_t cost) const {
     std::array<Boundary, kMaxTasks>
         boundaries;  // NOLINT(*-member-init): `split` fills what is used
     const std::size_t wanted = std::min<std::uint64_t>(cost / kTaskCost, kMaxTasks);
@@ -161,7 +168,7 @@ class CpuLookupEngine final : public LookupEngine {
  public:
   explicit CpuLookupEngine(std::vector<PlacedTable> tables) : tables_(std::move(tables)) {}
 
-  std::uint64_t run(const LookupCall& call) const override {
+  [[gnu::flatten]] std::uint64_t run(const LookupCall& call) const override {
     return CpuLookup(tables_, call).run();
   }
 

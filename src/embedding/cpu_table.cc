@@ -9,11 +9,10 @@ namespace quantjit {
 CpuTable::CpuTable(Backend backend, const BagDesc& desc)
     : row_(desc.rules.row),
       rows_(desc.rows),
-      is_resident_(
-          is_cache_resident(desc.table.packed().size() + desc.options.row_map.size_bytes())) {
+      residence_(residence_of(desc.table.packed().size() + desc.options.row_map.size_bytes())) {
   LookupSpec spec{.rules = desc.rules,
                   .bounds_are_lengths = desc.options.offsets == OffsetFormat::lengths};
-  if (!is_resident_) spec.lookahead = choose_lookahead(row_, ByteRange(desc.table.packed()).begin);
+  spec.lookahead = choose_lookahead(row_, residence_, ByteRange(desc.table.packed()).begin);
   const auto make_kernels = [&](auto& kernels) {
     for (const IndexType type : enumerators<IndexType>()) {
       spec.index_type = type;
@@ -26,7 +25,7 @@ CpuTable::CpuTable(Backend backend, const BagDesc& desc)
 }
 
 void CpuTable::prefetch_rows(IndexSpan indices, std::size_t begin, std::size_t end) const {
-  if (is_resident_ || rows_.row_map != nullptr) return;
+  if (residence_ != Residence::memory || rows_.row_map != nullptr) return;
   const std::size_t bytes = std::min(row_.row_bytes, 8 * kCacheLine);
   for (std::size_t i = begin; i < end; ++i) {
     const auto index = static_cast<std::size_t>(ref::load_index(indices.data(), indices.type(), i));

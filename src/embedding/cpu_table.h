@@ -3,6 +3,7 @@
 #include <array>
 
 #include "embedding/bag_desc.h"
+#include "embedding/lookahead.h"
 #include "embedding/lookup_kernel.h"
 
 namespace quantjit {
@@ -25,7 +26,7 @@ class CpuTable {
  private:
   ref::RowGeometry row_;
   ref::Table rows_;
-  bool is_resident_;
+  Residence residence_;
   /// Without and with weights, then by index type.
   std::array<std::array<LookupKernelPtr, 2>, 2> kernels_;
 };

@@ -5,7 +5,7 @@
 namespace quantjit {
 namespace {
 
-/// Empty if the bag's bounds are sound.
+/// Says what is wrong with a bag's bounds, or returns an empty string.
 std::string bounds_fault(const Bags& bags, Boundary from, Boundary to) {
   if (bags.are_in_order(from, to)) return "";
   if (bags.are_lengths()) {
@@ -17,7 +17,7 @@ std::string bounds_fault(const Bags& bags, Boundary from, Boundary to) {
                 "]; offsets must rise and stay within the indices");
 }
 
-/// Empty if the index is sound.
+/// Says what is wrong with an index, or returns an empty string.
 std::string index_fault(const ref::PoolingRules& rules, const ref::Table& table,
                         std::int64_t index) {
   const ref::Lookup lookup = ref::resolve(rules, table, index);

@@ -9,7 +9,7 @@
 namespace quantjit {
 
 /// Fails for the first bad bound or index in bags `from.bag` to `end`, which all belong to one
-/// table; or else returns the boundary behind them. Messages start with `table_label`.
+/// table; or else returns the boundary after them. Messages start with `table_label`.
 Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
                         std::optional<WeightFormat> weights, const Lookups& lookups,
                         const Bags& bags, Boundary from, std::size_t end,

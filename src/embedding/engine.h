@@ -11,11 +11,12 @@
 namespace quantjit {
 
 /// One call whose buffers have been checked. The values of its indices and offsets have not.
+/// It refers to its parts because a wide copy of fields just written stalls until they are stored.
 struct LookupCall {
   const Lookups& lookups;
-  Bags bags;
+  const Bags& bags;
   std::size_t batch;  ///< Bags per table.
-  FloatSpan out;
+  const FloatSpan& out;
   std::size_t out_stride;
   Executor* executor;
 };

@@ -1,27 +1,21 @@
-// The vector half of an embedding kernel. A bag's sums stay in registers from its first row to
-// the store; a row too wide for them is summed in slices, one pass over the bag each.
+// The loops of a lookup kernel:
+//
+//     for each group of bags
+//       for each slice of the row (embedding/slices.h)
+//         for each bag of the group
+//           pool the slice (embedding/bag_pooler.h)
+//
+// A group is one long bag or several short ones. The first pass over a group is the one that meets
+// new pages, and the processor can look up several at once only if their prefetches are close
+// together. Taking all slices of one short bag before the next would put them too far apart.
 #include "embedding/lookup_generator.h"
 
-#include <algorithm>
-
-#include "base/checks.h"
-#include "embedding/row_decoder.h"
-#include "embedding/row_walker.h"
-#include "jit/output_stage.h"
+#include "embedding/bag_pooler.h"
 
 namespace quantjit::jit {
 namespace {
 
-using Args = LookupArgs;
-using Sums = std::span<const Vec>;
-
-/// Splits the row into the fewest slices that fit the registers, of nearly equal width.
-std::size_t slice_width(const Emitter& e, const LookupSpec& spec) {
-  const std::size_t temporaries = spec.rules.mode == Pooling::max ? 7 : 4;
-  const std::size_t vectors = ceil_div(spec.rules.row.dim, e.lanes());
-  const std::size_t slices = ceil_div(vectors, e.free_vecs() - temporaries);
-  return ceil_div(vectors, slices) * e.lanes();
-}
+constexpr std::size_t kGroupLookups = 8;
 
 class LookupGenerator {
  public:
@@ -29,24 +23,27 @@ class LookupGenerator {
       : e_(e),
         spec_(spec),
         rules_(spec.rules),
-        decoder_(spec.rules.row.quantized() ? make_row_decoder(e, spec.rules.row) : nullptr),
-        slice_width_(slice_width(e, spec)),
+        decoder_(rules_.row.quantized() ? make_row_decoder(e, rules_.row) : nullptr),
+        runs_(plan_slices(spec, e.lanes(), BagPooler::max_vectors(e, rules_))),
         failed_(e.label()),
-        rows_(e, spec, slice_width_, failed_),
+        rows_(e, spec, runs_, failed_),
         position_(rows_.position()),
-        bag_end_(e.gp()),
-        out_(e.gp(e.arg(offsetof(Args, out)))),
-        batch_end_(e.hoist(e.arg(offsetof(Args, end)))) {}
+        bag_{e.gp(), e.gp(e.arg(offsetof(Args, out))), {}},
+        bounds_(e.gp(e.arg(offsetof(Args, bounds)))),
+        call_end_(e.hoist(e.arg(offsetof(Args, end)))),
+        last_bound_(e.local()),
+        group_end_(e.local()) {}
 
   Code generate() {
     if (spec_.weights) {
-      weights_ = e_.gp(e_.arg(offsetof(Args, weights)));
-      e_.sub(weights_, sizeof(float));  // The position has moved on when a weight is read.
+      bag_.weights = e_.gp(e_.arg(offsetof(Args, weights)));
+      e_.sub(*bag_.weights, sizeof(float));
     }
-    if (rules_.mode == Pooling::none) {
-      for_each_lookup();
+    set_local(last_bound_, bounds_, e_.arg(offsetof(Args, bounds_bytes)));
+    if (has_slices()) {
+      for_each_group();
     } else {
-      for_each_bag();
+      run_pass(runs_[0]);
     }
     e_.ret(rows_.skipped());
     e_.bind(failed_);
@@ -55,306 +52,190 @@ class LookupGenerator {
   }
 
  private:
-  void for_each_lookup() {
+  using Args = LookupArgs;
+
+  bool has_slices() const { return runs_.size() > 1; }
+  bool is_pooled() const { return rules_.mode != Pooling::none; }
+
+  /// A group ends with the bag that reaches this many lookups. Pages matter only for scattered rows
+  /// in memory, and a short call has prefetched most of its rows before it starts.
+  Mem choose_group_lookups() {
+    const Mem lookups = e_.local();
+    const Label chosen = e_.label();
+    set_local(lookups, 1, 0);
+    if (spec_.lookahead.waits_for_memory) rows_.jump_if_short_call(chosen);
+    if (spec_.index_type) set_local(lookups, kGroupLookups, 0);
+    e_.bind(chosen);
+    return lookups;
+  }
+
+  void set_local(Mem slot, Operand a, Operand b) {
+    e_.mov(rows_.scratch(), a);
+    e_.add(rows_.scratch(), b);
+    e_.store(slot, rows_.scratch());
+  }
+
+  /// Where a group starts, so that each pass can start there again.
+  struct GroupStart {
+    Mem position;
+    Mem bounds;
+    Mem out;
+  };
+
+  void for_each_group() {
+    const GroupStart start{e_.local(), e_.local(), e_.local()};
+    const Mem group_lookups = choose_group_lookups();
+    const Label top = e_.label();
+    e_.bind(top);
+    e_.store(start.position, position_);
+    e_.store(start.bounds, bounds_);
+    e_.store(start.out, bag_.out);
+    set_local(group_end_, position_, group_lookups);
+    std::ptrdiff_t column = 0;
+    for (const SliceRun& run : runs_) column = run_passes(run, start, column);
+    e_.sub(bag_.out, column * out_size());
+    if (is_pooled()) {
+      e_.jump_if(bounds_, Cond::below_equal, last_bound_, top);
+    } else {
+      e_.jump_if(position_, Cond::below, call_end_, top);
+    }
+  }
+
+  std::ptrdiff_t out_size() const {
+    return static_cast<std::ptrdiff_t>(size_of(rules_.output.type));
+  }
+
+  /// `start.out` points at `column` of the group's first output row. Returns where it is left.
+  std::ptrdiff_t run_passes(const SliceRun& run, const GroupStart& start, std::ptrdiff_t column) {
+    const Emitter::Scope scope(e_);
+    const Mem passes_left = e_.local();
+    const Label top = e_.label();
+    const auto first = static_cast<std::ptrdiff_t>(run.first_column);
+    set_local(start.out, start.out, (first - run.column_step - column) * out_size());
+    if (run.passes > 1) set_local(passes_left, run.passes, 0);
+    rows_.start_run(run);
+    e_.bind(top);
+    e_.mov(position_, start.position);
+    e_.mov(bounds_, start.bounds);
+    e_.mov(bag_.out, start.out);
+    if (run.column_step != 0) {
+      e_.add(bag_.out, run.column_step * out_size());
+      e_.store(start.out, bag_.out);
+    }
+    run_pass(run);
+    if (run.passes > 1) {
+      rows_.next_pass(run);
+      set_local(passes_left, passes_left, -1);
+      e_.jump_if(rows_.scratch(), Cond::not_equal, 0, top);
+    }
+    return first + static_cast<std::ptrdiff_t>(run.passes - 1) * run.column_step;
+  }
+
+  void run_pass(const SliceRun& run) {
+    BagPooler pooler(e_, rules_, decoder_.get(), rows_, bag_, run);
+    if (is_pooled()) {
+      for_each_bag(pooler);
+    } else {
+      for_each_lookup(pooler);
+    }
+  }
+
+  void for_each_lookup(BagPooler& pooler) {
     const Label top = e_.label();
     const Label done = e_.label();
-    e_.jump_if(position_, Cond::above_equal, batch_end_, done);
+    e_.mov(bag_.end, call_end_);
+    if (has_slices()) e_.apply(IntOp::min, bag_.end, group_end_);
+    e_.jump_if(position_, Cond::above_equal, bag_.end, done);
     e_.bind(top);
-    e_.address(bag_end_, at(position_) + 1);
-    pool_bag();
-    e_.jump_if(position_, Cond::below, batch_end_, top);
+    pooler.pool_one_lookup();
+    e_.add(bag_.out, e_.arg(offsetof(Args, out_stride_bytes)));
+    e_.jump_if(position_, Cond::below, bag_.end, top);
     e_.bind(done);
   }
 
-  void for_each_bag() {
-    const Gp bounds = e_.gp(e_.arg(offsetof(Args, bounds)));
-    const Mem last_bound = e_.local();
-    e_.mov(bag_end_, bounds);
-    e_.add(bag_end_, e_.arg(offsetof(Args, bounds_bytes)));
-    e_.store(last_bound, bag_end_);
-
+  // The last bag has no bound of its own; it ends with the call. Taking it moves `bounds_` past
+  // `last_bound_`, which ends the loop.
+  void for_each_bag(BagPooler& pooler) {
     const Label top = e_.label();
+    const Label has_end = e_.label();
+    const Label general = e_.label();
+    const Label last = e_.label();
+    const Label done = e_.label();
+    const auto go_to_next_bag = [&] {
+      e_.add(bag_.out, e_.arg(offsetof(Args, out_stride_bytes)));
+      if (has_slices()) e_.jump_if(position_, Cond::above_equal, group_end_, done);
+      e_.jump_if(bounds_, Cond::below, last_bound_, top);
+    };
+    e_.jump_if(bounds_, Cond::equal, last_bound_, last);
     e_.bind(top);
-    read_bag_end(bounds, last_bound);
+    read_bag_end();
+    e_.bind(has_end);
     if (spec_.weights == WeightFormat::positional) rebase_weights();
-    pool_bag();
-    e_.jump_if(bounds, Cond::below_equal, last_bound, top);
+    e_.address(rows_.scratch(), at(position_) + 1);
+    e_.jump_if(rows_.scratch(), Cond::not_equal, bag_.end, general);
+    pooler.pool_one_lookup();
+    go_to_next_bag();
+    e_.jump(last);
+
+    e_.bind(general);
+    e_.jump_if(bag_.end, Cond::below, position_, failed_);
+    pooler.pool_bag();
+    go_to_next_bag();
+
+    e_.bind(last);
+    e_.jump_if(bounds_, Cond::above, last_bound_, done);
+    e_.mov(bag_.end, call_end_);
+    e_.add(bounds_, 1);
+    e_.jump(has_end);
+    e_.bind(done);
   }
 
   // The width of a bound is tested at run time: one predictable branch per bag halves the number
-  // of kernels in a plan.
-  void read_bag_end(Gp bounds, Mem last_bound) {
+  // of kernels in a plan. Most callers give the offsets and the indices the same type.
+  void read_bag_end() {
+    const IndexType usual = *spec_.index_type;
+    const IndexType other = usual == IndexType::int32 ? IndexType::int64 : IndexType::int32;
+    const auto read = [this](IndexType type) {
+      e_.load(bag_.end, at(bounds_), type);
+      e_.add(bounds_, size_of(type));
+    };
     const Label loaded = e_.label();
-    const Label checked = e_.label();
-    e_.jump_if(bounds, Cond::equal, last_bound, e_.out_of_line([this, bounds, checked] {
-      e_.mov(bag_end_, batch_end_);
-      e_.add(bounds, 1);
-      e_.jump(checked);
-    }));
-    e_.mov(bag_end_, e_.arg(offsetof(Args, bound_size)));
-    e_.jump_if(bag_end_, Cond::not_equal, 4, e_.out_of_line([this, bounds, loaded] {
-      e_.load(bag_end_, at(bounds), IndexType::int64);
-      e_.add(bounds, 8);
-      e_.jump(loaded);
-    }));
-    e_.load(bag_end_, at(bounds), IndexType::int32);
-    e_.add(bounds, 4);
+    e_.mov(bag_.end, e_.arg(offsetof(Args, bound_size)));
+    e_.jump_if(bag_.end, Cond::not_equal, size_of(usual),
+               e_.out_of_line([this, read, other, loaded] {
+                 read(other);
+                 e_.jump(loaded);
+               }));
+    read(usual);
     e_.bind(loaded);
-    if (spec_.bounds_are_lengths) e_.add(bag_end_, position_);
-    e_.jump_if(bag_end_, Cond::below, position_, failed_);
-    e_.jump_if(bag_end_, Cond::above, batch_end_, failed_);
-    e_.bind(checked);
-  }
-
-  Gp bag_length() {
-    e_.mov(rows_.scratch(), bag_end_);
-    e_.sub(rows_.scratch(), position_);
-    return rows_.scratch();
+    if (spec_.bounds_are_lengths) e_.add(bag_.end, position_);
+    e_.jump_if(bag_.end, Cond::above, call_end_, failed_);
   }
 
   /// Makes the bag's first position address the first weight.
   void rebase_weights() {
-    e_.jump_if(bag_length(), Cond::above, e_.arg(offsetof(Args, weight_count)), failed_);
-    e_.address(weights_, at(position_) + 1);
-    e_.apply(IntOp::mul, weights_, -std::int64_t{sizeof(float)});
-    e_.add(weights_, e_.arg(offsetof(Args, weights)));
-  }
-
-  void pool_bag() {
-    const std::size_t leading = (rules_.row.dim - 1) / slice_width_;
-    const std::size_t leading_columns = leading * slice_width_;
-    if (leading != 0) pool_leading_slices(leading);
-    pool_slice({rules_.row.dim - leading_columns, rules_.row.bytes_of(leading_columns), true});
-    if (leading != 0) e_.sub(out_, leading_columns * size_of(rules_.output.type));
-    e_.add(out_, e_.arg(offsetof(Args, out_stride_bytes)));
-  }
-
-  void pool_leading_slices(std::size_t count) {
-    const Mem bag_begin = e_.local();
-    const Mem byte_offset = e_.local();
-    const Gp next_offset = rows_.scratch();
-    const std::size_t slice_bytes = rules_.row.bytes_of(slice_width_);
-    const Label top = e_.label();
-    e_.store(bag_begin, position_);
-    e_.mov(next_offset, 0);
-    e_.bind(top);
-    e_.store(byte_offset, next_offset);
-    pool_slice({slice_width_, byte_offset, false});
-    e_.mov(position_, bag_begin);
-    e_.add(out_, slice_width_ * size_of(rules_.output.type));
-    e_.mov(next_offset, byte_offset);
-    e_.add(next_offset, slice_bytes);
-    e_.jump_if(next_offset, Cond::below, count * slice_bytes, top);
-  }
-
-  // The first row is dequantized straight into the sums. A bag of one, the commonest in many
-  // models, therefore goes from there to the store.
-  void pool_slice(const Slice& slice) {
-    const Emitter::Scope scope(e_);
-    const std::vector<Vec> sums = e_.vecs(ceil_div(slice.columns, e_.lanes()));
-    const Label seek = e_.label();
-    const Label summed = e_.label();
-    const Label ready = e_.label();
-    if (rules_.mode == Pooling::mean) e_.store(rows_.divisor(), bag_length());
-
-    e_.bind(seek);
-    e_.jump_if(position_, Cond::equal, bag_end_, e_.out_of_line([this, sums, ready] {
-      for (const Vec sum : sums) e_.fill(sum, 0.0F);
-      e_.jump(ready);
-    }));
-    rows_.next_row(slice, seek);
-    take_first_row(slice, sums);
-    if (rules_.mode != Pooling::none) {
-      e_.jump_if(position_, Cond::equal, bag_end_, summed);
-      if (rules_.mode != Pooling::max && rules_.order == ref::SumOrder::separate_biases) {
-        e_.jump_if(bag_length(), Cond::above, ref::kCarryBlock,
-                   e_.out_of_line([this, slice, sums, summed] {
-                     take_long_bag(slice, sums);
-                     e_.jump(summed);
-                   }));
-      }
-      take_other_rows(slice, sums);
-    }
-    e_.bind(summed);
-    if (rules_.mode == Pooling::mean) divide(sums);
-    for (std::size_t i = 0; decoder_ && i < sums.size(); ++i) decoder_->restore_order(sums[i]);
-    e_.bind(ready);
-    store_output(e_, at(out_), sums, rules_.output, slice.columns);
-  }
-
-  void take_first_row(const Slice& slice, Sums sums) {
-    const Emitter::Scope scope(e_);
-    if (rules_.order == ref::SumOrder::fbgemm) {
-      for (const Vec sum : sums) e_.fill(sum, 0.0F);
-      return take_row(slice, sums);
-    }
-    if (rules_.row.quantized()) {
-      const RowTerms terms = load_terms();
-      const Vec bias = e_.spread(terms.bias);
-      return for_codes(
-          slice, [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, bias); });
-    }
-    const std::optional<Vec> weight = load_weight();
-    for_floats(slice, [&](std::size_t i, Vec values) {
-      if (weight) return e_.mul(sums[i], values, *weight);
-      e_.copy(sums[i], values);
-    });
-  }
-
-  void take_other_rows(const Slice& slice, Sums sums) {
-    if (rules_.row.quantized() && rules_.mode != Pooling::max &&
-        rules_.order == ref::SumOrder::separate_biases) {
-      sum_with_separate_biases(slice, sums);
-    } else {
-      for_rows_until(bag_end_, slice, [&] { take_row(slice, sums); });
-    }
-  }
-
-  /// Takes the rest of the bag as if it were several, each of ref::kCarryBlock lookups.
-  void take_long_bag(const Slice& slice, Sums sums) {
-    const Mem true_end = e_.local();
-    const Label top = e_.label();
-    const auto total = [&](std::size_t i) {
-      return e_.spill_area() + i * e_.lanes() * sizeof(float);
-    };
-    const auto for_totals = [&](auto step) {
-      const Emitter::Scope scope(e_);
-      const Vec spare = e_.constant(-0.0F);
-      for (std::size_t i = 0; i < sums.size(); ++i) step(sums[i], total(i), spare);
-    };
-    const auto store = [&](Mem mem, Vec value) {
-      e_.store(mem, value, FloatType::float32, e_.lanes());
-    };
-    const auto load = [&](Vec value, Mem mem) {
-      e_.load(value, mem, FloatType::float32, e_.lanes());
-    };
-    for_totals([&](Vec /*sum*/, Mem slot, Vec minus_zero) { store(slot, minus_zero); });
-    e_.store(true_end, bag_end_);
-    e_.bind(top);
-    e_.address(bag_end_, at(position_) + ref::kCarryBlock);
-    e_.apply(IntOp::min, bag_end_, true_end);
-    take_other_rows(slice, sums);
-    for_totals([&](Vec sum, Mem slot, Vec spare) {
-      load(spare, slot);
-      e_.add(spare, spare, sum);
-      store(slot, spare);
-      e_.fill(sum, -0.0F);
-    });
-    e_.jump_if(position_, Cond::below, true_end, top);
-    for_totals([&](Vec sum, Mem slot, Vec /*spare*/) { load(sum, slot); });
-  }
-
-  void sum_with_separate_biases(const Slice& slice, Sums sums) {
-    const Emitter::Scope scope(e_);
-    const Gp block_end = e_.gp();
-    Vec biases = e_.vec();
-    const Label block = e_.label();
-    e_.bind(block);
-    e_.address(block_end, at(position_) + ref::kBiasBlock);
-    e_.apply(IntOp::min, block_end, bag_end_);
-    e_.fill(biases, -0.0F);  // The one value whose addition changes no bit.
-    for_rows_until(block_end, slice, [&] {
-      const RowTerms terms = load_terms();
-      biases = decoder_->add_bias(biases, terms.bias);
-      for_codes(slice,
-                [&](std::size_t i, Vec codes) { e_.fma(sums[i], codes, terms.scale, sums[i]); });
-    });
-    const Vec total = e_.spread(biases);
-    for (const Vec sum : sums) e_.add(sum, sum, total);
-    e_.jump_if(position_, Cond::below, bag_end_, block);
-  }
-
-  void for_rows_until(Gp end, const Slice& slice, const std::function<void()>& take) {
-    e_.hot_loop([&](Label top) {
-      const Emitter::Scope scope(e_);
-      const Label next = e_.label();
-      rows_.next_row(slice, next);
-      take();
-      e_.bind(next);
-      e_.jump_if(position_, Cond::below, end, top);
-    });
-  }
-
-  /// Pools one row together with its bias.
-  void take_row(const Slice& slice, Sums sums) {
-    if (!rules_.row.quantized()) return take_floats(slice, sums);
-    const RowTerms terms = load_terms();
-    const Vec bias = e_.spread(terms.bias);
-    for_codes(slice, [&](std::size_t i, Vec codes) {
-      if (rules_.mode == Pooling::max) {
-        e_.fma(codes, codes, terms.scale, bias);
-        e_.maximum(sums[i], codes);
-      } else {
-        e_.add(sums[i], sums[i], bias);
-        e_.fma(sums[i], codes, terms.scale, sums[i]);
-      }
-    });
-  }
-
-  void take_floats(const Slice& slice, Sums sums) {
-    const std::optional<Vec> weight = load_weight();
-    for_floats(slice, [&](std::size_t i, Vec values) {
-      if (rules_.mode == Pooling::max) return e_.maximum(sums[i], values);
-      if (weight) return e_.fma(sums[i], values, *weight, sums[i]);
-      e_.add(sums[i], sums[i], values);
-    });
-  }
-
-  void divide(Sums sums) {
-    const Emitter::Scope scope(e_);
-    const Vec factor = e_.vec();
-    e_.mov(rows_.scratch(), rows_.divisor());
-    e_.broadcast(factor, rows_.scratch());
-    e_.div(factor, e_.constant(1.0F), factor);
-    for (const Vec sum : sums) e_.mul(sum, sum, factor);
-  }
-
-  std::optional<Mem> weight_address() const {
-    if (!spec_.weights) return std::nullopt;
-    return at(weights_, position_, sizeof(float));
-  }
-
-  std::optional<Vec> load_weight() {
-    if (!spec_.weights) return std::nullopt;
-    const Vec weight = e_.vec();
-    e_.broadcast(weight, *weight_address(), FloatType::float32);
-    return weight;
-  }
-
-  RowTerms load_terms() { return decoder_->load_terms(rows_.terms(), weight_address()); }
-
-  void for_codes(const Slice& slice, const UseVector& use) {
-    const ref::RowGeometry& row = rules_.row;
-    // The last slice may read on into a scale that follows it, which saves a partial load.
-    const std::size_t readable = slice.is_last
-                                     ? row.row_bytes - row.values_offset -
-                                           static_cast<std::size_t>(slice.byte_offset.constant)
-                                     : row.bytes_of(slice.columns);
-    decoder_->decode(rows_.values(slice), slice.columns, readable, use);
-  }
-
-  void for_floats(const Slice& slice, const UseVector& use) {
-    const Mem first = rows_.values(slice);
-    const Vec values = e_.vec();
-    for (std::size_t column = 0; column < slice.columns; column += e_.lanes()) {
-      e_.load(values, first + rules_.row.bytes_of(column), rules_.row.float_type,
-              std::min(e_.lanes(), slice.columns - column));
-      use(column / e_.lanes(), values);
-    }
+    const Gp weights = *bag_.weights;
+    e_.mov(weights, bag_.end);
+    e_.sub(weights, position_);
+    e_.jump_if(weights, Cond::above, e_.arg(offsetof(Args, weight_count)), failed_);
+    e_.address(weights, at(position_) + 1);
+    e_.apply(IntOp::mul, weights, -std::int64_t{sizeof(float)});
+    e_.add(weights, e_.arg(offsetof(Args, weights)));
   }
 
   Emitter& e_;
   const LookupSpec& spec_;
   const ref::PoolingRules& rules_;
   std::unique_ptr<RowDecoder> decoder_;  ///< Null for float rows.
-  std::size_t slice_width_;
+  std::vector<SliceRun> runs_;
   Label failed_;
   RowWalker rows_;
   Gp position_;
-  Gp bag_end_;
-  Gp out_;
-  Operand batch_end_;
-  Gp weights_;
+  BagRegisters bag_;
+  Gp bounds_;
+  Operand call_end_;
+  Mem last_bound_;
+  Mem group_end_;
 };
 
 }  // namespace

@@ -21,10 +21,4 @@ using LookupKernelPtr = std::shared_ptr<const LookupKernel>;
 LookupKernelPtr make_engine(ReferenceBackend, const LookupSpec& spec);
 LookupKernelPtr make_engine(JitBackend backend, const LookupSpec& spec);
 
-/// Whether a table of this size stays so close to the core that prefetching only costs time.
-bool is_cache_resident(std::size_t table_bytes);
-
-/// How far to prefetch on this CPU, in a table at this address that is not cache resident.
-Lookahead choose_lookahead(const ref::RowGeometry& row, std::uintptr_t table_address);
-
 }  // namespace quantjit

@@ -31,16 +31,18 @@ LookupPlan::LookupPlan(std::vector<const BagDesc*> tables,
   for (const BagDesc* table : tables_) dim_ += table->rules.row.dim;
 }
 
-void LookupPlan::run(const Lookups& lookups, FloatSpan out, const LookupRunOptions& options) const {
-  const LookupCall call = checked_call(lookups, out, options);
+// A call may hold a single lookup, so its checks are inlined into one function.
+[[gnu::flatten]] void LookupPlan::run(const Lookups& lookups, const FloatSpan& out,
+                                      const LookupRunOptions& options) const {
+  const Bags bags = checked_bags(tables_[0]->options, lookups);
+  const LookupCall call = checked_call(lookups, bags, out, options);
   const std::uint64_t skipped = engine_->run(call);
   if (skipped == kLookupFailed) diagnose(call);
   if (options.skipped != nullptr) *options.skipped = skipped;
 }
 
-LookupCall LookupPlan::checked_call(const Lookups& lookups, FloatSpan out,
+LookupCall LookupPlan::checked_call(const Lookups& lookups, const Bags& bags, const FloatSpan& out,
                                     const LookupRunOptions& options) const {
-  const Bags bags = checked_bags(tables_[0]->options, lookups);
   const std::size_t batch = tables_.size() == 1 ? bags.count() : bags.count() / tables_.size();
   require(batch * tables_.size() == bags.count(), "there are ", bags.count(),
           " bags, which is no multiple of the ", tables_.size(), " tables");
@@ -66,7 +68,7 @@ void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups)
   }
 }
 
-void LookupPlan::diagnose(const LookupCall& call) const {
+[[gnu::noinline]] void LookupPlan::diagnose(const LookupCall& call) const {
   const std::optional<WeightFormat> weights =
       call.lookups.weights.empty() ? std::nullopt : std::optional(tables_[0]->options.weights);
   Boundary next = call.bags.first();

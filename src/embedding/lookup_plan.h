@@ -19,10 +19,10 @@ class LookupPlan {
   /// The sum of the tables' dimensions.
   std::size_t dim() const { return dim_; }
 
-  void run(const Lookups& lookups, FloatSpan out, const LookupRunOptions& options) const;
+  void run(const Lookups& lookups, const FloatSpan& out, const LookupRunOptions& options) const;
 
  private:
-  LookupCall checked_call(const Lookups& lookups, FloatSpan out,
+  LookupCall checked_call(const Lookups& lookups, const Bags& bags, const FloatSpan& out,
                           const LookupRunOptions& options) const;
   void check_inputs_against(ByteRange written, const Lookups& lookups) const;
   [[noreturn, gnu::cold]] void diagnose(const LookupCall& call) const;

@@ -11,9 +11,14 @@ namespace quantjit {
 
 /// How a generated kernel prefetches rows.
 struct Lookahead {
-  std::size_t lines = 0;          ///< Cache lines to keep in flight; 0 for no prefetching.
+  std::size_t rows = 0;  ///< How many lookups ahead; 0 for no prefetching.
+  /// The same for a call of at most kShortCall lookups.
+  std::size_t short_call_rows = 0;
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
+  bool waits_for_memory = false;  ///< The table does not fit in L2.
 };
+
+constexpr std::size_t kShortCall = 96;
 
 struct LookupSpec {
   ref::PoolingRules rules = {};
@@ -47,8 +52,9 @@ struct LookupArgs {
 constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
 
 template <>
-inline constexpr auto kFields<Lookahead> = fields(field("lines", &Lookahead::lines),
-                                                  field("alignment", &Lookahead::row_alignment));
+inline constexpr auto kFields<Lookahead> = fields(
+    field("rows", &Lookahead::rows), field("short_call_rows", &Lookahead::short_call_rows),
+    field("alignment", &Lookahead::row_alignment), field("memory", &Lookahead::waits_for_memory));
 
 template <>
 inline constexpr auto kFields<LookupSpec> = fields(

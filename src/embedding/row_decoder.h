@@ -16,6 +16,12 @@ struct RowTerms {
   Vec bias;
 };
 
+struct Codes {
+  Mem first;
+  std::size_t count;
+  std::size_t readable_bytes;  ///< From `first`. It may be more than the codes take.
+};
+
 using UseVector = std::function<void(std::size_t index, Vec values)>;
 
 class RowDecoder {
@@ -24,12 +30,15 @@ class RowDecoder {
 
   /// Loads the scale and the bias at `terms`, both multiplied by `weight` if there is one.
   virtual RowTerms load_terms(Mem terms, std::optional<Mem> weight) = 0;
-  /// Adds a bias to `sum`, and returns `sum` as a scalar.
-  virtual Vec add_bias(Vec sum, Vec bias) = 0;
+  /// The same, but it adds the bias to `biases`, and returns that sum as a scalar in its place.
+  virtual RowTerms load_scale_and_add_bias(Mem terms, std::optional<Mem> weight, Vec biases) = 0;
 
-  /// Hands `count` codes to `use` as vectors of floats, which it may overwrite. Up to `readable`
-  /// bytes may be read. The lanes of a vector may be shuffled, and spare ones hold junk.
-  virtual void decode(Mem codes, std::size_t count, std::size_t readable, const UseVector& use) = 0;
+  /// Hands the codes to `use` as vectors of floats, which it may overwrite. The lanes of a vector
+  /// may be shuffled, and spare ones hold junk.
+  virtual void decode(const Codes& codes, const UseVector& use) = 0;
+  /// Like `decode`, but sets `values` to `fma(scale, code, bias)`. The bias is a whole vector.
+  virtual void dequantize(const Codes& codes, const RowTerms& terms,
+                          std::span<const Vec> values) = 0;
   /// Undoes the shuffle. Doing that once per bag is cheaper than once per row.
   virtual void restore_order(Vec /*values*/) {}
 };

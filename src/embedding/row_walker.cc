@@ -1,7 +1,6 @@
 #include "embedding/row_walker.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
@@ -11,151 +10,154 @@ namespace {
 
 using Args = LookupArgs;
 
-/// A row wider than this streams well enough once it has started.
-constexpr std::size_t kMaxWarmUpBytes = 2048;
+/// Rows with more slices than this stream well enough once they have started.
+constexpr std::size_t kMaxWarmUpPasses = 32;
 
-std::size_t prefetch_distance(const ref::RowGeometry& row, const Lookahead& lookahead,
-                              std::size_t slice_columns) {
-  if (lookahead.lines == 0) return 0;
-  // Bytes that start anywhere in a cache line touch, on average, one line more than they fill.
-  // Alignment reduces that excess.
-  const std::size_t bytes = slice_columns < row.dim ? row.bytes_of(slice_columns) : row.row_bytes;
-  const std::size_t touched = bytes + kCacheLine - lookahead.row_alignment;
-  return std::max<std::size_t>(lookahead.lines * kCacheLine / touched, 1);
+std::ptrdiff_t byte_step(const ref::RowGeometry& row, const SliceRun& run) {
+  return run.column_step * row.bits / 8;
+}
+
+/// What all passes together prefetch of a row.
+std::vector<std::size_t> all_offsets(const ref::RowGeometry& row, std::span<const SliceRun> runs) {
+  std::vector<std::size_t> offsets;
+  for (const SliceRun& run : runs) {
+    for (std::size_t pass = 0; pass < std::min(run.passes, kMaxWarmUpPasses); ++pass) {
+      for (const std::size_t offset : run.prefetch_offsets)
+        offsets.push_back(offset + pass * static_cast<std::size_t>(byte_step(row, run)));
+    }
+  }
+  return offsets;
 }
 
 }  // namespace
 
-RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::size_t slice_columns, Label failed)
+RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRun> runs,
+                     Label failed)
     : e_(e),
       spec_(spec),
       rules_(spec.rules),
-      row_alignment_(spec.lookahead.row_alignment),
-      distance_(prefetch_distance(spec.rules.row, spec.lookahead, slice_columns)),
       failed_(failed),
       table_(e.gp(e.arg(offsetof(Args, table.data)))),
+      moving_table_(e.gp()),
       indices_(e.gp(e.arg(offsetof(Args, indices)))),
       index_limit_(e.gp(e.arg(offsetof(Args, table.index_limit)))),
       position_(e.gp(e.arg(offsetof(Args, begin)))),
       row_(e.gp()),
       stride_(e.hoist(spec.rules.row.stride)),
       divisor_(e.local()),
-      skipped_(e.local()),
-      map_lookahead_limit_(e.local()) {
-  if (spec.rules.has_row_map) row_map_ = e.gp(e.arg(offsetof(Args, table.row_map)));
-  if (spec.rules.skips_bad_indices) {
+      skipped_(e.local()) {
+  if (rules_.has_row_map) row_map_ = e.gp(e.arg(offsetof(Args, table.row_map)));
+  if (rules_.skips_bad_indices) {
     e.mov(row_, 0);
     e.store(skipped_, row_);
   }
-  if (distance_ == 0) return;
-  lookahead_limit_ = e.gp();
-  prefetch_first_rows();
-  if (spec.rules.has_row_map) {
-    set_lookahead_limit(lookahead_limit_, 2 * distance_);
-    e.store(map_lookahead_limit_, lookahead_limit_);
-  }
-  set_lookahead_limit(lookahead_limit_, distance_);
+  if (prefetches()) start_prefetching(runs);
 }
 
-Mem RowWalker::index_at(Gp position, std::size_t ahead) const {
-  const std::size_t size = size_of(*spec_.index_type);
-  return at(indices_, position, size) + ahead * size;
+void RowWalker::jump_if_short_call(Label target) {
+  e_.mov(row_, e_.arg(offsetof(Args, end)));
+  e_.sub(row_, position_);
+  e_.jump_if(row_, Cond::below_equal, kShortCall, target);
 }
 
-// limit = max(end - distance, 0)
-void RowWalker::set_lookahead_limit(Gp limit, std::size_t distance) {
-  e_.mov(limit, e_.arg(offsetof(Args, end)));
-  e_.mov(row_, distance);
-  e_.apply(IntOp::min, row_, limit);
-  e_.sub(limit, row_);
+void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
+  const Gp distance = indices_ahead_ = e_.gp(spec_.lookahead.short_call_rows);
+  const Label chosen = e_.label();
+  jump_if_short_call(chosen);
+  e_.mov(distance, spec_.lookahead.rows);
+  e_.bind(chosen);
+  prefetch_first_rows(distance, all_offsets(rules_.row, runs));
+  lookahead_limit_ = lookahead_limit(distance);
+  if (rules_.has_row_map) map_lookahead_limit_ = lookahead_limit(map_distance());
+  e_.address(indices_ahead_, index_at(indices_, distance));
+}
+
+void RowWalker::start_run(const SliceRun& run) {
+  if (run.passes > 1) e_.mov(moving_table_, table_);
+}
+
+void RowWalker::next_pass(const SliceRun& run) {
+  e_.add(moving_table_, byte_step(rules_.row, run));
+}
+
+Mem RowWalker::index_at(Gp indices, Gp position) const {
+  return at(indices, position, size_of(*spec_.index_type));
+}
+
+/// Returns max(end - distance, 0).
+Operand RowWalker::lookahead_limit(Operand distance) {
+  const Mem slot = e_.local();
+  e_.mov(row_, e_.arg(offsetof(Args, end)));
+  e_.mov(moving_table_, distance);
+  e_.apply(IntOp::min, moving_table_, row_);
+  e_.sub(row_, moving_table_);
+  e_.store(slot, row_);
+  return e_.hoist(slot);
 }
 
 // A bad index is only skipped here. It is reported when the kernel reaches it.
-void RowWalker::find_row_ahead(Mem index, Label no_row) {
+void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets) {
+  const Emitter::Scope scope(e_);
+  const Label done = e_.label();
   e_.load(row_, index, *spec_.index_type);
-  e_.jump_if(row_, Cond::above_equal, index_limit_, no_row);
+  e_.jump_if(row_, Cond::above_equal, index_limit_, done);
   if (rules_.has_row_map) {
     e_.load(row_, at(row_map_, row_, 4), IndexType::int32);
-    e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)), no_row);
+    e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)), done);
   }
-  e_.mul_add(row_, stride_, table_);
+  e_.apply(IntOp::mul, row_, stride_);
+  const Mem row = e_.hoist_address(at(base, row_, 1));
+  for (const std::size_t offset : offsets) e_.prefetch(row + offset);
+  e_.bind(done);
 }
 
-void RowWalker::prefetch_bytes(std::size_t begin, std::size_t end, std::size_t alignment) {
-  std::size_t covered = begin;
-  for (std::size_t offset = begin; offset < end; offset += kCacheLine) {
-    e_.prefetch(at(row_) + offset);
-    covered = round_up(offset + 1, alignment);  // The earliest that this line can end.
-  }
-  if (covered < end) e_.prefetch(at(row_) + (end - 1));
-}
-
-void RowWalker::prefetch_first_rows() {
+void RowWalker::prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets) {
   const Emitter::Scope scope(e_);
   const Gp ahead = e_.gp(position_);
-  const Gp stop = lookahead_limit_;
+  const Gp stop = e_.gp();
   const Label top = e_.label();
   const Label test = e_.label();
-  e_.address(stop, at(position_) + distance_);
+  e_.address(stop, at(position_, distance, 1));
   e_.apply(IntOp::min, stop, e_.arg(offsetof(Args, end)));
-  e_.sub(ahead, 1);
   e_.jump(test);
   e_.bind(top);
-  find_row_ahead(index_at(ahead, 0), test);
-  prefetch_bytes(0, std::min(rules_.row.row_bytes, kMaxWarmUpBytes), row_alignment_);
-  e_.bind(test);
+  prefetch_row(index_at(indices_, ahead), table_, offsets);
   e_.add(ahead, 1);
+  e_.bind(test);
   e_.jump_if(ahead, Cond::below, stop, top);
 }
 
-// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
-// twice as far ahead.
 void RowWalker::prefetch_map_entry() {
   const Label done = e_.label();
   e_.jump_if(position_, Cond::above_equal, map_lookahead_limit_, done);
-  e_.load(row_, index_at(position_, 2 * distance_), *spec_.index_type);
+  e_.load(row_, index_at(indices_, position_) + map_distance() * size_of(*spec_.index_type),
+          *spec_.index_type);
   e_.jump_if(row_, Cond::above_equal, index_limit_, done);
   e_.prefetch(at(row_map_, row_, 4));
   e_.bind(done);
 }
 
-// Each pass fetches only the slice that it sums, which spreads the misses evenly over time.
-void RowWalker::prefetch_slice(const Slice& slice) {
-  const ref::RowGeometry& row = rules_.row;
+// Each pass fetches only its own slice, which spreads the misses evenly over time.
+void RowWalker::prefetch_ahead(const SliceRun& run) {
+  if (rules_.has_row_map && run.is_first) prefetch_map_entry();
   const Label done = e_.label();
   e_.jump_if(position_, Cond::above_equal, lookahead_limit_, done);
-  find_row_ahead(index_at(position_, distance_), done);
-  const std::size_t bytes = row.bytes_of(slice.columns);
-  if (slice.is_last) {
-    const auto offset = static_cast<std::size_t>(slice.byte_offset.constant);
-    prefetch_bytes(offset == 0 ? 0 : row.values_offset + offset, row.row_bytes, row_alignment_);
-  } else {
-    if (row.quantized()) e_.prefetch(terms());
-    e_.add(row_, slice.byte_offset);
-    prefetch_bytes(row.values_offset, row.values_offset + bytes, std::gcd(row_alignment_, bytes));
-  }
+  prefetch_row(index_at(indices_ahead_, position_), base_of(run), run.prefetch_offsets);
   e_.bind(done);
 }
 
-Label RowWalker::on_bad_row(const Slice& slice, bool minus_one_is_pruned, Label no_row) {
+Label RowWalker::on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row) {
   if (!minus_one_is_pruned && !rules_.skips_bad_indices) return failed_;
-  // Every slice meets the same indices, so only one of them counts.
-  return e_.out_of_line([this, minus_one_is_pruned, no_row, counts = slice.is_last] {
+  // Every pass meets the same indices, so only the first counts them.
+  return e_.out_of_line([this, minus_one_is_pruned, no_row, counts = run.is_first] {
     if (minus_one_is_pruned) e_.jump_if(row_, Cond::equal, -1, no_row);
     if (rules_.skips_bad_indices && counts) e_.add(skipped_, 1);
     e_.jump(rules_.skips_bad_indices ? no_row : failed_);
   });
 }
 
-void RowWalker::next_row(const Slice& slice, Label no_row) {
-  if (distance_ != 0 && rules_.has_row_map) prefetch_map_entry();
-  if (distance_ != 0) prefetch_slice(slice);
-  if (spec_.index_type) {
-    e_.load(row_, index_at(position_, 0), *spec_.index_type);
-  } else {
-    e_.mov(row_, position_);
-  }
-  e_.add(position_, 1);
+/// Turns the index in `row_` into the number of a row.
+void RowWalker::check_index(const SliceRun& run, Label no_row) {
   if (rules_.has_padding) {
     const Label padding = rules_.mode != Pooling::mean ? no_row : e_.out_of_line([this, no_row] {
       e_.add(divisor_, -1);
@@ -164,20 +166,27 @@ void RowWalker::next_row(const Slice& slice, Label no_row) {
     e_.jump_if(row_, Cond::equal, e_.arg(offsetof(Args, table.padding_idx)), padding);
   }
   e_.jump_if(row_, Cond::above_equal, index_limit_,
-             on_bad_row(slice, rules_.prunes_minus_one, no_row));
-  if (rules_.has_row_map) {
-    e_.load(row_, at(row_map_, row_, 4), IndexType::int32);
-    e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)),
-               on_bad_row(slice, true, no_row));
-  }
-  e_.mul_add(row_, stride_, table_);
+             on_bad_row(run, rules_.prunes_minus_one, no_row));
+  if (!rules_.has_row_map) return;
+  e_.load(row_, at(row_map_, row_, 4), IndexType::int32);
+  e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)),
+             on_bad_row(run, true, no_row));
 }
 
-Mem RowWalker::values(const Slice& slice) {
-  const Mem first = at(row_) + rules_.row.values_offset;
-  if (slice.is_last) return first + slice.byte_offset.constant;
-  e_.add(row_, slice.byte_offset);
-  return first;
+RowAddress RowWalker::next_row(const SliceRun& run, Label no_row) {
+  if (prefetches()) prefetch_ahead(run);
+  if (spec_.index_type) {
+    e_.load(row_, index_at(indices_, position_), *spec_.index_type);
+  } else {
+    e_.mov(row_, position_);
+  }
+  e_.add(position_, 1);
+  check_index(run, no_row);
+  e_.apply(IntOp::mul, row_, stride_);
+  const ref::RowGeometry& row = rules_.row;
+  const Mem start = e_.hoist_address(at(table_, row_, 1));
+  const Mem moved = run.passes > 1 ? e_.hoist_address(at(moving_table_, row_, 1)) : start;
+  return {start + row.terms_offset, moved + row.values_offset + row.bytes_of(run.first_column)};
 }
 
 }  // namespace quantjit::jit

@@ -1,61 +1,68 @@
-// The integer half of an embedding kernel: it walks the indices, checks them, turns them into row
-// addresses and prefetches the rows to come.
+// The part of a lookup kernel that walks the indices: it checks them, turns them into the addresses
+// of rows, and prefetches the rows to come.
 #pragma once
 
-#include <optional>
+#include <span>
 
-#include "embedding/lookup_spec.h"
+#include "embedding/slices.h"
 #include "jit/emitter.h"
 
 namespace quantjit::jit {
 
-/// The columns that one pass over a bag sums in registers.
-struct Slice {
-  std::size_t columns;
-  /// Where the slice's values start, in bytes from the row's first value. It is a constant for the
-  /// last slice. The others run as a loop, which keeps it in a stack slot.
-  Operand byte_offset;
-  bool is_last;
+/// Where one pass finds its parts of a row.
+struct RowAddress {
+  Mem terms;
+  Mem values;
 };
 
 class RowWalker {
  public:
   /// Emits the set-up, and prefetches the first rows. A bad index jumps to `failed`.
-  RowWalker(Emitter& e, const LookupSpec& spec, std::size_t slice_columns, Label failed);
+  RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRun> runs, Label failed);
 
-  /// Takes one index and advances the position. Jumps to `no_row` unless the index has a row.
-  void next_row(const Slice& slice, Label no_row);
-  /// After `next_row`, and before `values`: the row's scale and bias.
-  Mem terms() const { return at(row_) + rules_.row.terms_offset; }
-  /// After `next_row`, once: the slice's values.
-  Mem values(const Slice& slice);
+  /// Call these before a run's first pass, and after each pass if it has several.
+  void start_run(const SliceRun& run);
+  void next_pass(const SliceRun& run);
+
+  /// Takes one index and advances the position. Jumps to `no_row` unless the index has a row. It
+  /// may take registers, so the caller needs a Scope.
+  RowAddress next_row(const SliceRun& run, Label no_row);
+
+  /// Jumps if this call has at most kShortCall lookups.
+  void jump_if_short_call(Label target);
 
   Gp position() const { return position_; }
   /// Free for other uses between rows.
   Gp scratch() const { return row_; }
-  /// Each padding index subtracts one from it.
+  /// A mean's divisor. `next_row` subtracts one from it for each padding index.
   Mem divisor() const { return divisor_; }
   /// The number of bad indices skipped so far.
   Operand skipped() const { return rules_.skips_bad_indices ? Operand(skipped_) : Operand(0); }
 
  private:
-  Mem index_at(Gp position, std::size_t ahead) const;
-  void set_lookahead_limit(Gp limit, std::size_t distance);
-  void find_row_ahead(Mem index, Label no_row);
-  void prefetch_bytes(std::size_t begin, std::size_t end, std::size_t alignment);
-  void prefetch_first_rows();
+  Gp base_of(const SliceRun& run) const { return run.passes > 1 ? moving_table_ : table_; }
+  bool prefetches() const { return spec_.lookahead.rows != 0; }
+  /// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
+  /// twice as far ahead.
+  std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
+  Mem index_at(Gp indices, Gp position) const;
+  void start_prefetching(std::span<const SliceRun> runs);
+  Operand lookahead_limit(Operand distance);
+  void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets);
+  void prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets);
   void prefetch_map_entry();
-  void prefetch_slice(const Slice& slice);
-  Label on_bad_row(const Slice& slice, bool minus_one_is_pruned, Label no_row);
+  void prefetch_ahead(const SliceRun& run);
+  void check_index(const SliceRun& run, Label no_row);
+  Label on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row);
 
   Emitter& e_;
   const LookupSpec& spec_;
   const ref::PoolingRules& rules_;
-  std::size_t row_alignment_;
-  std::size_t distance_;  ///< In lookups.
   Label failed_;
 
   Gp table_;
+  /// The table's address, moved by as many bytes as this pass's slice is from its run's first.
+  Gp moving_table_;
   Gp indices_;
   Gp index_limit_;
   Gp position_;
@@ -64,8 +71,10 @@ class RowWalker {
   Mem divisor_;
   Mem skipped_;
   Gp row_map_;
-  Gp lookahead_limit_;  ///< Positions from here on have no index `distance_` ahead of them.
-  Mem map_lookahead_limit_;
+  Gp indices_ahead_;  ///< The indices' address, moved on by the prefetch distance.
+  /// Positions from these on have no index that far ahead, for rows and for entries of the map.
+  Operand lookahead_limit_ = 0;
+  Operand map_lookahead_limit_ = 0;
 };
 
 }  // namespace quantjit::jit

@@ -95,9 +95,10 @@ class Emitter {
   virtual void apply(IntOp op, Gp dst, Operand value) = 0;
   void add(Gp dst, Operand value) { apply(IntOp::add, dst, value); }
   void sub(Gp dst, Operand value) { apply(IntOp::sub, dst, value); }
-  /// dst = dst * factor + base
-  virtual void mul_add(Gp dst, Operand factor, Gp base) = 0;
   virtual void address(Gp dst, Mem mem) = 0;
+  /// `mem` in its cheapest form for many accesses at different offsets: as it is on x86, and summed
+  /// into a new register on AArch64, whose addresses cannot have both an index and an offset.
+  virtual Mem hoist_address(Mem mem) = 0;
   /// Sign-extends.
   virtual void load(Gp dst, Mem mem, IndexType type) = 0;
   virtual void store(Mem mem, Gp value) = 0;

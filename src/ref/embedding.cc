@@ -31,7 +31,7 @@ class Pool {
     empty_ = false;
   }
 
-  /// Called before each lookup. Both kinds of block start behind the first live row, and count
+  /// Called before each lookup. Both kinds of block start after the first live row, and count
   /// every lookup from there, whether it has a row or not.
   void next_lookup() {
     if (empty_) return;

@@ -19,7 +19,7 @@ constexpr std::size_t kBiasBlock = 64;
 constexpr std::size_t kCarryBlock = 8 * kBiasBlock;
 
 enum class SumOrder {
-  separate_biases,  ///< As described above.
+  separate_biases,  ///< The order at the top of this file.
   fbgemm,           ///< sum = fma(scale, code, sum + bias), starting from zero.
 };
 

@@ -29,7 +29,7 @@ TEST_P(CompatOrder, EqualsTheReference) {
                               .order = ref::SumOrder::fbgemm},
                     .index_type = IndexType::int64};
     if (request.weighted) spec.weights = WeightFormat::per_lookup;
-    spec.lookahead = choose_lookahead(spec.rules.row, 0);
+    spec.lookahead = choose_lookahead(spec.rules.row, Residence::memory, 0);
     const auto pool = [&](Isa isa) {
       Floats out(dim);
       const LookupArgs args{

@@ -114,7 +114,8 @@ TEST_P(EmitterTest, ComputesInEveryIntegerRegister) {
       const Gp value = e.gp();
       const Gp other = e.gp(3);
       e.load(value, e.arg(0), IndexType::int32);
-      e.mul_add(value, -5000, other);
+      e.apply(jit::IntOp::mul, value, -5000);
+      e.add(value, other);
       e.apply(jit::IntOp::min, value, 1 << 20);
       e.sub(value, e.arg(8));
       e.load(other, at(e.arg(0).base, other, 8), IndexType::int64);

@@ -45,16 +45,23 @@ class NeonRowDecoder final : public RowDecoder {
     return {{pair.id, 0}, {pair.id, 1}};
   }
 
-  Vec add_bias(Vec sum, Vec bias) override {
-    n_.add(sum, sum, Vec{bias.id});
-    return {sum.id, bias.lane};
+  RowTerms load_scale_and_add_bias(Mem mem, std::optional<Mem> weight, Vec biases) override {
+    const RowTerms terms = load_terms(mem, weight);
+    n_.add(Vec{biases.id}, Vec{biases.id}, Vec{terms.bias.id});
+    return {terms.scale, {biases.id, terms.bias.lane}};
   }
 
-  void decode(Mem codes, std::size_t count, std::size_t readable, const UseVector& use) override {
+  void dequantize(const Codes& codes, const RowTerms& terms, std::span<const Vec> values) override {
+    decode(codes,
+           [&](std::size_t i, Vec floats) { n_.fma(values[i], floats, terms.scale, terms.bias); });
+  }
+
+  void decode(const Codes& codes, const UseVector& use) override {
     const std::size_t step = row_.bytes_of(16);
-    for (std::size_t vector = 0; vector < ceil_div(count, n_.lanes()); ++vector) {
+    for (std::size_t vector = 0; vector < ceil_div(codes.count, n_.lanes()); ++vector) {
       const std::size_t offset = vector / 4 * step;
-      if (vector % 4 == 0) load_sixteen_codes(codes + offset, std::min(step, readable - offset));
+      if (vector % 4 == 0)
+        load_sixteen_codes(codes.first + offset, std::min(step, codes.readable_bytes - offset));
       const Emitter::Scope scope(n_);
       const Vec values = n_.vec();
       n_.assembler().tbl(b16(values), b16(codes_), b16(two_to_23_), b16(picks_[vector % 4]));

@@ -16,7 +16,11 @@ std::uint32_t float_bits(std::uint32_t integer) {
 class X86RowDecoder : public RowDecoder {
  public:
   X86RowDecoder(Emitter& e, const ref::RowGeometry& row)
-      : x_(as_x86(e)), as_(x_.assembler()), row_(row) {}
+      : x_(as_x86(e)), as_(x_.assembler()), row_(row) {
+    if (!row.has_inline_terms()) return;
+    lowest_bits_ = x_.vec();
+    x_.fill(lowest_bits_, std::array{x_.isa().has(kAvx512) ? 0x01010101U : 0x00800080U});
+  }
 
   RowTerms load_terms(Mem mem, std::optional<Mem> weight) final {
     RowTerms terms{x_.vec(), x_.vec()};
@@ -41,24 +45,33 @@ class X86RowDecoder : public RowDecoder {
     return terms;
   }
 
-  Vec add_bias(Vec sum, Vec bias) final {
-    as_.vaddps(X86Emitter::xmm(sum), X86Emitter::xmm(sum), X86Emitter::xmm(bias));
-    return {sum.id, bias.lane.value_or(0)};
+  RowTerms load_scale_and_add_bias(Mem mem, std::optional<Mem> weight, Vec biases) final {
+    const x86::Xmm sum = X86Emitter::xmm(biases);
+    if (row_.float_type == FloatType::float32 && !weight) {
+      const Vec scale = x_.vec();
+      x_.broadcast(scale, mem, FloatType::float32);
+      as_.vaddss(sum, sum, X86Emitter::native(mem + sizeof(float), sizeof(float)));
+      return {scale, {biases.id, 0}};
+    }
+    const RowTerms terms = load_terms(mem, weight);
+    as_.vaddps(sum, sum, X86Emitter::xmm(terms.bias));
+    return {terms.scale, {biases.id, terms.bias.lane.value_or(0)}};
   }
 
-  void decode(Mem codes, std::size_t count, std::size_t readable, const UseVector& use) final {
-    const std::size_t step = row_.bytes_of(x_.lanes());
-    const std::size_t bytes = row_.bytes_of(count);
-    for (std::size_t offset = 0; offset < bytes; offset += step) {
-      const Emitter::Scope scope(x_);
-      const Vec values = x_.vec();
-      if (offset + step <= readable) {
-        decode_vector(x_.full(values), X86Emitter::native(codes + offset, step));
-      } else {
-        x_.load_bytes(values, codes + offset, bytes - offset);
-        decode_vector(x_.full(values), X86Emitter::xmm(values));
-      }
-      use(offset / step, values);
+  void decode(const Codes& codes, const UseVector& use) final {
+    const Emitter::Scope scope(x_);
+    const Vec values = x_.vec();
+    for (std::size_t i = 0; i < ceil_div(codes.count, x_.lanes()); ++i) {
+      load_vector(values, codes, i);
+      use(i, values);
+    }
+  }
+
+  // Decoding in place lets the fma overwrite a factor, which saves a copy of the bias.
+  void dequantize(const Codes& codes, const RowTerms& terms, std::span<const Vec> values) final {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      load_vector(values[i], codes, i);
+      x_.fma(values[i], values[i], terms.scale, terms.bias);
     }
   }
 
@@ -74,16 +87,26 @@ class X86RowDecoder : public RowDecoder {
   ref::RowGeometry row_;
 
  private:
+  void load_vector(Vec dst, const Codes& codes, std::size_t index) {
+    const std::size_t step = row_.bytes_of(x_.lanes());
+    const std::size_t offset = index * step;
+    if (offset + step <= codes.readable_bytes)
+      return decode_vector(x_.full(dst), X86Emitter::native(codes.first + offset, step));
+    x_.load_bytes(dst, codes.first + offset, row_.bytes_of(codes.count) - offset);
+    decode_vector(x_.full(dst), X86Emitter::xmm(dst));
+  }
+
   /// Leaves the scale in lane 0 of `pair`, and the bias in lane 1.
   void gather_inline_terms(Vec pair, Mem codes) {
     const x86::Ymm bytes = x86::ymm(pair.id);
     const x86::Gpd bits = X86Emitter::kScratch.r32();
-    as_.vmovups(bytes, X86Emitter::native(codes));
-    as_.vpsllw(bytes, bytes, 7);
-    if (x_.isa().has(kAvx512)) {  // vpmovmskb cannot read the upper sixteen registers.
-      as_.vpmovb2m(x86::k1, bytes);
+    const x86::Ymm constant = x86::ymm(lowest_bits_.id);
+    if (x_.isa().has(kAvx512)) {
+      as_.vptestmb(x86::k1, constant, X86Emitter::native(codes));
       as_.kmovd(bits, x86::k1);
     } else {
+      // A product by 128 moves each lowest bit to the top. Unlike a shift, it can read memory.
+      as_.vpmullw(bytes, constant, X86Emitter::native(codes));
       as_.vpmovmskb(bits, bytes);
     }
     as_.vmovd(bytes.xmm(), bits);
@@ -98,6 +121,8 @@ class X86RowDecoder : public RowDecoder {
     x_.broadcast(factor, *weight, FloatType::float32);
     for (const Vec term : terms) x_.mul(term, term, factor);
   }
+
+  Vec lowest_bits_;  ///< For inline terms: the constant that picks out each byte's lowest bit.
 };
 
 /// 4- and 2-bit codes are broadcast by the load, and each lane shifts its own code to the bottom.

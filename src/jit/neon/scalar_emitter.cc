@@ -134,8 +134,10 @@ void A64ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
   }
 }
 
-void A64ScalarEmitter::mul_add(Gp dst, Operand factor, Gp base) {
-  as_.madd(native(dst), native(dst), in_register(factor), native(base));
+Mem A64ScalarEmitter::hoist_address(Mem mem) {
+  const Gp sum = gp();
+  address(sum, mem);
+  return at(sum);
 }
 
 void A64ScalarEmitter::load(Gp dst, Mem mem, IndexType type) {

@@ -89,11 +89,6 @@ void X86ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
   }
 }
 
-void X86ScalarEmitter::mul_add(Gp dst, Operand factor, Gp base) {
-  apply(IntOp::mul, dst, factor);
-  add(dst, base);
-}
-
 void X86ScalarEmitter::address(Gp dst, Mem mem) { as_.lea(native(dst), native(mem)); }
 
 void X86ScalarEmitter::load(Gp dst, Mem mem, IndexType type) {

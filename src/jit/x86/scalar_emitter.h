@@ -23,7 +23,7 @@ class X86ScalarEmitter : public AsmjitEmitter<x86::Assembler> {
   void ret(Operand value) override;
   void mov(Gp dst, Operand value) override;
   void apply(IntOp op, Gp dst, Operand value) override;
-  void mul_add(Gp dst, Operand factor, Gp base) override;
+  Mem hoist_address(Mem mem) override { return mem; }
   void address(Gp dst, Mem mem) override;
   void load(Gp dst, Mem mem, IndexType type) override;
   void store(Mem mem, Gp value) override;
