@@ -2,7 +2,7 @@ find_package(benchmark REQUIRED)
 
 add_library(bench_support STATIC
   support/compare.cc support/fbgemm_lookup.cc support/image_peers.cc support/linear_peers.cc
-  support/lookup_case.cc support/main.cc support/peaks.cc support/tables.cc)
+  support/lookup_case.cc support/main.cc support/peaks.cc support/tables.cc support/touch.cc)
 target_include_directories(bench_support PUBLIC .)
 target_link_libraries(bench_support PUBLIC quantjit_internal benchmark::benchmark)
 if(QUANTJIT_PEERS_DIR)

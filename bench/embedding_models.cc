@@ -7,6 +7,8 @@
 #include "support/data.h"
 #include "support/fbgemm_lookup.h"
 #include "support/tables.h"
+#include "support/touch.h"
+#include "threads/parallel.h"
 
 namespace quantjit::bench {
 namespace {
@@ -62,11 +64,12 @@ class ModelBench {
 
   void run_on_one_thread(benchmark::State& state) {
     const auto ours = through_collection(std::nullopt, nullptr);
-    const auto peer = through_fbgemm();
+    const auto peer = fastest_fbgemm();
     check_against_reference(ours, 0);
     if (peer) check_against_reference(peer, 1e-4);
-    report(state, compare(state, ours, {{"FBGEMM", peer}, {"touch only", touch()}},
-                          [this] { draw_calls(); }));
+    report(state,
+           compare(state, ours, {{"FBGEMM", peer}, {"touch only", touch(best_window(), nullptr)}},
+                   draw_));
   }
 
   void run_on_all_threads(benchmark::State& state) {
@@ -77,9 +80,17 @@ class ModelBench {
       draw_calls();
       default_pool().parallel_for(num_threads(), {[](void*, std::size_t) {}, nullptr});
     };
-    report(state, compare(state, ours, {{"one thread", through_collection(std::nullopt, nullptr)}},
+    const std::size_t window = best_window();
+    report(state, compare(state, ours,
+                          {{"one thread", through_collection(std::nullopt, nullptr)},
+                           {"touch only", touch(window, &default_pool())},
+                           {"one touching", touch(window, nullptr)}},
                           prepare));
-    state.counters["threads"] = static_cast<double>(num_threads());
+    benchmark::UserCounters& counters = state.counters;
+    counters["touch gain"] = counters["x one touching"] / counters["x touch only"];
+    counters["share of touch gain"] = counters["x one thread"] / counters["touch gain"];
+    counters.erase("x one touching");
+    counters["threads"] = static_cast<double>(num_threads());
   }
 
  private:
@@ -113,31 +124,58 @@ class ModelBench {
     };
   }
 
-  template <class Visit>
-  std::function<void()> for_each_table(Visit visit) const {
-    return [this, visit] {
-      for (const Indices& indices : calls_) {
-        for (std::size_t table = 0; table < tables_.size(); ++table)
-          visit(table, slice(indices, table));
+  using FbgemmKernels = std::vector<FbgemmKernel<std::int32_t, float>>;
+
+  std::function<void()> through_fbgemm(std::size_t first_table,
+                                       const FbgemmKernels& kernels) const {
+    return [this, first_table, kernels] {
+      for (const Indices& call : calls_) {
+        for (std::size_t table = first_table; table < first_table + kernels.size(); ++table) {
+          const std::span indices = slice(call, table);
+          kernels[table - first_table](
+              static_cast<std::int64_t>(batch_), std::ssize(indices),
+              static_cast<std::int64_t>(model_.rows[table]), tables_[table].packed().data(),
+              indices.data(), &offsets_[table * batch_], nullptr, &out_[table * model_.dim]);
+        }
       }
     };
   }
 
-  std::function<void()> through_fbgemm() const {
-    const auto kernel = fbgemm_kernel<std::int32_t, float>(tables_[0].spec(), false,
-                                                           static_cast<std::int64_t>(width()));
-    if (!kernel) return {};
-    return for_each_table([this, kernel](std::size_t table, std::span<const std::int32_t> indices) {
-      kernel(static_cast<std::int64_t>(batch_), std::ssize(indices),
-             static_cast<std::int64_t>(model_.rows[table]), tables_[table].packed().data(),
-             indices.data(), &offsets_[table * batch_], nullptr, &out_[table * model_.dim]);
-    });
+  /// Each table gets its own best distance. It is empty in a build without peers.
+  std::function<void()> fastest_fbgemm() const {
+    if (!kHasFbgemm) return {};
+    const auto at = [this](int distance) {
+      return fbgemm_kernel<std::int32_t, float>(tables_[0].spec(), false, distance,
+                                                static_cast<std::int64_t>(width()));
+    };
+    FbgemmKernels kernels;
+    for (std::size_t table = 0; table < tables_.size(); ++table) {
+      const auto alone = [&](int distance) { return through_fbgemm(table, {at(distance)}); };
+      kernels.push_back(at(fastest(kFbgemmDistances, alone, draw_)));
+    }
+    return through_fbgemm(0, kernels);
   }
 
-  std::function<void()> touch() const {
-    return for_each_table([this](std::size_t table, std::span<const std::int32_t> indices) {
-      touch_rows(tables_[table], indices);
-    });
+  /// Each thread takes an equal part of every table's lookups.
+  std::function<void()> touch(std::size_t window, Executor* executor) const {
+    const std::size_t parts = executor == nullptr ? 1 : num_threads();
+    return [this, window, executor, parts] {
+      for (const Indices& call : calls_) {
+        parallel_for(executor, parts, [&](std::size_t part) {
+          for (std::size_t table = 0; table < tables_.size(); ++table) {
+            const std::span indices = slice(call, table);
+            const std::size_t begin = indices.size() * part / parts;
+            const std::size_t end = indices.size() * (part + 1) / parts;
+            touch_rows(tables_[table], indices.subspan(begin, end - begin), window);
+          }
+        });
+      }
+    };
+  }
+
+  std::size_t best_window() const {
+    return fastest(
+        kTouchWindows, [this](std::size_t window) { return touch(window, nullptr); }, draw_);
   }
 
   void check_against_reference(const std::function<void()>& run, double tolerance) {
@@ -159,6 +197,7 @@ class ModelBench {
   std::span<float> out_;
   std::vector<std::int32_t> offsets_{0};
   std::vector<Indices> calls_;
+  std::function<void()> draw_ = [this] { draw_calls(); };
 };
 
 }  // namespace

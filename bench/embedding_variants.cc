@@ -1,5 +1,5 @@
-// The cases beside the suite: other options and formats, the library's own table memory, and the
-// compatibility header.
+// The cases beside the suite: other options and formats, the compatibility header, and unequal
+// pages.
 #include "support/compare.h"
 #include "support/lookup_case.h"
 
@@ -18,15 +18,13 @@ void add_options(std::size_t dim) {
 #endif
 }
 
-void add_suite_subjects(std::size_t dim) {
+void add_compat_suite(std::size_t dim) {
   for (const Pattern& pattern : kSuitePatterns) {
     for (const auto& [out, name] :
          {std::pair{FloatType::float32, " fp32"}, {FloatType::float16, " fp16"}}) {
-      LookupCase setup{
-          .pattern = pattern, .dim = dim, .out = out, .subject = Subject::compat_header};
-      add_lookup_case(std::string("compat header") + name, setup);
-      setup.subject = Subject::plan_on_own_memory;
-      if (pattern.rows == kRanking.rows) add_lookup_case(std::string("own memory") + name, setup);
+      add_lookup_case(
+          std::string("compat header") + name,
+          {.pattern = pattern, .dim = dim, .out = out, .subject = Subject::compat_header});
     }
   }
 }
@@ -46,7 +44,10 @@ void add_narrow_rows(std::size_t dim) {
 void register_cases() {
   for (const std::size_t dim : kSuiteDims) {
     add_options(dim);
-    add_suite_subjects(dim);
+    add_lookup_case(
+        "our huge pages, FBGEMM on 4 KB",
+        {.pattern = kRanking, .dim = dim, .pages = Pages::huge, .peer_has_small_pages = true});
+    add_compat_suite(dim);
     add_narrow_rows(dim);
   }
   for (const std::size_t dim : {16U, 100U, 512U, 1024U}) {

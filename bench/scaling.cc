@@ -36,7 +36,7 @@ std::shared_ptr<std::vector<float>> shared_floats(std::size_t count) {
 /// The tables are slices of one that is far larger than the caches, however many there are.
 Workload lookups(std::size_t batch, std::size_t length, std::size_t table_count) {
   constexpr std::size_t kDim = 64;
-  const EmbeddingTable& whole = shared_table({.rows = 8'000'000, .dim = kDim});
+  const EmbeddingTable whole = shared_table({.rows = 8'000'000, .dim = kDim});
   const TableSpec spec{.rows = whole.spec().rows / table_count, .dim = kDim};
   std::size_t bytes = 0;
   const auto tables = measured(bytes, [&] {

@@ -12,6 +12,7 @@ namespace quantjit::bench {
 namespace {
 
 constexpr int kRounds = 41;
+constexpr int kRoundsToChoose = 15;
 
 double time_once(const std::function<void()>& run, const std::function<void()>& prepare) {
   if (prepare) prepare();
@@ -41,8 +42,8 @@ double compare(benchmark::State& state, const std::function<void()>& ours,
   while (state.KeepRunning()) {
     std::shuffle(order.begin(), order.end(), shuffler);
     for (const std::size_t i : order) {
-      times[i].push_back(
-          time_once(rivals[i].run, warmth == Warmth::warm ? rivals[i].run : prepare));
+      if (warmth == Warmth::warm) time_once(rivals[i].run, prepare);
+      times[i].push_back(time_once(rivals[i].run, prepare));
     }
     state.SetIterationTime(times.back().back() * 1e-9);
   }
@@ -52,6 +53,18 @@ double compare(benchmark::State& state, const std::function<void()>& ours,
     state.counters["x " + rivals[i].name] = median(times[i]);
   }
   return median(times.back());
+}
+
+std::size_t index_of_fastest(std::span<const std::function<void()>> runs,
+                             const std::function<void()>& prepare) {
+  std::vector<std::vector<double>> shares(runs.size());
+  for (int round = 0; round < kRoundsToChoose; ++round) {
+    std::vector<double> times;
+    for (const auto& run : runs) times.push_back(time_once(run, prepare));
+    const double total = std::accumulate(times.begin(), times.end(), 0.0);
+    for (std::size_t i = 0; i < times.size(); ++i) shares[i].push_back(times[i] / total);
+  }
+  return static_cast<std::size_t>(std::ranges::min_element(shares, {}, median) - shares.begin());
 }
 
 void compare_briefly(benchmark::State& state, const std::function<void()>& ours,

@@ -3,6 +3,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include <algorithm>
 #include <functional>
 #include <span>
 #include <string>
@@ -17,7 +18,7 @@ struct Contender {
   std::function<void()> run;  ///< Empty for a peer that this build lacks.
 };
 
-/// With `warm`, a contender runs once untimed before each timed run.
+/// With `warm`, a contender runs once untimed before each timed run, after a `prepare` of its own.
 enum class Warmth { as_found, warm };
 
 /// Runs one round per benchmark iteration: each contender once, in a shuffled order, after an
@@ -27,7 +28,19 @@ double compare(benchmark::State& state, const std::function<void()>& ours,
                std::vector<Contender> rivals, const std::function<void()>& prepare = {},
                Warmth warmth = Warmth::as_found);
 
-/// The same ratio for a rival too slow to take part in every round.
+std::size_t index_of_fastest(std::span<const std::function<void()>> runs,
+                             const std::function<void()>& prepare);
+
+/// The setting at which a rival is fastest; `run_at` makes its run. The choice has rounds of its
+/// own, because the least of several noisy times would flatter the rival.
+template <class Settings, class RunAt>
+auto fastest(const Settings& settings, const RunAt& run_at, const std::function<void()>& prepare) {
+  std::vector<std::function<void()>> runs(settings.size());
+  std::ranges::transform(settings, runs.begin(), run_at);
+  return settings[index_of_fastest(runs, prepare)];
+}
+
+/// Sets the ratio, as `compare` does, for a rival too slow to take part in every round.
 void compare_briefly(benchmark::State& state, const std::function<void()>& ours,
                      const Contender& rival, const std::function<void()>& prepare = {});
 

@@ -1,6 +1,7 @@
 // One table's lookups through FBGEMM's interface: the real one, or our compatibility header.
 #pragma once
 
+#include <array>
 #include <functional>
 
 #include <quantjit/compat/fbgemm.h>
@@ -17,7 +18,14 @@ using FbgemmKernel =
     typename quantjit::fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, Index, std::int32_t,
                                                              Out>::Type;
 
-constexpr int kFbgemmPrefetch = 16;
+#ifdef QUANTJIT_WITH_PEERS
+constexpr bool kHasFbgemm = true;
+#else
+constexpr bool kHasFbgemm = false;
+#endif
+
+/// FBGEMM's prefetch distance, in rows, is a parameter. Each case gives it the best of these.
+constexpr std::array kFbgemmDistances = {0, 8, 16, 32, 64};
 
 /// Checks that FBGEMM will take its vectorized path, and prints which. Under QUANTJIT_ISA=avx2 both
 /// sides are held to AVX2, as they would be on a CPU with nothing wider.
@@ -27,16 +35,17 @@ void check_fbgemm();
 template <class Index, class Out>
 FbgemmKernel<Index, Out> fbgemm_kernel([[maybe_unused]] const TableSpec& spec,
                                        [[maybe_unused]] bool weighted,
+                                       [[maybe_unused]] int distance,
                                        [[maybe_unused]] std::int64_t out_stride = -1) {
 #ifdef QUANTJIT_WITH_PEERS
   check_fbgemm();
   const auto dim = static_cast<std::int64_t>(spec.dim);
   if (spec.format == RowFormat::int8) {
     return ::fbgemm::GenerateEmbeddingSpMDMWithStrides<std::uint8_t, Index, std::int32_t, Out>(
-        dim, weighted, false, kFbgemmPrefetch, false, true, out_stride);
+        dim, weighted, false, distance, false, true, out_stride);
   }
   return ::fbgemm::GenerateEmbeddingSpMDMNBitWithStrides<Index, std::int32_t, Out>(
-      spec.format == RowFormat::int4 ? 4 : 2, dim, weighted, false, kFbgemmPrefetch, false, true,
+      spec.format == RowFormat::int4 ? 4 : 2, dim, weighted, false, distance, false, true,
       out_stride);
 #else
   return {};

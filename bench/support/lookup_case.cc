@@ -8,7 +8,7 @@
 #include "support/compare.h"
 #include "support/data.h"
 #include "support/fbgemm_lookup.h"
-#include "support/tables.h"
+#include "support/touch.h"
 
 namespace quantjit::bench {
 namespace {
@@ -16,42 +16,52 @@ namespace {
 /// A timed region makes calls until it has this many lookups, so the clock's own cost is lost.
 constexpr std::size_t kLookupsPerRegion = 20'000;
 
+EmbeddingTable our_table(const LookupCase& setup) {
+  return shared_table({.rows = setup.pattern.rows, .dim = setup.dim, .format = setup.format},
+                      setup.pages);
+}
+
+/// It is the same memory as ours, unless FBGEMM lacks the format or is meant to lack the pages.
+EmbeddingTable peer_table(const LookupCase& setup) {
+  if (!kHasFbgemm) return our_table(setup);
+  LookupCase theirs = setup;
+  if (setup.format == RowFormat::int8_inline) theirs.format = RowFormat::int8;
+  if (setup.peer_has_small_pages) theirs.pages = Pages::small;
+  return our_table(theirs);
+}
+
 template <class Index, class Out>
 class LookupBench {
  public:
   explicit LookupBench(const LookupCase& setup)
       : setup_(setup),
         pattern_(setup.pattern),
-        table_(shared_table({.rows = pattern_.rows, .dim = setup.dim, .format = setup.format})),
-        own_table_(setup.subject == Subject::plan_on_own_memory ? must(table_.clone()) : table_),
+        table_(our_table(setup)),
+        peer_table_(peer_table(setup)),
         calls_(std::max<std::size_t>(1, kLookupsPerRegion / (pattern_.bags * pattern_.lookups))),
         weights_(gaussians(setup.weighted ? 2 * pattern_.bags * pattern_.lookups : 0)),
         out_memory_(allocate_pages(out_size() * sizeof(Out))),
         out_(out_memory_.get(), out_size(), setup.out) {}
 
   void run(benchmark::State& state) {
-    const Runner reference = through_plan(Isa::reference);
-    const Runner peer = through(fbgemm_kernel<Index, Out>(table_.spec(), setup_.weighted));
+    const Runner peer = fastest_fbgemm(state);
     const Runner ours = choose_subject(peer);
-    check_against(reference, ours, setup_.subject <= Subject::plan_on_own_memory);
-    if (peer) check_against(reference, peer, false);
+    const Runner reference = through_plan(table_, Isa::reference);
+    check_against(reference, ours, setup_.subject == Subject::plan);
+    if (peer) check_against(through_plan(peer_table_, Isa::reference), peer, false);
 
-    const Runner touch = [this](const Call& call) { touch_rows<Index>(own_table_, call.indices); };
-    const auto prepare = [this] { draw_calls(); };
-    const double nanoseconds =
-        compare(state, all_calls(ours),
-                {{"FBGEMM", all_calls(peer)}, {"touch only", all_calls(touch)}}, prepare);
-    const double per_lookup =
+    const bool shares_table = table_.packed().data() == peer_table_.packed().data();
+    const double nanoseconds = compare(
+        state, all_calls(ours), {{"FBGEMM", all_calls(peer)}, {"touch only", fastest_touch()}},
+        prepare_, shares_table ? Warmth::as_found : Warmth::warm);
+    state.counters["ns/lookup"] =
         nanoseconds / static_cast<double>(calls_.size() * pattern_.bags * pattern_.lookups);
-    state.counters["ns/lookup"] = per_lookup;
-    state.counters["GB/s"] = static_cast<double>(table_.spec().row_stride) / per_lookup;
-    if (setup_.subject == Subject::plan) {
-      compare_briefly(state, all_calls(ours), {"reference", all_calls(reference)}, prepare);
-    }
-    if (setup_.subject == Subject::plan_on_own_memory) {
-      state.counters["% huge pages"] = 100.0 *
-                                       static_cast<double>(must(own_table_.huge_page_bytes())) /
-                                       static_cast<double>(own_table_.packed().size());
+    if (setup_.subject == Subject::plan)
+      compare_briefly(state, all_calls(ours), {"reference", all_calls(reference)}, prepare_);
+    if (setup_.format == RowFormat::int8_inline) {
+      state.counters["% error"] = percent_error(setup_.format, setup_.dim, pattern_.lookups);
+      state.counters["% FBGEMM error"] =
+          percent_error(RowFormat::int8, setup_.dim, pattern_.lookups);
     }
   }
 
@@ -82,15 +92,35 @@ class LookupBench {
     }
   }
 
+  /// Empty in a build without peers.
+  Runner fastest_fbgemm(benchmark::State& state) const {
+    if (!kHasFbgemm) return {};
+    const auto at = [this](int distance) {
+      return through(fbgemm_kernel<Index, Out>(peer_table_.spec(), setup_.weighted, distance));
+    };
+    const int distance = fastest(
+        kFbgemmDistances, [&](int each) { return all_calls(at(each)); }, prepare_);
+    state.counters["distance"] = distance;
+    return at(distance);
+  }
+
+  std::function<void()> fastest_touch() const {
+    const auto with = [this](std::size_t window) {
+      return all_calls(
+          [this, window](const Call& call) { touch_rows<Index>(table_, call.indices, window); });
+    };
+    return with(fastest(kTouchWindows, with, prepare_));
+  }
+
   Runner choose_subject(const Runner& peer) const {
     if (setup_.subject == Subject::fbgemm) return peer;
-    if (setup_.subject != Subject::compat_header) return through_plan(std::nullopt);
+    if (setup_.subject != Subject::compat_header) return through_plan(table_, std::nullopt);
     return through(compat_kernel<Index, Out>(table_.spec(), setup_.weighted));
   }
 
-  Runner through_plan(std::optional<Isa> isa) const {
+  Runner through_plan(const EmbeddingTable& table, std::optional<Isa> isa) const {
     const auto bag = must(EmbeddingBag::create(
-        own_table_, {.offsets = OffsetFormat::starts_and_end, .output = {setup_.out}, .isa = isa}));
+        table, {.offsets = OffsetFormat::starts_and_end, .output = {setup_.out}, .isa = isa}));
     return [this, bag](const Call& call) {
       const std::span weights(weights_.data(), setup_.weighted ? call.indices.size() : 0);
       must(bag.run({call.indices, call.offsets, weights}, out_));
@@ -98,10 +128,9 @@ class LookupBench {
   }
 
   Runner through(const FbgemmKernel<Index, Out>& kernel) const {
-    if (!kernel) return {};
     return [this, kernel](const Call& call) {
       if (!kernel(std::ssize(call.offsets) - 1, std::ssize(call.indices),
-                  static_cast<std::int64_t>(pattern_.rows), table_.packed().data(),
+                  static_cast<std::int64_t>(pattern_.rows), peer_table_.packed().data(),
                   call.indices.data(), call.offsets.data(), weights_.data(),
                   static_cast<Out*>(out_.data()))) {
         check(false, "a kernel returned false");
@@ -138,17 +167,19 @@ class LookupBench {
 
   const LookupCase& setup_;
   const Pattern& pattern_;
-  const EmbeddingTable& table_;
-  EmbeddingTable own_table_;
+  EmbeddingTable table_;
+  EmbeddingTable peer_table_;
   std::vector<Call> calls_;
   std::vector<float> weights_;
   std::shared_ptr<std::uint8_t> out_memory_;
   FloatSpan out_;
+  std::function<void()> prepare_ = [this] { draw_calls(); };
 };
 
 }  // namespace
 
 void add_lookup_case(const std::string& group, const LookupCase& setup, const std::string& label) {
+  if (setup.pages == Pages::huge && !has_huge_pages()) return;
   const std::string name =
       (label.empty() ? setup.pattern.name : label) + " " + std::to_string(setup.dim);
   add_case(group + "/" + name, [setup](benchmark::State& state) {

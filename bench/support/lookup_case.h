@@ -7,6 +7,8 @@
 
 #include <quantjit/embedding.h>
 
+#include "support/tables.h"
+
 namespace quantjit::bench {
 
 struct Pattern {
@@ -29,7 +31,6 @@ constexpr std::array<std::size_t, 4> kSuiteDims = {32, 64, 128, 256};
 /// Who plays quantjit's part.
 enum class Subject {
   plan,
-  plan_on_own_memory,  ///< On a clone of the table, which asks for huge pages.
   compat_header,
   fbgemm,  ///< Against itself, to show that the method is fair.
 };
@@ -43,9 +44,11 @@ struct LookupCase {
   bool weighted = false;
   bool varying_lengths = false;  ///< Uniform from none to twice the pattern's.
   Subject subject = Subject::plan;
+  Pages pages = Pages::small;
+  bool peer_has_small_pages = false;  ///< Whatever we have.
 };
 
-/// Registers "group/pattern dim".
+/// Registers "group/pattern dim", unless it needs huge pages and there are none.
 void add_lookup_case(const std::string& group, const LookupCase& setup,
                      const std::string& label = "");
 

@@ -2,83 +2,100 @@
 
 #include <sys/mman.h>
 
-#include <optional>
+#include <cmath>
+#include <cstring>
+#include <list>
+#include <numeric>
 
-#include "ref/floats.h"
-#include "ref/row_geometry.h"
+#include "base/checks.h"
 #include "support/compare.h"
 #include "support/data.h"
 
 namespace quantjit::bench {
-
-EmbeddingTable make_table(const TableSpec& spec) {
-  const ref::RowGeometry row = ref::geometry_of(spec);
-  const std::size_t size = must(packed_size(spec));
-  void* memory =
-      mmap(nullptr, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  check(memory != MAP_FAILED, "no memory for a table");
-  madvise(memory, size, MADV_NOHUGEPAGE);
-  auto* bytes = static_cast<std::uint8_t*>(memory);
-  for (std::size_t i = 0; i * 8 < size; ++i) ref::store(bytes, i, random_bits());
-  for (std::size_t i = 0; i < spec.rows; ++i) {
-    const float width = 2 + static_cast<float>(random_below(1000)) * 1e-3F;
-    std::uint8_t* terms = bytes + i * row.stride + row.terms_offset;
-    ref::store_float(terms, row.float_type, 0, 2 * width / row.largest_code());
-    ref::store_float(terms, row.float_type, 1, -width);
-  }
-  const std::shared_ptr<void> owner(memory, [size](void* address) { munmap(address, size + 8); });
-  return must(EmbeddingTable::from_packed({bytes, size}, spec, owner));
-}
-
-const EmbeddingTable& shared_table(const TableSpec& spec) {
-  static std::optional<EmbeddingTable> table;
-  if (!table || table->spec().rows != spec.rows || table->spec().dim != spec.dim ||
-      table->spec().format != spec.format) {
-    table.reset();
-    table = make_table(spec);
-  }
-  return *table;
-}
-
 namespace {
 
-/// With `kSteps` known, as a generated kernel knows it, the loops over a row's lines unroll.
-template <std::size_t kSteps, class Index>
-void touch_unrolled(const EmbeddingTable& table, std::span<const Index> indices) {
-  const std::size_t stride = table.spec().row_stride;
-  if constexpr (kSteps < 18) {
-    if (kSteps * 64 + 8 < stride) return touch_unrolled<kSteps + 1>(table, indices);
-  }
-  const auto for_lines = [stride, rows = table.packed().data()](Index index, auto visit) {
-    const std::uint8_t* row = rows + static_cast<std::size_t>(index) * stride;
-#pragma GCC unroll 18
-    for (std::size_t i = 0; i < kSteps; ++i) visit(row + 64 * i);
-    visit(row + stride - 1);
-  };
-  const auto prefetch = [](const std::uint8_t* byte) {
-    __builtin_prefetch(byte);
-    asm volatile("");  // GCC drops calls to a function that does nothing but prefetch.
-  };
-  const bool is_large = table.packed().size() > (std::size_t{1} << 20);
-  const std::size_t ahead = is_large ? std::min(indices.size(), 256 / (kSteps + 1)) : 0;
-  const std::size_t last_prefetching = is_large ? indices.size() - ahead : 0;
-  unsigned sum = 0;
-  for (std::size_t i = 0; i < ahead; ++i) for_lines(indices[i], prefetch);
-  for (std::size_t i = 0; i < indices.size(); ++i) {
-    if (i < last_prefetching) for_lines(indices[i + ahead], prefetch);
-    for_lines(indices[i], [&sum](const std::uint8_t* byte) { sum += *byte; });
-  }
-  benchmark::DoNotOptimize(sum);
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+/// A table repeats this many rows. It is a prime, so that no two nearby pages are alike.
+constexpr std::size_t kDistinctRows = 4093;
+
+const std::vector<float>& gaussian_rows(std::size_t dim) {
+  static std::vector<float> values;
+  if (values.size() != kDistinctRows * dim) values = gaussians(kDistinctRows * dim);
+  return values;
+}
+
+EmbeddingTable quantized_rows(RowFormat format, std::size_t dim) {
+  return must(EmbeddingTable::quantize(gaussian_rows(dim),
+                                       {.rows = kDistinctRows, .dim = dim, .format = format}));
+}
+
+std::shared_ptr<std::uint8_t> allocate(std::size_t bytes, Pages pages) {
+  const std::size_t size = round_up(bytes, kHugePage);
+  std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
+  if (pages == Pages::small) madvise(memory.get(), size, MADV_NOHUGEPAGE);
+  return memory;
+}
+
+bool is_mostly_on_huge_pages(std::span<const std::uint8_t> memory) {
+  return bytes_on_huge_pages(memory) >= memory.size() / 20 * 19;
 }
 
 }  // namespace
 
-template <class Index>
-void touch_rows(const EmbeddingTable& table, std::span<const Index> indices) {
-  touch_unrolled<1>(table, indices);
+EmbeddingTable make_table(const TableSpec& spec, Pages pages) {
+  const EmbeddingTable source = quantized_rows(spec.format, spec.dim);
+  const std::span<const std::uint8_t> block = source.packed();
+  const std::size_t size = must(packed_size(spec));
+  const std::shared_ptr<std::uint8_t> memory = allocate(size, pages);
+  for (std::size_t done = 0; done < size; done += block.size())
+    std::memcpy(memory.get() + done, block.data(), std::min(block.size(), size - done));
+  const std::span<const std::uint8_t> bytes(memory.get(), size);
+  check(pages == Pages::small || is_mostly_on_huge_pages(bytes),
+        "Linux has too few huge pages free");
+  return must(EmbeddingTable::from_packed(bytes, spec, memory));
 }
 
-template void touch_rows(const EmbeddingTable&, std::span<const std::int32_t>);
-template void touch_rows(const EmbeddingTable&, std::span<const std::int64_t>);
+EmbeddingTable shared_table(const TableSpec& spec, Pages pages) {
+  using Key = std::tuple<std::size_t, std::size_t, RowFormat, Pages>;
+  static std::list<std::pair<Key, EmbeddingTable>> kept;
+  const Key key{spec.rows, spec.dim, spec.format, pages};
+  const auto found = std::ranges::find(kept, key, [](const auto& entry) { return entry.first; });
+  if (found != kept.end()) {
+    kept.splice(kept.begin(), kept, found);
+  } else {
+    if (kept.size() == 2) kept.pop_back();
+    kept.emplace_front(key, make_table(spec, pages));
+  }
+  return kept.front().second;
+}
+
+bool has_huge_pages() {
+  const std::shared_ptr<std::uint8_t> memory = allocate(kHugePage, Pages::huge);
+  *memory = 1;
+  return is_mostly_on_huge_pages({memory.get(), kHugePage});
+}
+
+double percent_error(RowFormat format, std::size_t dim, std::size_t lookups) {
+  const std::size_t bags = kDistinctRows / lookups;
+  std::vector<std::int32_t> indices(bags * lookups);
+  std::iota(indices.begin(), indices.end(), 0);
+  const std::vector<std::int32_t> lengths(bags, static_cast<std::int32_t>(lookups));
+  std::vector<float> sums(bags * dim);
+  const auto plan =
+      must(EmbeddingBag::create(quantized_rows(format, dim), {.offsets = OffsetFormat::lengths}));
+  must(plan.run({indices, lengths}, sums));
+
+  const std::vector<float>& rows = gaussian_rows(dim);
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    double exact = 0;
+    for (std::size_t row = 0; row < lookups; ++row)
+      exact += rows[(i / dim * lookups + row) * dim + i % dim];
+    error += std::pow(sums[i] - exact, 2);
+    norm += exact * exact;
+  }
+  return 100 * std::sqrt(error / norm);
+}
 
 }  // namespace quantjit::bench

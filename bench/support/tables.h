@@ -1,22 +1,22 @@
-// Tables and index streams for the embedding benchmarks.
+// Tables for the embedding benchmarks.
 #pragma once
-
-#include <cstddef>
-#include <span>
 
 #include <quantjit/embedding.h>
 
 namespace quantjit::bench {
 
-/// Random rows on ordinary pages.
-EmbeddingTable make_table(const TableSpec& spec);
+enum class Pages { small, huge };
 
-/// The same, kept for the next case with this spec; the previous table is dropped.
-const EmbeddingTable& shared_table(const TableSpec& spec);
+/// Quantized Gaussian rows. It ends the program if Linux does not grant the huge pages asked for.
+EmbeddingTable make_table(const TableSpec& spec, Pages pages = Pages::small);
 
-/// Reads one byte of each cache line that the lookups need, prefetching far ahead. No kernel that
-/// also does the arithmetic and writes the output should beat it by much.
-template <class Index>
-void touch_rows(const EmbeddingTable& table, std::span<const Index> indices);
+/// The same, kept for later cases. Only the two tables used last are kept.
+EmbeddingTable shared_table(const TableSpec& spec, Pages pages = Pages::small);
+
+/// Whether Linux grants huge pages to a program that asks.
+bool has_huge_pages();
+
+/// The relative L2 error, in percent, of sums of this many Gaussian rows in this format.
+double percent_error(RowFormat format, std::size_t dim, std::size_t lookups);
 
 }  // namespace quantjit::bench
