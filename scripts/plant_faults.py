@@ -24,6 +24,7 @@ class Fault(NamedTuple):
 
 VECTORS = "jit/x86/vector_emitter.cc"
 WALKER = "embedding/row_walker.cc"
+INLINE = "embedding/inline_quantizer.cc"
 FAULTS = [
     Fault(
         "tail stored whole",
@@ -72,6 +73,10 @@ FAULTS = [
         "VecOp::min, value, bound, value",
         "VecOp::min, value, value, bound",
     ),
+    Fault("inline code 256", INLINE, "e_.constant(127.0F)", "e_.constant(128.0F)"),
+    Fault("inline bias keeps -0", INLINE, "e_.add(bias_, bias_, zero);", ""),
+    Fault("inline rows left to the reference", INLINE, "Magnitude, fits)", "Magnitude, refused)"),
+    Fault("inline bias rounded up", "ref/inline_rows.cc", "(min, min < 0)", "(min, false)"),
     Fault("activation code 256", "linear/int8/x86/widening_product.cc", "table(255)", "table(256)"),
     Fault(
         "cross term omits a partial step",

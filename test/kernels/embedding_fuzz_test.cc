@@ -50,10 +50,20 @@ TEST_P(EmbeddingFuzz, IsCloseToFloat64) {
   });
 }
 
+/// Sets the top exponent bits of each scale and bias to 01111, so that neither hides the other.
+void keep_inline_terms_moderate(std::span<std::uint8_t> table, std::size_t dim) {
+  for (std::size_t row = 0; row < table.size(); row += dim) {
+    for (const std::size_t term : {row, row + 16}) {
+      for (std::size_t bit = 10; bit < 14; ++bit) table[term + bit] |= 1;
+      table[term + 14] &= 0xfe;
+    }
+  }
+}
+
 void expect_every_tail_equals_reference(RowFormat format, RowLayout layout, FloatType output,
                                         Isa isa) {
   Random random(1);
-  for (std::size_t dim = 1; dim <= 33; ++dim) {
+  for (std::size_t dim = least_dim(format); dim <= least_dim(format) + 32; ++dim) {
     SCOPED_TRACE(testing::Message()
                  << spelling(layout) << ' ' << spelling(format) << ", dimension " << dim);
     EmbeddingCase request(random, 1, false);
@@ -63,6 +73,7 @@ void expect_every_tail_equals_reference(RowFormat format, RowLayout layout, Floa
     request.table.resize(must(packed_size(request.spec)));
     // Clearing an exponent bit in every byte keeps all floats finite.
     for (std::uint8_t& byte : request.table) byte = random.bits() & 0xbf;
+    if (format == RowFormat::int8_inline) keep_inline_terms_moderate(request.table, dim);
     request.draw_bags(random, 3, 4);
     expect_equals_reference(request, isa, Edge::back);
   }
@@ -77,6 +88,21 @@ TEST_P(EmbeddingKernels, HandlesEveryTailOfEveryFormat) {
       expect_every_tail_equals_reference(format, layout, kOutputs[turn++ % kOutputs.size()],
                                          GetParam());
     }
+  }
+}
+
+// Small dimensions cannot be inline, so the random cases above draw the format less often.
+TEST_P(EmbeddingKernels, HandlesInlineRowsOfEveryWidth) {
+  Random random(2);
+  for (std::size_t dim = 32; dim <= 300; ++dim) {
+    SCOPED_TRACE(testing::Message() << "dimension " << dim);
+    EmbeddingCase request(random, dim, false);
+    request.spec.format = RowFormat::int8_inline;
+    request.options.padding_idx.reset();
+    request.row_map.clear();
+    request.draw_table(random, random.one_in(3));
+    request.draw_bags(random, 6, random.pick<std::size_t>({1, 3, 20}));
+    expect_equals_reference(request, GetParam(), random.edge());
   }
 }
 

@@ -105,14 +105,14 @@ void expect_equals_reference(Random& random, std::size_t dim, RowFormat format, 
 TEST_P(QuantizeKernels, EqualsTheReference) {
   for_each_seed(1500, [&](Random& random) {
     const std::size_t dim = draw_dim(random);
-    expect_equals_reference(random, dim, random.any<RowFormat>(), GetParam());
+    expect_equals_reference(random, dim, draw_format(random, dim), GetParam());
   });
 }
 
 TEST_P(QuantizeKernels, HandlesEveryTail) {
   Random random(1);
   for (const RowFormat format : quantized_formats()) {
-    for (std::size_t dim = 1; dim <= 65; ++dim)
+    for (std::size_t dim = least_dim(format); dim <= least_dim(format) + 64; ++dim)
       expect_equals_reference(random, dim, format, GetParam());
   }
 }

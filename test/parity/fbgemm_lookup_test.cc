@@ -117,6 +117,7 @@ void compare_narrow(const Request& r) {
 template <class Index, class Offset, class Out>
 void compare_any_format(Random& random) {
   const RowFormat format = random.any<RowFormat>();
+  if (format == RowFormat::int8_inline) return;  // FBGEMM has no such rows.
   const Request request(random, format, false);
   SCOPED_TRACE(spelling(format));
   switch (format) {
@@ -126,6 +127,7 @@ void compare_any_format(Random& random) {
     case RowFormat::float16:
     case RowFormat::bfloat16: return compare_strided<std::uint16_t, Index, Offset, Out>(request);
     case RowFormat::float32: return compare_strided<float, Index, Offset, Out>(request);
+    case RowFormat::int8_inline: break;
   }
   FAIL() << "compare this format with FBGEMM's, or return early if FBGEMM lacks it";
 }

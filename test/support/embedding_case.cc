@@ -1,6 +1,7 @@
 #include "support/embedding_case.h"
 
 #include <algorithm>
+#include <bit>
 #include <iterator>
 #include <limits>
 
@@ -13,7 +14,8 @@ namespace {
 /// There is no default case, so the compiler asks for each new format to be described here.
 std::size_t bits_per_value(RowFormat format) {
   switch (format) {
-    case RowFormat::int8: return 8;
+    case RowFormat::int8:
+    case RowFormat::int8_inline: return 8;
     case RowFormat::int4: return 4;
     case RowFormat::int2: return 2;
     case RowFormat::float16:
@@ -25,18 +27,37 @@ std::size_t bits_per_value(RowFormat format) {
 
 /// A row as docs/embedding.md draws it, worked out independently of the library's RowGeometry.
 struct Layout {
-  explicit Layout(const TableSpec& spec) : bits(bits_per_value(spec.format)) {
+  explicit Layout(const TableSpec& spec)
+      : bits(bits_per_value(spec.format)), is_inline(spec.format == RowFormat::int8_inline) {
     const bool tbe = spec.layout == RowLayout::tbe;
     if (bits == 32 || (bits == 8 && !tbe)) type = FloatType::float32;
     if (spec.format == RowFormat::bfloat16) type = FloatType::bfloat16;
     const std::size_t value_bytes = (spec.dim * bits + 7) / 8;
-    bytes = value_bytes + (bits <= 8 ? 2 * size_of(type) : 0);
+    bytes = value_bytes + (bits <= 8 && !is_inline ? 2 * size_of(type) : 0);
     codes_offset = tbe ? bytes - value_bytes : 0;
     floats_offset = bits > 8 || tbe ? 0 : value_bytes;
     stride = std::max(spec.row_stride, bytes);
   }
 
+  /// Reads value `i` of a float row, or the scale (0) or bias (1) of a quantized one.
+  double load(const std::uint8_t* row, std::size_t i) const {
+    if (!is_inline) return ref::load_float(row + floats_offset, type, i);
+    std::uint32_t word = 0;
+    for (std::size_t bit = 0; bit < 16; ++bit) word += (row[16 * i + bit] % 2U) << (16 + bit);
+    return std::bit_cast<float>(word);
+  }
+
+  void store(std::uint8_t* row, std::size_t i, float value) const {
+    if (!is_inline) return ref::store_float(row + floats_offset, type, i, value);
+    const auto word = std::bit_cast<std::uint32_t>(value);
+    for (std::size_t bit = 0; bit < 16; ++bit) {
+      std::uint8_t& code = row[16 * i + bit];
+      code = static_cast<std::uint8_t>((code & 0xfeU) | (word >> (16 + bit) & 1U));
+    }
+  }
+
   std::size_t bits;
+  bool is_inline;
   FloatType type = FloatType::float16;  ///< Of the scale and bias, or of a float row's values.
   std::size_t bytes;
   std::size_t codes_offset;
@@ -54,17 +75,29 @@ std::vector<RowFormat> quantized_formats() {
   return formats;
 }
 
+std::size_t least_dim(RowFormat format) { return format == RowFormat::int8_inline ? 32 : 1; }
+
+RowFormat draw_format(Random& random, std::size_t dim) {
+  const RowFormat format = random.one_in(3) ? random.pick({RowFormat::int8, RowFormat::int8_inline})
+                                            : random.any<RowFormat>();
+  return dim < least_dim(format) ? RowFormat::int8 : format;
+}
+
+double stored_term(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
+                   std::size_t term) {
+  const Layout layout(spec);
+  return layout.load(&table[row * layout.stride], term);
+}
+
 double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
                     std::size_t column) {
   const Layout layout(spec);
   const std::uint8_t* bytes = &table[row * layout.stride];
-  const auto number = [&](std::size_t i) -> double {
-    return ref::load_float(bytes + layout.floats_offset, layout.type, i);
-  };
-  if (layout.bits > 8) return number(column);
+  if (layout.bits > 8) return layout.load(bytes, column);
   const std::size_t per_byte = 8 / layout.bits;
   const unsigned byte = bytes[layout.codes_offset + column / per_byte];
-  return number(0) * ((byte >> column % per_byte * layout.bits) % (1U << layout.bits)) + number(1);
+  const unsigned code = (byte >> column % per_byte * layout.bits) % (1U << layout.bits);
+  return layout.load(bytes, 0) * code + layout.load(bytes, 1);
 }
 
 std::size_t draw_dim(Random& random) {
@@ -73,9 +106,7 @@ std::size_t draw_dim(Random& random) {
 }
 
 EmbeddingCase::EmbeddingCase(Random& random, std::size_t dim, bool awkward)
-    : spec{.dim = dim,
-           .format = random.one_in(4) ? RowFormat::int8 : random.any<RowFormat>(),
-           .layout = random.any<RowLayout>()},
+    : spec{.dim = dim, .format = draw_format(random, dim), .layout = random.any<RowLayout>()},
       options{.mode = random.any<Pooling>(),
               .offsets = random.any<OffsetFormat>(),
               .output = random.output_format()},
@@ -106,8 +137,8 @@ void EmbeddingCase::draw_table(Random& random, bool awkward) {
   for (std::uint8_t& byte : table) byte = static_cast<std::uint8_t>(random.bits());
   for (std::size_t row = 0; row < spec.rows; ++row) {
     for (std::size_t i = 0; i < (layout.bits > 8 ? spec.dim : 2); ++i) {
-      ref::store_float(&table[row * layout.stride + layout.floats_offset], layout.type, i,
-                       awkward && random.one_in(8) ? random.awkward_float() : random.gaussian());
+      layout.store(&table[row * layout.stride], i,
+                   awkward && random.one_in(8) ? random.awkward_float() : random.gaussian());
     }
   }
 }

@@ -53,7 +53,14 @@ struct EmbeddingCase {
 /// Whether rows of this format hold integer codes with a scale and a bias.
 bool is_quantized(RowFormat format);
 std::vector<RowFormat> quantized_formats();
+/// The narrowest row that the format can hold.
+std::size_t least_dim(RowFormat format);
+/// Any format that can hold rows of this dimension, with the 8-bit ones drawn most often.
+RowFormat draw_format(Random& random, std::size_t dim);
 
+/// The scale (term 0) or the bias (term 1) of a quantized row, read by the layout's definition.
+double stored_term(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
+                   std::size_t term);
 /// One value of a packed table, read by the layout's definition.
 double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, std::size_t row,
                     std::size_t column);
