@@ -58,8 +58,7 @@ class EmbeddingTable(Handle[_core.Table]):
         "min_max" gives PyTorch's bytes. "min_error" searches for a smaller error at 4 and 2 bits,
         and is far slower. A row that the format cannot represent raises ValueError.
 
-        A `row_stride` other than 0 pads each row with zeros to that many bytes. `packed` includes
-        the padding, which `from_packed` accepts only in the "tbe" layout.
+        A `row_stride` other than 0 pads each row with zeros to that many bytes.
         """
         return cls._of(
             _core.Table.quantize(
@@ -104,7 +103,12 @@ class EmbeddingTable(Handle[_core.Table]):
 
     @property
     def packed(self) -> NDArray[np.uint8]:
-        """A read-only (rows, bytes) view of the table's memory."""
+        """A read-only (rows, bytes) view of the table's memory.
+
+        In the "pytorch" layout, where a row's width gives its dim, the view skips the padding that
+        `quantize` adds. A table from a file shows its rows as stored, so if those are padded, slice
+        the padding off before passing them to `from_packed`.
+        """
         return self._core.packed
 
     @property

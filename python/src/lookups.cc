@@ -41,7 +41,12 @@ class Request {
         offsets_(Array::optional(offsets, Role::indices, "offsets")),
         weights_(Array::optional(weights, Role::float32, "per_sample_weights")),
         lookups_{indices_.indices(), offsets_.indices(), weights_.span<const float>()} {
-    if (!weights.is_none()) check_weights(options.weights);
+    // Positional weights may have any shape. They are read in order, and empty ones mean none.
+    if (!weights.is_none() && options.weights == WeightFormat::per_lookup &&
+        !std::ranges::equal(weights_.shape(), indices_.shape())) {
+      fail(StatusCode::invalid_argument, "per_sample_weights has the shape ",
+           shape_text(weights_.shape()), ", but indices has ", shape_text(indices_.shape()));
+    }
     if (options.mode == Pooling::none) {
       require(offsets.is_none(), "offsets were given, but the pooling mode is none");
     } else if (offsets.is_none()) {
@@ -67,17 +72,6 @@ class Request {
   }
 
  private:
-  void check_weights(WeightFormat format) const {
-    if (format == WeightFormat::positional) {
-      weights_.require_dimensions(1, "a vector where the weights are positional");
-      // The library would take an empty vector for no weights at all.
-      require(!lookups_.weights.empty() || lookups_.indices.empty(), "per_sample_weights is empty");
-    } else if (!std::ranges::equal(weights_.shape(), indices_.shape())) {
-      fail(StatusCode::invalid_argument, "per_sample_weights has the shape ",
-           shape_text(weights_.shape()), ", but indices has ", shape_text(indices_.shape()));
-    }
-  }
-
   void imply_offsets(OffsetFormat format) {
     const auto length = static_cast<std::int64_t>(indices_.shape()[1]);
     implied_.resize(indices_.shape()[0] + (format == OffsetFormat::starts_and_end ? 1 : 0), length);

@@ -5,6 +5,26 @@
 namespace quantjit::python {
 namespace {
 
+/// The size of an unpadded row of `dim` values, in the spec's format and layout.
+std::size_t row_size(const TableSpec& spec, std::size_t dim) {
+  return unwrap(packed_size({1, dim, spec.format, spec.layout}));
+}
+
+/// In PyTorch's layout a row's width gives its dim, so `from_packed` would take padding for values.
+/// This cuts off the last row's padding there, which makes `packed_rows` leave out every row's.
+EmbeddingTable with_padding_hidden(const EmbeddingTable& table) {
+  TableSpec spec = table.spec();
+  const std::size_t padding = spec.row_stride - row_size(spec, spec.dim);
+  if (padding == 0 || spec.layout == RowLayout::tbe) return table;
+  std::span<const std::uint8_t> bytes = table.packed();
+  if (spec.rows == 0) {
+    spec.row_stride -= padding;
+  } else {
+    bytes = bytes.first(bytes.size() - padding);
+  }
+  return unwrap(EmbeddingTable::from_packed(bytes, spec, std::make_shared<EmbeddingTable>(table)));
+}
+
 EmbeddingTable quantize_table(nb::handle weight, const nb::kwargs& keywords) {
   TableSpec spec;
   QuantizeOptions options{.executor = &default_pool()};
@@ -13,12 +33,14 @@ EmbeddingTable quantize_table(nb::handle weight, const nb::kwargs& keywords) {
   values.require_dimensions(2, "(rows, dim)");
   spec.rows = values.shape()[0];
   spec.dim = values.shape()[1];
-  return unlocked([&] { return EmbeddingTable::quantize(values.floats(), spec, options); });
+  return with_padding_hidden(
+      unlocked([&] { return EmbeddingTable::quantize(values.floats(), spec, options); }));
 }
 
-/// The size of an unpadded row of `dim` values, in the spec's format and layout.
-std::size_t row_size(const TableSpec& spec, std::size_t dim) {
-  return unwrap(packed_size({1, dim, spec.format, spec.layout}));
+/// The copy's `packed` shows padding only if the original's does.
+EmbeddingTable clone_table(const EmbeddingTable& table) {
+  const EmbeddingTable copy = unlocked([&] { return table.clone(); });
+  return copy.packed().size() == table.packed().size() ? copy : with_padding_hidden(copy);
 }
 
 /// The most values that fit in a row of `width` bytes.
@@ -85,7 +107,7 @@ void bind_tables(nb::module_& module) {
                         std::string_view name) { return option_value(table.spec(), name); })
       .def("huge_page_bytes",
            [](const Table& table) { return unlocked([&] { return table.huge_page_bytes(); }); })
-      .def("clone", [](const Table& table) { return unlocked([&] { return table.clone(); }); })
+      .def("clone", &clone_table)
       .def_prop_ro("packed", &packed_rows)
       .def_prop_ro("rows", [](const Table& table) { return table.spec().rows; })
       .def_prop_ro("dim", [](const Table& table) { return table.spec().dim; });

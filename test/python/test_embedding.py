@@ -62,9 +62,10 @@ def test_positional_weights(table):
     bag = qj.EmbeddingBag(table, weights="positional")
     expected = qj.EmbeddingBag(table)(INDICES, OFFSETS, [2, 3, 2, 3, 5])
     assert_array_equal(bag(INDICES, OFFSETS, [2, 3, 5]), expected)
-    for weights, message in [([2, 3], "2 positional"), ([], "empty"), ([[2, 3, 5]], "a vector")]:
-        with pytest.raises(ValueError, match=message):
-            bag(INDICES, OFFSETS, weights)
+    assert_array_equal(bag(INDICES, OFFSETS, [[2, 3, 5]]), expected)
+    assert_array_equal(bag(INDICES, OFFSETS, []), bag(INDICES, OFFSETS))
+    with pytest.raises(ValueError, match="2 positional"):
+        bag(INDICES, OFFSETS, [2, 3])
 
 
 def test_bad_indices_may_be_skipped(table):
@@ -77,10 +78,28 @@ def test_rows_may_be_padded(floats):
     weight = floats(5, 20)
     padded = qj.EmbeddingTable.quantize(weight, row_stride=32)
     plain = qj.EmbeddingTable.quantize(weight)
-    assert_array_equal(padded.packed, np.pad(plain.packed, [(0, 0), (0, 4)]))
+    assert padded.packed.strides == (32, 1)
+    assert_array_equal(padded.packed, plain.packed)
     assert_array_equal(padded.dequantize(), plain.dequantize())
     with pytest.raises(ValueError, match="row stride is 27"):
         qj.EmbeddingTable.quantize(weight, row_stride=27)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 5])
+@pytest.mark.parametrize("format", ["int8", "int4", "float16"])
+def test_padding_is_not_taken_for_values(floats, format, rows):
+    padded = qj.EmbeddingTable.quantize(floats(rows, 20), format, row_stride=64)
+    for table in padded, padded.clone(), qj.EmbeddingBag(padded).table:
+        again = qj.EmbeddingTable.from_packed(table.packed, format)
+        assert again.shape == (rows, 20)
+        assert_array_equal(again.dequantize(), padded.dequantize())
+
+
+def test_tbe_rows_show_their_padding(floats):
+    weight = floats(5, 20)
+    padded = qj.EmbeddingTable.quantize(weight, layout="tbe", row_stride=32)
+    plain = qj.EmbeddingTable.quantize(weight, layout="tbe")
+    assert_array_equal(padded.packed, np.pad(plain.packed, [(0, 0), (0, 8)]))
 
 
 def test_huge_page_bytes():
