@@ -4,6 +4,7 @@
 #include <quantjit/embedding.h>
 
 #include "base/error.h"
+#include "ref/inline_rows.h"
 #include "ref/row_geometry.h"
 #include "selftest/battery.h"
 
@@ -17,15 +18,16 @@ struct TableKind {
   RowFormat format;
   RowLayout layout = RowLayout::pytorch;
 };
-constexpr std::array<TableKind, 9> kTableKinds = {{{"int8", RowFormat::int8},
-                                                   {"int4", RowFormat::int4},
-                                                   {"int2", RowFormat::int2},
-                                                   {"tbe int8", RowFormat::int8, RowLayout::tbe},
-                                                   {"tbe int4", RowFormat::int4, RowLayout::tbe},
-                                                   {"tbe int2", RowFormat::int2, RowLayout::tbe},
-                                                   {"float16", RowFormat::float16},
-                                                   {"bfloat16", RowFormat::bfloat16},
-                                                   {"float32", RowFormat::float32}}};
+constexpr std::array<TableKind, 10> kTableKinds = {{{"int8", RowFormat::int8},
+                                                    {"int4", RowFormat::int4},
+                                                    {"int2", RowFormat::int2},
+                                                    {"tbe int8", RowFormat::int8, RowLayout::tbe},
+                                                    {"tbe int4", RowFormat::int4, RowLayout::tbe},
+                                                    {"tbe int2", RowFormat::int2, RowLayout::tbe},
+                                                    {"float16", RowFormat::float16},
+                                                    {"bfloat16", RowFormat::bfloat16},
+                                                    {"float32", RowFormat::float32},
+                                                    {"int8_inline", RowFormat::int8_inline}}};
 static_assert(covers_all<RowFormat>(kTableKinds, &TableKind::format));
 static_assert(covers_all<RowLayout>(kTableKinds, &TableKind::layout));
 /// The case with many tables takes only this many kinds, so that appending one keeps its digest.
@@ -34,6 +36,12 @@ constexpr std::size_t kKindsInCollection = 9;
 constexpr std::size_t kTableRows = 24;
 /// Less than one vector, a whole number of vectors, and whole vectors followed by a part of one.
 constexpr std::array<std::size_t, 3> kDims = {3, 64, 173};
+
+/// Inline rows cannot be as narrow as the first, so they take their least dimension in its place.
+std::array<std::size_t, 3> dims_of(const TableKind& kind) {
+  if (kind.format != RowFormat::int8_inline) return kDims;
+  return {ref::kInlineTermBits, kDims[1], kDims[2]};
+}
 
 EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
                           FloatType source = FloatType::float32,
@@ -50,7 +58,7 @@ EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
 }
 
 void quantize_tables(Trial& trial, const TableKind& kind) {
-  for (const std::size_t dim : kDims) {
+  for (const std::size_t dim : dims_of(kind)) {
     for (const FloatType type : {FloatType::float32, FloatType::float16, FloatType::bfloat16}) {
       const EmbeddingTable table = make_table(trial, kind, dim, type);
       Tensor values(kTableRows * dim, type);
@@ -73,7 +81,7 @@ std::vector<Index> draw_indices(Trial& trial, std::size_t count, std::size_t end
 
 void pool(Trial& trial, const EmbeddingTable& table, EmbeddingBagOptions options, bool weighted) {
   // The longest bags cross the points where partial sums are merged.
-  const std::vector<std::int32_t> lengths = {1, 0, 2, 7, table.spec().dim == kDims[0] ? 530 : 70};
+  const std::vector<std::int32_t> lengths = {1, 0, 2, 7, table.spec().dim < kDims[1] ? 530 : 70};
   const std::size_t count = 10 + static_cast<std::size_t>(lengths.back());
   const auto indices = draw_indices<std::int64_t>(trial, count, kTableRows);
   const std::vector<float> weights = trial.inputs.floats(weighted ? count : 0);
@@ -88,8 +96,9 @@ void pool(Trial& trial, const EmbeddingTable& table, EmbeddingBagOptions options
 }
 
 void look_up(Trial& trial, const TableKind& kind, const OutputFormat& output) {
-  const std::array tables = {make_table(trial, kind, kDims[0]), make_table(trial, kind, kDims[1]),
-                             make_table(trial, kind, kDims[2])};
+  const auto dims = dims_of(kind);
+  const std::array tables = {make_table(trial, kind, dims[0]), make_table(trial, kind, dims[1]),
+                             make_table(trial, kind, dims[2])};
   for (const EmbeddingTable& table : tables) pool(trial, table, {.output = output}, false);
   pool(trial, tables[1], {.output = output}, true);
   pool(trial, tables[2], {.mode = Pooling::mean, .output = output, .padding_idx = 5}, false);
