@@ -26,7 +26,8 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/linear_fuzz_test.cc kernels/quantize_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
-    model/reader_test.cc model/record_test.cc model/round_trip_test.cc server/process.cc)
+    model/reader_test.cc model/record_test.cc model/round_trip_test.cc model/version2_test.cc
+    server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 test_program(c_api LINK quantjit::quantjit SOURCES

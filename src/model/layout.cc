@@ -1,15 +1,18 @@
 #include "model/layout.h"
 
+#include <algorithm>
 #include <charconv>
+
+#include "model/record.h"
 
 namespace quantjit::model {
 namespace {
 
-constexpr std::size_t kNewestVersion = 1;
+constexpr std::size_t kNewestVersion = 2;
 constexpr const char* kVersionKey = "quantjit.version";
 constexpr const char* kLayoutKey = "quantjit.layout";
 
-void require_known_version(const Metadata& metadata) {
+std::size_t checked_version(const Metadata& metadata) {
   const auto found = metadata.find(kVersionKey);
   require_of_file(found != metadata.end(), "the metadata has a layout but no ", kVersionKey);
   const std::string& text = found->second;
@@ -19,6 +22,18 @@ void require_known_version(const Metadata& metadata) {
                   in_quotes(text), " is not a number from 1 up");
   require_of_file(version <= kNewestVersion, "it has format version ", version,
                   ", and this quantjit reads up to ", kNewestVersion, "; upgrade quantjit");
+  return version;
+}
+
+// This is the one place that picks the format version. A file gets the oldest version that can
+// express it, so that older releases open all that they can and refuse the rest. A new spelling is
+// looked for here. So is a new key, which `set_layout` must first drop where it has its default.
+std::size_t oldest_version_for(const Json& layout) {
+  const Json inline_rows = value_to_json(RowFormat::int8_inline);
+  const auto is_new = [&](const Json& record) {
+    return record.contains("format") && record["format"] == inline_rows;
+  };
+  return std::any_of(layout.begin(), layout.end(), is_new) ? 2 : 1;
 }
 
 }  // namespace
@@ -27,21 +42,25 @@ Json read_layout(std::span<const Metadata> files) {
   Json layout = Json::object();
   for (const Metadata& metadata : files) {
     if (!metadata.contains(kVersionKey) && !metadata.contains(kLayoutKey)) continue;
-    require_known_version(metadata);
+    const std::size_t version = checked_version(metadata);
     require_of_file(metadata.contains(kLayoutKey), "the metadata has a version but no ",
                     kLayoutKey);
-    layout.update(parse_object(metadata.find(kLayoutKey)->second, "the layout"));
+    const Json own = parse_object(metadata.find(kLayoutKey)->second, "the layout");
+    const std::size_t needed = oldest_version_for(own);
+    require_of_file(version >= needed, "it has format version ", version,
+                    ", but its layout needs version ", needed);
+    layout.update(own);
   }
   return layout;
 }
 
 void set_layout(Metadata& metadata, const Json& layout) {
-  // This is the one place that picks the format version. A file gets the oldest version that can
-  // express it, so that older releases open all that they can and refuse the rest. So far there is
-  // only version 1. An option or a spelling that version 1 lacks is handled here: drop the new key
-  // from each record where it has its default, and write version 2 if anything new remains.
-  metadata[kVersionKey] = "1";
+  metadata[kVersionKey] = std::to_string(oldest_version_for(layout));
   metadata[kLayoutKey] = to_json_text(layout);
+}
+
+bool has_padding(const Metadata& metadata) {
+  return metadata.contains(kVersionKey) && checked_version(metadata) >= 2;
 }
 
 }  // namespace quantjit::model

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <span>
+#include <string_view>
 
 #include "model/json.h"
 #include "model/metadata.h"
@@ -15,5 +16,10 @@ Json read_layout(std::span<const Metadata> files);
 
 /// Adds the layout and its format version. Every file that quantjit writes passes through here.
 void set_layout(Metadata& metadata, const Json& layout);
+
+/// Whether a file with this metadata has padding tensors, which start each matrix on a cache line.
+bool has_padding(const Metadata& metadata);
+/// In a file that has padding, such names are reserved for it. In any other they mean nothing.
+constexpr std::string_view kPaddingPrefix = "__padding__.";
 
 }  // namespace quantjit::model

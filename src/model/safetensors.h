@@ -39,7 +39,7 @@ struct Tensor {
   std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive.
 };
 
-/// The tensors of one file, or of all the shards that an index names.
+/// The tensors of one file, or of all the shards that an index names, without any padding tensors.
 struct Checkpoint {
   std::map<std::string, Tensor, std::less<>> tensors;
   std::vector<Metadata> metadata;  ///< One for each file.
@@ -63,6 +63,7 @@ using PendingTensors = std::map<std::string, PendingTensor>;
 
 PendingTensor pending_copy(const Tensor& tensor);
 
+/// Adds padding tensors if the metadata's format version has them; see layout.h.
 void write_safetensors(const std::string& path, const PendingTensors& tensors,
                        const Metadata& metadata);
 

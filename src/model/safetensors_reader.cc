@@ -3,6 +3,7 @@
 
 #include "base/checks.h"
 #include "model/json.h"
+#include "model/layout.h"
 #include "model/safetensors.h"
 #include "ref/floats.h"
 
@@ -111,14 +112,16 @@ void add_file(const std::string& path, const MappedFile& file, Checkpoint& check
   checkpoint.paths.push_back(path);
   checkpoint.metadata.push_back(
       header.contains("__metadata__") ? parse_metadata(header["__metadata__"]) : Metadata{});
+  const bool is_padded = has_padding(checkpoint.metadata.back());
   std::vector<Bytes> pieces;
   for (const auto& item : header.items()) {
     if (item.key() == "__metadata__") continue;
     within("tensor " + in_quotes(item.key()), [&] {
-      const auto [place, is_new] =
-          checkpoint.tensors.emplace(item.key(), parse_tensor(item.value(), data, file));
+      Tensor tensor = parse_tensor(item.value(), data, file);
+      pieces.push_back(tensor.bytes);
+      if (is_padded && item.key().starts_with(kPaddingPrefix)) return;
+      const bool is_new = checkpoint.tensors.emplace(item.key(), std::move(tensor)).second;
       require_of_file(is_new, "another shard has it too");
-      pieces.push_back(place->second.bytes);
     });
   }
   require_exact_cover(std::move(pieces), data);
@@ -154,6 +157,7 @@ void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) 
       const MappedFile file(path, escaped(path));
       within("shard " + in_quotes(name), [&] { add_file(path, file, checkpoint); });
     }
+    if (item.key().starts_with(kPaddingPrefix)) continue;  // It may have been left out.
     require_of_file(checkpoint.tensors.contains(item.key()), "shard ", in_quotes(name),
                     " lacks tensor ", in_quotes(item.key()));
   }

@@ -4,9 +4,51 @@
 #include "base/checks.h"
 #include "base/cpu_facts.h"
 #include "model/json.h"
+#include "model/layout.h"
 #include "model/safetensors.h"
 
 namespace quantjit::model {
+namespace {
+
+using FileOrder = std::vector<std::pair<std::string, PendingTensor>>;
+
+// The container allows no gaps between tensors, so they are aligned by their order instead. Those
+// whose size is a multiple of a cache line come first, then multiples of half a line, and so on.
+// Each then starts at a multiple of the largest such power of two that divides its size.
+FileOrder in_order_of_alignment(const PendingTensors& tensors) {
+  FileOrder order(tensors.begin(), tensors.end());
+  const auto alignment = [](const auto& entry) {
+    return std::countr_zero(entry.second.size | kCacheLine);
+  };
+  std::stable_sort(order.begin(), order.end(),
+                   [&](const auto& a, const auto& b) { return alignment(a) > alignment(b); });
+  return order;
+}
+
+PendingTensor pending_zeros(std::size_t size) {
+  return {"U8", {size}, size, [size](AtomicFile& file) {
+            file.write(std::vector<std::uint8_t>(size));
+          }};
+}
+
+/// Starts every matrix on a cache line. Tables are matrices, and a plain one may be loaded as a
+/// table.
+FileOrder with_padding(FileOrder order) {
+  FileOrder padded;
+  std::size_t offset = 0;
+  std::size_t paddings = 0;
+  for (auto& [name, tensor] : order) {
+    require(!name.starts_with(kPaddingPrefix), "the name ", in_quotes(name),
+            " is reserved for padding from format version 2 on, which this model needs");
+    const std::size_t gap = tensor.shape.size() == 2 ? round_up(offset, kCacheLine) - offset : 0;
+    if (gap != 0) padded.emplace_back(concat(kPaddingPrefix, paddings++), pending_zeros(gap));
+    offset += gap + tensor.size;
+    padded.emplace_back(std::move(name), std::move(tensor));
+  }
+  return padded;
+}
+
+}  // namespace
 
 PendingTensor pending_copy(const Tensor& tensor) {
   return {tensor.dtype, tensor.shape, tensor.bytes.size(),
@@ -15,24 +57,15 @@ PendingTensor pending_copy(const Tensor& tensor) {
 
 void write_safetensors(const std::string& path, const PendingTensors& tensors,
                        const Metadata& metadata) {
-  // The format allows no padding between tensors, so they are aligned by their order instead. Those
-  // whose size is a multiple of a cache line come first, then multiples of half a line, and so on.
-  // Each then starts at a multiple of the largest such power of two that divides its size.
-  std::vector<const PendingTensors::value_type*> order;
-  for (const auto& entry : tensors) order.push_back(&entry);
-  const auto alignment = [](const auto* entry) {
-    return std::countr_zero(entry->second.size | kCacheLine);
-  };
-  std::stable_sort(order.begin(), order.end(),
-                   [&](const auto* a, const auto* b) { return alignment(a) > alignment(b); });
+  FileOrder order = in_order_of_alignment(tensors);
+  if (has_padding(metadata)) order = with_padding(std::move(order));
 
   Json header = {{"__metadata__", metadata}};
   std::size_t offset = 0;
-  for (const auto* entry : order) {
-    const PendingTensor& tensor = entry->second;
-    header[entry->first] = {{"dtype", tensor.dtype},
-                            {"shape", tensor.shape},
-                            {"data_offsets", {offset, offset + tensor.size}}};
+  for (const auto& [name, tensor] : order) {
+    header[name] = {{"dtype", tensor.dtype},
+                    {"shape", tensor.shape},
+                    {"data_offsets", {offset, offset + tensor.size}}};
     offset += tensor.size;
   }
   std::string text = to_json_text(header);
@@ -44,7 +77,7 @@ void write_safetensors(const std::string& path, const PendingTensors& tensors,
   AtomicFile file(path);
   file.write(std::bit_cast<std::array<std::uint8_t, 8>>(std::uint64_t{text.size()}));
   file.write({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
-  for (const auto* entry : order) entry->second.write(file);
+  for (const auto& entry : order) entry.second.write(file);
   file.commit();
 }
 

@@ -15,4 +15,5 @@ foreach(name embedding linear batch_norm conv2d model_file)
   add_test(NAME fuzz_${name} COMMAND fuzz_${name} -seed=1 -max_total_time=8 -len_control=0 "${corpus}")
 endforeach()
 target_compile_definitions(fuzz_harness PUBLIC QUANTJIT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
-file(COPY ../data/version1.safetensors DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/corpus/model_file")
+file(COPY ../data/version1.safetensors ../data/version2.safetensors
+     DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/corpus/model_file")

@@ -107,7 +107,7 @@ TEST_F(Reader, RefusesInconsistentHeaders) {
   EXPECT_TRUE(refuses(safetensors("{" + std::string(std::size_t{16} << 20, ' ') + "}"),
                       "past the limit of 16777216"));
   EXPECT_TRUE(
-      refuses(safetensors(R"({"__metadata__":{"quantjit.version":"2"}})"), "format version 2"));
+      refuses(safetensors(R"({"__metadata__":{"quantjit.version":"3"}})"), "format version 3"));
 }
 
 TEST_F(Reader, UsesALargeTableInPlace) {

@@ -140,8 +140,6 @@ TEST_F(RoundTrip, TheFileAndItsResultsAreTheSameOnEveryInstructionSet) {
       EXPECT_TRUE(same_bits(loaded.results(), original.results()));
     }
   }
-  // This is how a new format version gets its file in test/data.
-  if (const char* copy = std::getenv("QUANTJIT_TEST_SAVE_MODEL")) must(original.save(copy));
 }
 
 TEST_F(RoundTrip, FormatVersion1LoadsForGood) {
