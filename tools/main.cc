@@ -29,8 +29,11 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
       ->type_name("PATTERN[=BITS]")
       ->allow_extra_args(false)
       ->capture_default_str();
-  command->add_option("-b,--bits", request.bits, "The bit width of patterns without one")
-      ->check(CLI::IsMember({"8", "4", "2", "16", "bf16"}))
+  command
+      ->add_option("-b,--bits", request.bits,
+                   "The bit width of patterns without one. `inline` is 8 bits with the scale and "
+                   "bias inside the codes, for rows of 32 values or more")
+      ->check(CLI::IsMember({"8", "inline", "4", "2", "16", "bf16"}))
       ->capture_default_str();
   command->add_flag("--min-error", request.min_error,
                     "Search 4- and 2-bit rows for a smaller error; much slower");

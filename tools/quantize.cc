@@ -30,13 +30,11 @@ struct Table {
 };
 
 RowFormat parse_bits(const std::string& bits) {
-  const std::map<std::string, RowFormat> formats = {{"8", RowFormat::int8},
-                                                    {"4", RowFormat::int4},
-                                                    {"2", RowFormat::int2},
-                                                    {"16", RowFormat::float16},
-                                                    {"bf16", RowFormat::bfloat16}};
+  const std::map<std::string, RowFormat> formats = {
+      {"8", RowFormat::int8}, {"inline", RowFormat::int8_inline}, {"4", RowFormat::int4},
+      {"2", RowFormat::int2}, {"16", RowFormat::float16},         {"bf16", RowFormat::bfloat16}};
   require(formats.contains(bits), "the bit width ", model::in_quotes(bits),
-          " is not 8, 4, 2, 16 or bf16");
+          " is not 8, inline, 4, 2, 16 or bf16");
   return formats.at(bits);
 }
 
@@ -62,6 +60,7 @@ std::vector<Table> pick_tables(const model::Catalog& catalog, const QuantizeRequ
         continue;
       if (fnmatch(rule.glob.c_str(), entry.name.c_str(), 0) != 0) continue;
       matched = true;
+      if (tables.contains(entry.name)) continue;  // It need not fit the format of a later rule.
       TableSpec spec{entry.shape[0], entry.shape[1], rule.format,
                      request.tbe ? RowLayout::tbe : RowLayout::pytorch};
       spec.row_stride = model::within(model::in_quotes(entry.name),

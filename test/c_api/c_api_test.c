@@ -57,6 +57,30 @@ static void test_tables(void) {
   qj_table_free(copy);
 }
 
+static void test_inline_rows(void) {
+  qj_table_spec spec = {
+      .struct_size = sizeof spec, .rows = 1, .dim = 34, .format = QJ_ROWS_INT8_INLINE};
+  /* The scale is 1 and the bias 0, so the values after the first 32 are exact. */
+  const float weights[34] = {[32] = 255, [33] = 7};
+  const int32_t zeros[] = {0, 0};
+  const qj_lookups lookups = {.indices = {zeros, 2, QJ_INT32}, .offsets = {zeros, 1, QJ_INT32}};
+  float out[34];
+  size_t size = 0;
+  qj_table* table = NULL;
+  qj_embedding_bag* bag = NULL;
+  OK(qj_packed_size(&spec, &size, &error));
+  OK(qj_table_quantize(IN(weights), &spec, NULL, &table, &error));
+  OK(qj_table_get_spec(table, &spec, &error));
+  CHECK(size == 34 && spec.row_stride == 34 && spec.format == QJ_ROWS_INT8_INLINE);
+  OK(qj_embedding_bag_create(table, NULL, &bag, &error));
+  OK(qj_embedding_bag_run(bag, &lookups, OUT(out), NULL, &error));
+  CHECK(out[0] == 0 && out[32] == 510 && out[33] == 14);
+  spec.dim = 31;
+  FAILS(qj_packed_size(&spec, &size, &error), QJ_INVALID_ARGUMENT, "needs at least 32");
+  qj_embedding_bag_free(bag);
+  qj_table_free(table);
+}
+
 static void test_lookups(qj_model_writer* writer) {
   const int64_t padding = 0;
   const qj_embedding_bag_options options = {.struct_size = sizeof options,
@@ -261,6 +285,7 @@ int main(void) {
   qj_model_writer* writer = NULL;
   OK(qj_model_writer_create(&writer, &error));
   test_tables();
+  test_inline_rows();
   test_lookups(writer);
   test_linear(writer);
   test_executors();

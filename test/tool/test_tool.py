@@ -110,6 +110,61 @@ def test_quantize_picks_tensors_and_passes_the_others_through(checkpoint):
     )
 
 
+def dequantize_inline(rows):
+    halves = np.packbits(rows[:, :32] & 1, axis=1, bitorder="little")
+    terms = halves.view(ml_dtypes.bfloat16).astype(np.float64)
+    return rows * terms[:, :1] + terms[:, 1:]
+
+
+def starts_of_matrices(path):
+    contents = path.read_bytes()
+    data = 8 + int.from_bytes(contents[:8], "little")
+    tensors = json.loads(contents[8:data]).values()
+    return [data + t["data_offsets"][0] for t in tensors if len(t.get("shape", [])) == 2]
+
+
+@pytest.fixture
+def odd_checkpoint(tmp_path):
+    shapes = {"a_emb": (7, 33), "b_emb": (5, 47), "narrow_emb": (3, 31), "dense": (3, 35)}
+    save_file({name: gaussians(*shape) for name, shape in shapes.items()}, tmp_path / "in")
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    "flags", [["-m", "narrow*=8", "-m", "*emb", "--bits", "inline"], ["-m", "?_emb=inline"]]
+)
+def test_quantize_writes_inline_rows_as_version_2(odd_checkpoint, flags):
+    out = odd_checkpoint.with_name("out")
+    table = result_of("quantize", odd_checkpoint, out, *flags)["tables"][0]
+    assert (table["format"], table["bytes_after"]) == ("int8_inline", 7 * 33)
+    weight = load_file(odd_checkpoint)["a_emb"]
+    difference = dequantize_inline(load_file(out)["a_emb"]) - weight
+    error = np.linalg.norm(difference) / np.linalg.norm(weight)
+    assert table["relative_error"] == pytest.approx(error, rel=1e-3) and error < 0.011
+    with safe_open(out, "np") as file:
+        assert file.metadata()["quantjit.version"] == "2"
+
+
+def test_padding_is_hidden_and_made_afresh(odd_checkpoint):
+    first, second = odd_checkpoint.with_name("first"), odd_checkpoint.with_name("second")
+    result_of("quantize", odd_checkpoint, first, "-m", "?_emb=inline")
+    assert result_of("quantize", first, second, "-m", "dense=4")["tensors_copied"] == 3
+    for path in (first, second):
+        assert [start % 64 for start in starts_of_matrices(path)] == [0] * 4
+        assert "__padding__.0" in load_file(path)
+    formats = {entry["name"]: entry["format"] for entry in result_of("inspect", second)["entries"]}
+    inline = "int8_inline"
+    assert formats == {"a_emb": inline, "b_emb": inline, "dense": "int4", "narrow_emb": "F32"}
+    assert np.array_equal(load_file(second)["b_emb"], load_file(first)["b_emb"])
+
+
+def test_a_table_too_narrow_for_inline_rows_is_named(odd_checkpoint):
+    out = odd_checkpoint.with_name("out")
+    process = run("quantize", odd_checkpoint, out, "--bits", "inline")
+    assert process.returncode == 1 and not out.exists()
+    assert "'narrow_emb': dim is 31, but int8_inline needs at least 32" in process.stderr
+
+
 def test_quantize_reads_shards(tmp_path):
     for name in ("a", "b"):
         save_file({f"{name}.emb": gaussians(5, 4)}, tmp_path / f"{name}.safetensors")
@@ -174,6 +229,11 @@ def test_safetensors_opens_every_kind_of_entry():
         2,
         3,
     )
+
+
+def test_safetensors_opens_version_2():
+    tensors = load_file(Path(__file__).parent.parent / "data/version2.safetensors")
+    assert tensors["inline"].shape == (3, 33) and not tensors["__padding__.0"].any()
 
 
 def test_dlrm_scores_alike_on_any_instruction_set_and_memory(tmp_path):
