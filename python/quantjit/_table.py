@@ -9,7 +9,7 @@ from quantjit import _arrays, _core, _options
 from quantjit._arrays import Array, Data
 from quantjit._handle import Handle
 
-RowFormat = Literal["int8", "int4", "int2", "float16", "bfloat16", "float32"]
+RowFormat = Literal["int8", "int4", "int2", "float16", "bfloat16", "float32", "int8_inline"]
 RowLayout = Literal["pytorch", "tbe"]
 RangeMethod = Literal["min_max", "min_error"]
 
@@ -58,6 +58,9 @@ class EmbeddingTable(Handle[_core.Table]):
         "min_max" gives PyTorch's bytes. "min_error" searches for a smaller error at 4 and 2 bits,
         and is far slower. A row that the format cannot represent raises ValueError.
 
+        "int8_inline" keeps each row's scale and bias inside its codes, so a row takes `dim` bytes.
+        It is faster than "int8" in large tables, a little coarser, and needs a dim of 32 or more.
+
         A `row_stride` other than 0 pads each row with zeros to that many bytes.
         """
         return cls._of(
@@ -83,7 +86,8 @@ class EmbeddingTable(Handle[_core.Table]):
         """Uses a (rows, bytes) matrix of uint8 in place, and keeps it alive.
 
         Rows of a float format may also come as a matrix of that type. `dim` is needed for the
-        "tbe" layout, and where the last byte of a 4- or 2-bit row is not full.
+        "tbe" layout, and where the last byte of a 4- or 2-bit row is not full. Rows of
+        "int8_inline" are fastest if the matrix starts on a 64-byte boundary.
         """
         rows = _bytes_of(packed, format)
         given_dim = {} if dim is None else {"dim": dim}
@@ -123,7 +127,7 @@ class EmbeddingTable(Handle[_core.Table]):
 
     @property
     def layout(self) -> RowLayout:
-        """Where an integer row keeps its scale and bias."""
+        """Where an integer row keeps its scale and bias. It does not affect "int8_inline"."""
         return cast(RowLayout, self._core.option("layout"))
 
     def __repr__(self) -> str:

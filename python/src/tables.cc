@@ -46,9 +46,9 @@ EmbeddingTable clone_table(const EmbeddingTable& table) {
 /// The most values that fit in a row of `width` bytes.
 std::size_t infer_dim(const TableSpec& spec, std::size_t width) {
   require(spec.layout != RowLayout::tbe, "the tbe layout needs dim, as its rows may be padded");
-  // Eight more values take as many more bytes as one value has bits.
-  const std::size_t bits = row_size(spec, 16) - row_size(spec, 8);
-  const std::size_t scale_and_bias = row_size(spec, 8) - bits;
+  // Eight more values take as many more bytes as one value has bits. Every format can hold 64.
+  const std::size_t bits = row_size(spec, 72) - row_size(spec, 64);
+  const std::size_t scale_and_bias = row_size(spec, 64) - 8 * bits;
   require(width > scale_and_bias, "packed has rows of ", width, " bytes, which is too few for ",
           spelling(spec.format));
   return (width - scale_and_bias) * 8 / bits;

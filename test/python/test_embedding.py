@@ -25,6 +25,29 @@ def test_tables_round_trip(floats, isa, format, layout):
     assert_array_equal(again.clone().dequantize(), table.dequantize())
 
 
+@pytest.mark.parametrize("row_stride", [0, 64])
+@pytest.mark.parametrize("dim", [32, 45])
+def test_inline_rows(floats, isa, dim, row_stride):
+    weight = floats(50, dim)
+    table = qj.EmbeddingTable.quantize(weight, "int8_inline", row_stride=row_stride, isa=isa)
+    assert (table.format, table.packed.shape) == ("int8_inline", (50, dim))
+    rows = table.dequantize(isa=isa)
+    assert np.linalg.norm(rows - weight) < 0.011 * np.linalg.norm(weight)
+    again = qj.EmbeddingTable.from_packed(table.packed, "int8_inline")
+    assert again.shape == (50, dim) and np.shares_memory(again.packed, table.packed)
+    bag = qj.EmbeddingBag(again, isa=isa)
+    assert_allclose(bag(INDICES, OFFSETS), pooled(rows, np.sum), atol=1e-5)
+
+
+def test_inline_rows_are_refused_with_the_cause(floats):
+    with pytest.raises(ValueError, match="dim is 31, but int8_inline needs at least 32"):
+        qj.EmbeddingTable.quantize(floats(2, 31), "int8_inline")
+    with pytest.raises(ValueError, match="dim is 31, but int8_inline needs at least 32"):
+        qj.EmbeddingTable.from_packed(np.zeros((2, 31), np.uint8), "int8_inline")
+    with pytest.raises(ValueError, match="row 1 cannot be stored as int8_inline"):
+        qj.EmbeddingTable.quantize([[1.0] * 32, [1e38] * 32], "int8_inline")
+
+
 @pytest.mark.parametrize(("mode", "reduce"), [("sum", np.sum), ("mean", np.mean), ("max", np.max)])
 def test_pooling(table, isa, mode, reduce):
     bag = qj.EmbeddingBag(table, mode=mode, isa=isa)

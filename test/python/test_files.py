@@ -44,6 +44,17 @@ def test_tables_and_tensors(floats, table, path):
         assert_array_equal(load_file(path)[name], values, strict=True)
 
 
+def test_inline_tables_start_on_a_cache_line(floats, path):
+    tables = {f"t{n}": qj.EmbeddingTable.quantize(floats(3, n), "int8_inline") for n in (33, 35)}
+    qj.save(path, tables)
+    file = qj.load(path)
+    assert list(file) == list(tables) and file["t33"].format == "int8_inline"
+    for name, table in tables.items():
+        assert file.table(name).packed.ctypes.data % 64 == 0
+        assert_array_equal(file.table(name).dequantize(), table.dequantize())
+        assert_array_equal(load_file(path)[name], table.packed)
+
+
 def test_a_plain_checkpoint_opens_as_a_table(floats, path):
     weight = floats(5, 4)
     save_file({"weight": weight}, path)

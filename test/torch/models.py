@@ -6,6 +6,7 @@ from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTens
 from torchrec.models.dlrm import DLRM_DCN
 
 EXACT = {"*": "float32"}
+INLINE = {"*": "int8_inline"}
 ROWS = {"a": 30, "b": 500, "c": 7}
 
 
@@ -24,13 +25,13 @@ def trained(model):
     return model.eval()
 
 
-def collection(weighted=False, device=None):
+def collection(weighted=False, device=None, dims=(8, 16, 24)):
     """Its last table serves two features, one of which another table has too."""
     middle = PoolingType.SUM if weighted else PoolingType.MEAN
     tables = [
-        EmbeddingBagConfig(ROWS["a"], 8, "ta", feature_names=["a"]),
-        EmbeddingBagConfig(ROWS["b"], 16, "tb", feature_names=["b"], pooling=middle),
-        EmbeddingBagConfig(ROWS["a"], 24, "tc", feature_names=["c", "a"]),
+        EmbeddingBagConfig(ROWS["a"], dims[0], "ta", feature_names=["a"]),
+        EmbeddingBagConfig(ROWS["b"], dims[1], "tb", feature_names=["b"], pooling=middle),
+        EmbeddingBagConfig(ROWS["a"], dims[2], "tc", feature_names=["c", "a"]),
     ]
     return EmbeddingBagCollection(tables, weighted, device)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from models import collection, features
+from models import INLINE, collection, features
 from torch import nn
 
 import quantjit as qj
@@ -64,6 +64,19 @@ class Rank:
             load(empty, path)
         save(self.whole, path)
         self.same_bits(load(empty, path, process_group=dist.group.WORLD))
+
+    def inline_tables_give_the_same_bits(self):
+        group, path = dist.group.WORLD, self.folder / f"inline{self.rank}"
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            tables = collection(dims=(32, 16, 44))
+        whole, sparse = convert(tables, precision=INLINE), features(4 + self.rank)
+        sharded = convert(tables, precision=INLINE, process_group=group)
+        save(sharded, path)
+        for model in (sharded, load(tables, path, process_group=group)):
+            assert torch.equal(model(sparse).values(), whole(sparse).values())
+        with pytest.raises(ValueError, match="tb', whose dim is 16"):
+            convert(tables, precision={"embedding_bags.tb": "int8_inline"}, process_group=group)
 
     def bad_requests_fail_everywhere(self):
         for spoil, kind, message in [

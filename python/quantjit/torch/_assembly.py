@@ -34,10 +34,10 @@ class Placement:
 
 
 def table_module(
-    layer: Layer, placement: Placement, make_bag: Callable[[int, str], qj.EmbeddingBag]
+    layer: Layer, placement: Placement, make_bag: Callable[[int], qj.EmbeddingBag]
 ) -> nn.Module:
-    """`make_bag` gets the position and the name of each table that this process holds."""
-    bags = {i: make_bag(i, name) for i, name in enumerate(layer.tables) if placement.is_local(name)}
+    """`make_bag` gets the position of each table that this process holds."""
+    bags = {i: make_bag(i) for i, name in enumerate(layer.tables) if placement.is_local(name)}
     plans: Any = bags.get(0)
     if layer.kind == "collection":
         configs = _torchrec.table_configs(layer.module)

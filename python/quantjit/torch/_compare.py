@@ -37,8 +37,12 @@ class Comparison(tuple[LayerComparison, ...]):
 
     def __str__(self) -> str:
         width = max((len(row.name) for row in self), default=0)
-        lines = [f"{'layer':{width}}  format    own error  total error"]
-        lines += [f"{r.name:{width}}  {r.format:8}  {r.own:9.2e}  {r.total:11.2e}" for r in self]
+        format_width = max([8, *(len(row.format) for row in self)])
+        lines = [f"{'layer':{width}}  {'format':{format_width}}  own error  total error"]
+        lines += [
+            f"{r.name:{width}}  {r.format:{format_width}}  {r.own:9.2e}  {r.total:11.2e}"
+            for r in self
+        ]
         return "\n".join(lines)
 
 

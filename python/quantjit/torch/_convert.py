@@ -8,7 +8,7 @@ from torch import nn
 
 import quantjit as qj
 from quantjit import _options
-from quantjit.torch import _assembly, _modules, _plans
+from quantjit.torch import _assembly, _modules, _plans, _torchrec
 from quantjit.torch._compare import call
 from quantjit.torch._folding import find_folds
 from quantjit.torch._precision import Precision, Setting
@@ -21,11 +21,22 @@ class _Builder:
     placement: _assembly.Placement
     isa: str | None
 
-    def _bag(self, layer: Layer, position: int, table: str) -> qj.EmbeddingBag:
-        if layer.kind == "collection":
-            options = self.precision.for_table([table])
-            return _plans.collection_bag(layer, position, options, self.isa)
-        return _plans.bag(layer, self.precision.for_table(layer.names), self.isa)
+    def _table_options(self, layer: Layer) -> list[dict[str, Any]]:
+        if layer.kind != "collection":
+            return [self.precision.for_table(layer.names, layer.module.embedding_dim)]
+        tables = zip(layer.tables, _torchrec.table_configs(layer.module), strict=True)
+        return [self.precision.for_table([name], config.embedding_dim) for name, config in tables]
+
+    def _tables(self, layer: Layer) -> nn.Module:
+        # Other ranks' tables get their options too, so that a bad precision fails on every rank.
+        options = self._table_options(layer)
+
+        def make_bag(position: int) -> qj.EmbeddingBag:
+            if layer.kind == "collection":
+                return _plans.collection_bag(layer, position, options[position], self.isa)
+            return _plans.bag(layer, options[position], self.isa)
+
+        return _assembly.table_module(layer, self.placement, make_bag)
 
     def build(self, layer: Layer, norm: nn.Module | None) -> nn.Module:
         if layer.kind in ("conv", "norm"):
@@ -39,7 +50,7 @@ class _Builder:
         if layer.kind == "norm":
             plans = [_plans.batch_norm(layer, axis, self.isa) for axis in (1, -1)]
             return _modules.BatchNorm(layer.module, *plans)
-        return _assembly.table_module(layer, self.placement, lambda *t: self._bag(layer, *t))
+        return self._tables(layer)
 
     def must_succeed(self, layer: Layer) -> bool:
         """Whether a failure to convert is an error, rather than a reason to leave the layer.
@@ -95,7 +106,9 @@ def convert(
         precision: Maps names of modules, or patterns with `*`, to a format such as "int4"; to a
             dict of "format" and other options of `Linear` or `EmbeddingTable.quantize`; or to None,
             which leaves them alone. The default is "int8". Layers that are already quantized
-            keep their bytes, and convolutions stay float32.
+            keep their bytes, and convolutions stay float32. "int8_inline" is for tables with a dim
+            of 32 or more. Other layers that its pattern covers get "int8", but one that is named
+            in full is an error.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
             that gets matrices can be folded into its linear layer.
         fold_batch_norms: Folds those that a trace of `forward` proves safe. Turn it off to call

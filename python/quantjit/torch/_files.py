@@ -105,7 +105,7 @@ class _Loader:
         if layer.kind == "norm":
             plan = file.batch_norm(self._check_shape(name, source.num_features))
             return _modules.BatchNorm(source, plan, file.batch_norm(name + ".channels_last"))
-        return _assembly.table_module(layer, placement, lambda i, _: self._bag(layer, i))
+        return _assembly.table_module(layer, placement, lambda i: self._bag(layer, i))
 
     def require_all_used(self, layers: list[Layer], tensors: Collection[str]) -> None:
         prefixes = tuple(f"{_entry_name(layer.name)}." for layer in layers)

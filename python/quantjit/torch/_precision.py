@@ -13,6 +13,7 @@ _TABLE_OPTIONS = ("format", "range_method")
 _LINEAR_OPTIONS = ("format", "weight_group", "activation_group", "weight_scales", "weight_range")
 # One scale for a whole row of weights is too coarse at 4 bits.
 _INT4_GROUP = 32
+_LEAST_INLINE_DIM = 32
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -86,14 +87,25 @@ class Precision:
             if self._settings.get(name) not in (None, {"format": "float32"}):
                 raise ValueError("its precision can only be float32 or None")
 
-    def for_table(self, names: list[str]) -> dict[str, Any]:
+    def for_table(self, names: list[str], dim: int) -> dict[str, Any]:
         """Arguments for `EmbeddingTable.quantize`."""
-        return self._options(names, _TABLE_OPTIONS)
+        options = self._options(names, _TABLE_OPTIONS)
+        if options["format"] == "int8_inline" and dim < _LEAST_INLINE_DIM:
+            if (pattern := self._winner(names)) in names:
+                raise ValueError(
+                    f"precision asks for int8_inline in {pattern!r}, whose dim is {dim}, "
+                    f"but that format needs at least {_LEAST_INLINE_DIM}"
+                )
+            options["format"] = "int8"
+        return options
 
     def for_linear(self, names: list[str]) -> dict[str, Any]:
         """Arguments for `Linear`."""
         options = self._options(names, _LINEAR_OPTIONS)
         options["weight_type"] = options.pop("format")
+        # The format is for tables, and a pattern that is meant for those may cover this layer too.
+        if options["weight_type"] == "int8_inline" and self._winner(names) not in names:
+            options["weight_type"] = "int8"
         if options["weight_type"] == "int4":
             options.setdefault("weight_group", _INT4_GROUP)
         return options
