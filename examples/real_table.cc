@@ -77,17 +77,28 @@ bool pools_like_pytorch(const qj::EmbeddingTable& table, const std::string& dire
   return fp32_error < 2e-5 && fp16_error < 0x1p-11;
 }
 
+double percent_error(std::span<const float> weights, const qj::TableSpec& spec,
+                     qj::RangeMethod range = qj::RangeMethod::min_max) {
+  std::vector<float> values(weights.size());
+  must(must(qj::EmbeddingTable::quantize(weights, spec, {range, &qj::default_pool()}))
+           .dequantize(values));
+  return 100 * relative_error(values, weights);
+}
+
+void show_inline_rows(std::span<const float> weights, qj::TableSpec spec) {
+  const double plain = percent_error(weights, spec);
+  spec.format = qj::RowFormat::int8_inline;
+  const double inlined = percent_error(weights, spec);
+  std::printf("8 bits: error %.2f%% as int8, %.2f%% as int8_inline, which is %.2f times as much\n",
+              plain, inlined, inlined / plain);
+}
+
 void show_range_search(std::span<const float> weights, qj::TableSpec spec) {
-  const auto error = [&](qj::RangeMethod range) {
-    std::vector<float> values(weights.size());
-    must(must(qj::EmbeddingTable::quantize(weights, spec, {range, &qj::default_pool()}))
-             .dequantize(values));
-    return 100 * relative_error(values, weights);
-  };
   for (const int bits : {4, 2}) {
     spec.format = bits == 4 ? qj::RowFormat::int4 : qj::RowFormat::int2;
     std::printf("%d bits: error %.2f%% with min_max, %.2f%% with min_error\n", bits,
-                error(qj::RangeMethod::min_max), error(qj::RangeMethod::min_error));
+                percent_error(weights, spec),
+                percent_error(weights, spec, qj::RangeMethod::min_error));
   }
 }
 
@@ -109,5 +120,6 @@ int main(int argc, char** argv) {
   if (!std::equal(packed.begin(), packed.end(), ours.packed().begin()))
     quit("the packed bytes differ");
   std::printf("%zu x %zu: quantizing gives PyTorch's bytes\n", spec.rows, spec.dim);
+  if (dim >= 32) show_inline_rows(weights, spec);
   show_range_search(weights, spec);
 }
