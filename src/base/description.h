@@ -103,7 +103,7 @@ struct Field {
     copy.names.label = label;
     return copy;
   }
-  /// For a size that has no useful default, so a model file or a C caller must give it.
+  /// For a size that has no useful default, so a model file must give it.
   constexpr Field required() const {
     Field copy = *this;
     copy.names.is_required = true;

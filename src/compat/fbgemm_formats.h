@@ -1,4 +1,4 @@
-// FBGEMM's ways of naming a row format and a size, in ours.
+// Converts FBGEMM's bit rates and sizes to quantjit's row formats and sizes.
 #pragma once
 
 #include <cstdint>

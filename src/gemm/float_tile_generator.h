@@ -64,7 +64,7 @@ struct FloatTileArgs {
   const void* weights;         ///< Of the first block.
   std::uint64_t whole_blocks;
   std::uint64_t is_first;  ///< The sums start at zero, rather than in `partial_sums`.
-  /// The last pass also takes the channels behind the last whole block, and stores the results.
+  /// The last pass also takes the channels after the last whole block, and stores the results.
   std::uint64_t is_last;
   std::uint64_t in_offset;  ///< Added to the tables' addresses.
   std::uint64_t out_offset;

@@ -41,7 +41,7 @@ class Int8Product {
     std::string_view name;
     /// How many consecutive weights of a column lie side by side.
     std::size_t depth;
-    /// An activation's code, 0 to 255, is stored less `code_offset` in this many bytes.
+    /// An activation's code is 0 to 255. It is stored as `code - code_offset`, in `code_bytes`.
     std::size_t code_bytes = 1;
     int code_offset = 0;
     /// This many rows of activations, a power of two, are interleaved `depth` codes at a time.
@@ -54,8 +54,8 @@ class Int8Product {
 
   // By default a block holds `depth` weights of each column in turn. With a depth of 4:
   //
-  //     8 bits   | column 0: k 0-3 | column 1: k 0-3 | ... | column 0: k 4-7 | column 1: k 4-7 |
-  //     ... 4 bits   | column 0: k 0-3 in the low halves, k 4-7 in the high halves | column 1 ...
+  //     8 bits   | column 0: k 0-3 | column 1: k 0-3 | ... | column 0: k 4-7 | ...
+  //     4 bits   | column 0: k 0-3 in the low halves, k 4-7 in the high halves | column 1 ...
   //
   // Kernels keep a 4-bit weight in the high half of a byte, where it has 16 times its value.
 

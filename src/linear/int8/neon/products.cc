@@ -89,7 +89,7 @@ class SmlalProduct final : public Int8Product {
   }
 };
 
-/// `sdot` by lane. It takes both operands as signed, so the codes are stored less 128.
+/// `sdot` by lane. It takes both operands as signed, so 128 is subtracted from each code.
 class SdotProduct final : public Int8Product {
  public:
   constexpr SdotProduct() : Int8Product({.name = "sdot", .depth = 4, .code_offset = 128}) {}
