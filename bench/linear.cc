@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/isa_table.h"
 #include "support/compare.h"
 #include "support/data.h"
 #include "support/linear_peers.h"
@@ -12,6 +13,16 @@ namespace quantjit::bench {
 namespace {
 
 using Run = std::function<void()>;
+
+/// On x86 without VNNI, ONNX Runtime lets its products saturate. It always uses all that the CPU
+/// has.
+bool onnxruntime_saturates() {
+  const auto cpu_has = [](CpuFeature feature) {
+    return std::ranges::any_of(available_isas(),
+                               [feature](Isa isa) { return facts_of(isa).has(feature); });
+  };
+  return cpu_has(kAvx2) && !cpu_has(kAvxVnni) && !cpu_has(kAvx512Vnni);
+}
 
 class LinearBench {
  public:
@@ -29,8 +40,8 @@ class LinearBench {
     const std::array<float, 1> one = {1};
     std::array<float, 1> nothing{};
     const Run fbgemm = checked(fbgemm_dynamic_linear(problem_), 0.05);
-    // Without VNNI, ONNX Runtime lets its products saturate.
-    const Run onnxruntime = checked(onnxruntime_linear(problem_), 0.25);
+    const Run onnxruntime =
+        checked(onnxruntime_linear(problem_), onnxruntime_saturates() ? 0.25 : 0.05);
     std::vector<Contender> rivals = {
         {"FBGEMM", fbgemm},
         {"ONNX RT", onnxruntime},

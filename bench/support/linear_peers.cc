@@ -36,6 +36,12 @@ struct Int8Weights {
   std::vector<std::int32_t> sums;
 };
 
+/// FBGEMM runs AVX-512 VNNI on vectors of either width. It has no kernel for AVX-VNNI.
+bool fbgemm_uses_vnni() {
+  const fb::inst_set_t isa = fb::fbgemmInstructionSet();
+  return isa == fb::inst_set_t::avx512_vnni || isa == fb::inst_set_t::avx512_vnni_ymm;
+}
+
 class FbgemmLinear {
  public:
   explicit FbgemmLinear(const LinearProblem& problem)
@@ -43,7 +49,7 @@ class FbgemmLinear {
         m_(static_cast<int>(problem.rows)),
         k_(static_cast<int>(problem.shape.inputs)),
         n_(static_cast<int>(problem.shape.outputs)),
-        largest_code_(fb::fbgemmInstructionSet() == fb::inst_set_t::avx512_vnni ? 255 : 127),
+        largest_code_(fbgemm_uses_vnni() ? 255 : 127),
         weights_(problem),
         packed_(fb::matrix_op_t::Transpose, k_, n_, weights_.codes.data(), k_),
         zero_points_(problem.shape.outputs),
