@@ -13,6 +13,11 @@ from torchrec.modules.mlp import Perceptron
 
 from quantjit.torch._torchrec import CrossNet
 
+QCONFIGS = {
+    "per tensor": quantization.default_dynamic_qconfig,
+    "per channel": quantization.per_channel_dynamic_qconfig,
+}
+
 
 class _Bag(nn.Module):
     """TorchRec passes `input` by a name that PyTorch's quantized bag does not know."""
@@ -26,9 +31,13 @@ class _Bag(nn.Module):
         return self.bag.forward(input, offsets, per_sample_weights)
 
 
+def _copy_sharing_weights(model: nn.Module) -> nn.Module:
+    return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+
+
 def _with_int8_linears(model: nn.Module, qconfig: quantization.QConfig) -> nn.Module:
     """Its cross layers are the same Python code as ours, and its ReLUs are fused like ours."""
-    model = copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+    model = _copy_sharing_weights(model)
     model.inter_arch.crossnet = CrossNet(model.inter_arch.crossnet)
     for layer in [m for m in model.modules() if isinstance(m, Perceptron)]:
         layer._linear = intrinsic.LinearReLU(layer._linear, nn.ReLU())
@@ -38,14 +47,27 @@ def _with_int8_linears(model: nn.Module, qconfig: quantization.QConfig) -> nn.Mo
     return quantization.quantize_dynamic(model, specs, torch.qint8, mapping, inplace=True)
 
 
-def with_pytorch_tables(model: nn.Module, qconfig: quantization.QConfig) -> nn.Module:
-    model = _with_int8_linears(model, qconfig)
-    bags = model.sparse_arch.embedding_bag_collection.embedding_bags
+def _pytorch_tables(model: nn.Module) -> nn.Module:
+    tables = _copy_sharing_weights(model.sparse_arch)
+    bags = tables.embedding_bag_collection.embedding_bags
     for name in list(bags):
         bags[name] = _Bag(bags[name])
-    return model
+    return tables
 
 
-def with_torchrec_tables(model: nn.Module, qconfig: quantization.QConfig) -> nn.Module:
+def _torchrec_tables(model: nn.Module) -> nn.Module:
     """All tables in one call of FBGEMM's table-batched operator."""
-    return quantize_inference_model(_with_int8_linears(model, qconfig))
+    return quantize_inference_model(_copy_sharing_weights(model)).sparse_arch
+
+
+def int8_models(model: nn.Module) -> dict[str, nn.Module]:
+    """Each kind of table with each kind of linear layer."""
+    models = {}
+    for library, tables in (
+        ("PyTorch", _pytorch_tables(model)),
+        ("TorchRec", _torchrec_tables(model)),
+    ):
+        for setting, qconfig in QCONFIGS.items():
+            peer = models[f"{library}, {setting}"] = _with_int8_linears(model, qconfig)
+            peer.sparse_arch = tables
+    return models

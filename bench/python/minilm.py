@@ -1,12 +1,18 @@
-"""MiniLM's sentence embeddings, converted, against PyTorch's quantize_dynamic."""
+"""MiniLM's sentence embeddings, converted, against the fastest int8 peer."""
 
+from collections.abc import Mapping
 from functools import partial
 from itertools import product
 from typing import Any
 
+import onnx_peers
 import torch
-from timing import compare, report, use_one_thread
+from numpy.linalg import norm
+from onnx_peers import Session
+from onnxruntime.transformers.optimizer import optimize_model
+from timing import Counters, compare, report, use_one_thread_and_small_pages
 from torch import Tensor, nn
+from torch.ao import quantization
 from transformers import AutoModel, AutoTokenizer
 
 import quantjit as qj
@@ -28,33 +34,83 @@ CLAUSES = [
 ]
 FRAMES = ["{}.", "Is it true that {}?", "According to a message from this morning, {} after all."]
 SENTENCES = [frame.format(clause) for clause, frame in product(CLAUSES, FRAMES)]
+INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+QCONFIGS = {
+    "PyTorch, per tensor": quantization.default_dynamic_qconfig,
+    "PyTorch, per channel": quantization.per_channel_dynamic_qconfig,
+}
+TABLE_FORMATS: list[Any] = ["int8_inline", "int8"]
+Batch = Mapping[str, Tensor]
 
 
-def embed(model: nn.Module, batches: Any) -> Tensor:
+def load(attention: str) -> nn.Module:
+    model = AutoModel.from_pretrained(MODEL, attn_implementation=attention).eval()
+    model.pooler = None  # A sentence's embedding does not use it.
+    return model
+
+
+def encode(model: nn.Module, batch: Batch) -> Tensor:
+    return model(**batch).last_hidden_state
+
+
+def fuse_attention(path: str) -> None:
+    optimized = optimize_model(path, "bert", opt_level=0)
+    if not optimized.get_fused_operator_statistics()["Attention"]:
+        raise SystemExit("ONNX Runtime did not fuse the attention, so it would not be at its best")
+    optimized.save_model_to_file(path)
+
+
+def int8_encoders(model: nn.Module, example: Batch) -> dict[str, Session]:
+    """All of them leave the embeddings in fp32."""
+    inputs = {name: example[name] for name in INPUTS}
+    axes = {name: {0: "sentences", 1: "tokens"} for name in INPUTS}
+    # ONNX Runtime recognizes attention only where it is spelled out.
+    encoders = onnx_peers.int8_sessions(load("eager"), inputs, axes, fuse_attention)
+    for name, qconfig in QCONFIGS.items():
+        encoders[name] = partial(encode, quantization.quantize_dynamic(model, {nn.Linear: qconfig}))
+    return encoders
+
+
+def embed(encoder: Session, batches: list[Batch]) -> Tensor:
     """The sum of each sentence's tokens. A cosine does not see that it is not their mean."""
-    hidden = [model(**b).last_hidden_state * b["attention_mask"][..., None] for b in batches]
-    return torch.cat([tokens.sum(1) for tokens in hidden])
+    return torch.cat([(encoder(b) * b["attention_mask"][..., None]).sum(1) for b in batches])
 
 
-def distance(model: nn.Module, exact: Tensor, batches: Any) -> float:
-    return float(1 - torch.cosine_similarity(embed(model, batches).double(), exact).mean())
+def distance(encoder: Session, exact: Tensor, batches: list[Batch]) -> float:
+    return float(1 - torch.cosine_similarity(embed(encoder, batches).double(), exact).mean())
+
+
+def table_errors(weights: Tensor) -> Counters:
+    """The relative L2 errors of the two 8-bit formats on trained rows, in percent."""
+    exact = weights.detach().numpy()
+    inline, int8 = (
+        float(
+            100 * norm(qj.EmbeddingTable.quantize(exact, name).dequantize() - exact) / norm(exact)
+        )
+        for name in TABLE_FORMATS
+    )
+    return {"error": inline, "int8's error": int8, "error ratio": inline / int8}
 
 
 def main() -> None:
-    use_one_thread()
-    model = AutoModel.from_pretrained(MODEL).eval()
+    use_one_thread_and_small_pages()
+    model = load("sdpa")
     tokenize = partial(AutoTokenizer.from_pretrained(MODEL), padding=True, return_tensors="pt")
-    ours = qj.torch.convert(model)
-    theirs = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    ours = partial(encode, qj.torch.convert(model))
+    peers = int8_encoders(model, tokenize(SENTENCES[:2]))
     cases = {}
     for size in (1, len(SENTENCES)):
         batches = [tokenize(SENTENCES[i : i + size]) for i in range(0, len(SENTENCES), size)]
-        exact = embed(model, batches).double()
-        own, their = (distance(m, exact, batches) for m in (ours, theirs))
-        speed = compare(partial(embed, ours), {"PyTorch": partial(embed, theirs)}, batches.copy)
-        distances = {"distance": own, "their distance": their, "distance ratio": own / their}
-        cases[f"all-MiniLM-L6-v2 batch={size}"] = speed | distances
+        exact = embed(partial(encode, model), batches).double()
+        errors = {name: distance(peer, exact, batches) for name, peer in peers.items()}
+        runs = {name: partial(embed, peer) for name, peer in peers.items()}
+        speed = compare(partial(embed, ours), runs, batches.copy)
+        cases[f"all-MiniLM-L6-v2 batch={size}"] = speed.counters(
+            errors, distance(ours, exact, batches)
+        )
     report("minilm", "MiniLM", cases)
+    words = table_errors(model.embeddings.word_embeddings.weight)
+    report("minilm_table", "MiniLM table", {"words int8_inline": words})
 
 
 if __name__ == "__main__":

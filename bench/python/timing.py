@@ -1,30 +1,59 @@
 """Paired timing and reporting, as in bench/support."""
 
+import ctypes
 import json
+import math
 import random
 import time
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from statistics import geometric_mean, median
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
 import quantjit as qj
 
-ROUNDS = 41
-Counters = dict[str, float]
+ROUNDS = 21
+CHOOSING_ROUNDS = 5
+PR_SET_THP_DISABLE = 41
+Counters = Mapping[str, float | str]
+Run = Callable[[Any], object]
 
 
-def use_one_thread() -> None:
+class Speed(NamedTuple):
+    peer: str  # The fastest one.
+    ratio: float  # The median of its time over ours.
+    milliseconds: float  # Ours.
+
+    def counters(self, errors: Mapping[str, float], own_error: float) -> Counters:
+        """Adds our error, that of the fastest peer, and that of the most accurate one."""
+        least = min(errors.values())
+        return {
+            "x peer": self.ratio,
+            "ms": self.milliseconds,
+            "error": own_error,
+            "peer error": errors[self.peer],
+            "least error": least,
+            "error ratio": own_error / least if least else math.inf,
+            "peer": self.peer,
+        }
+
+
+def use_one_thread_and_small_pages() -> None:
+    """Call it first. Our tables ask for huge pages and PyTorch's do not, so neither gets them."""
     import torch
 
+    if ctypes.CDLL(None, use_errno=True).prctl(
+        PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0))
+    ):
+        raise OSError(ctypes.get_errno(), "cannot turn transparent huge pages off")
     warnings.simplefilter("ignore")  # PyTorch calls its own quantization deprecated.
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     qj.set_num_threads(1)
 
 
-def _seconds(run: Callable[[Any], object], fresh_input: Callable[[], Any]) -> float:
+def _seconds(run: Run, fresh_input: Callable[[], Any]) -> float:
     run(fresh_input())  # So that each side finds its own weights as warm as they can be.
     argument = fresh_input()
     start = time.perf_counter()
@@ -32,36 +61,32 @@ def _seconds(run: Callable[[Any], object], fresh_input: Callable[[], Any]) -> fl
     return time.perf_counter() - start
 
 
-def compare(
-    ours: Callable[[Any], object],
-    rivals: Mapping[str, Callable[[Any], object]],
-    fresh_input: Callable[[], Any],
-) -> Counters:
-    """Our median milliseconds, and for each rival the median of its time over ours."""
-    contenders = [("", ours), *rivals.items()]
-    times: dict[str, list[float]] = {name: [] for name, _ in contenders}
-    for _ in range(ROUNDS):
-        random.shuffle(contenders)
-        for name, run in contenders:
-            times[name].append(_seconds(run, fresh_input))
-    ratios = {
-        f"x {name}": median(
-            theirs / own for theirs, own in zip(times[name], times[""], strict=True)
-        )
-        for name in rivals
-    }
-    return {"ms": 1000 * median(times[""])} | ratios
+def _race(runs: list[Run], fresh_input: Callable[[], Any], rounds: int) -> list[list[float]]:
+    """The seconds that each of `runs` took in each round."""
+    times: list[list[float]] = [[] for _ in runs]
+    for _ in range(rounds):
+        for turn in random.sample(range(len(runs)), len(runs)):
+            times[turn].append(_seconds(runs[turn], fresh_input))
+    return times
+
+
+def compare(ours: Run, peers: Mapping[str, Run], fresh_input: Callable[[], Any]) -> Speed:
+    """The fastest peer is chosen in rounds of its own, so that no lucky round counts twice."""
+    trials = _race(list(peers.values()), fresh_input, CHOOSING_ROUNDS)
+    seconds = dict(zip(peers, map(median, trials), strict=True))
+    print("; ".join(f"{name}: {1000 * value:.3g} ms" for name, value in seconds.items()))
+    fastest = min(seconds, key=seconds.__getitem__)
+    own, theirs = _race([ours, peers[fastest]], fresh_input, ROUNDS)
+    ratio = median(their / our for their, our in zip(theirs, own, strict=True))
+    return Speed(fastest, ratio, 1000 * median(own))
 
 
 def report(program: str, group: str, cases: Mapping[str, Counters]) -> None:
     """Prints a table, and saves it for scripts/report.py."""
-    counters = list(next(iter(cases.values())))
-    print(f"\n{group:42}", *(f"{name:>15}" for name in counters))
+    print(f"\n{group:42}", *(f"{name:>12}" for name in next(iter(cases.values()))))
     for case, values in cases.items():
-        print(f"  {case:40}", *(f"{values[name]:15.4g}" for name in counters))
-    if len(cases) > 1 and any(name.startswith("x ") for name in counters):
-        means = [geometric_mean(values[name] for values in cases.values()) for name in counters]
-        print(f"  {'geometric mean':40}", *(f"{mean:15.4g}" for mean in means))
+        cells = (f"{v:>12}" if isinstance(v, str) else f"{v:12.4g}" for v in values.values())
+        print(f"  {case:40}", *cells)
     isa = qj.Linear([[1]]).isa
     path = Path(__file__).parents[2] / "build/results" / f"{program}.{isa}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
