@@ -2,27 +2,30 @@
 
 The page says what goes where, in comments that each precede one generated table:
 
-    <!-- cases: GROUP | FORMAT -->    a group's cases; the last word of each name picks the column
+    <!-- cases: GROUPS | FORMAT -->   cases on the main host; a name's last word picks the column
     <!-- targets
     LABEL | GROUPS/CASES | COUNTER | mean, min or max | TARGET [| LABEL IN THE CHART]
-    -->                               one row per line; GROUPS/CASES is a regular expression
+    -->                               a row for each line, and a column for each host with a figure
 
-In FORMAT, {COUNTER} stands for that counter. GROUP is on AVX-512 VNNI, or ends in " on ISA". No one
-machine need have every instruction set: figures for which there are no results stay as they are.
+GROUPS and CASES are regular expressions. In FORMAT, {COUNTER} stands for that counter. With several
+formats, as in "HEADING: FORMAT | HEADING: FORMAT", each is a column and each case is a row. TARGET
+is a number, "at most" and a number, or "none". Figures without new results stay as they are.
 """
 
 import json
 import re
 from pathlib import Path
 from statistics import geometric_mean
+from typing import Any
 
 import chart
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- (cases:|targets)(.*?)-->\n)\n?((?:\|[^\n]*\n)*)\n*", re.DOTALL)
-DEFAULT_ISA = "avx512_vnni"
-MACHINES = {DEFAULT_ISA: "AVX-512 (Zen 5)", "avx2": "AVX2 (Zen 3)"}
-Results = dict[tuple[str, str], dict[str, float]]
+HOSTS = {"avx2": "Zen 3, AVX2", "avx512_vnni": "Zen 5, AVX-512"}
+MAIN_ISA = "avx2"
+Counters = dict[str, Any]
+Results = dict[tuple[str, str], Counters]
 
 
 def load_results() -> Results:
@@ -30,17 +33,17 @@ def load_results() -> Results:
     results: Results = {}
     for path in sorted((ROOT / "build/results").glob("*.json")):
         report = json.loads(path.read_text())
-        isa = DEFAULT_ISA if path.stem == "estimates" else report["context"]["isa"]
+        isa = MAIN_ISA if path.stem == "estimates" else report["context"]["isa"]
         for entry in report["benchmarks"]:
             name = "/".join(entry["name"].split("/")[:2])
             results[name, isa] = entry
-    if not results:
-        raise SystemExit("build/results is empty; run the commands on the page first")
     return results
 
 
-def number(value: float) -> str:
-    if 0 < value < 0.005:
+def number(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    if 0 < value < 0.05:
         return f"{value:.1e}"
     return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
@@ -50,7 +53,7 @@ def markdown(rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def select(results: Results, pattern: str, wanted_isa: str) -> dict[str, dict[str, float]]:
+def select(results: Results, pattern: str, wanted_isa: str) -> dict[str, Counters]:
     return {
         case: entry
         for (case, isa), entry in results.items()
@@ -58,23 +61,29 @@ def select(results: Results, pattern: str, wanted_isa: str) -> dict[str, dict[st
     }
 
 
-def fill(template: str, counters: dict[str, float]) -> str:
+def fill(template: str, counters: Counters) -> str:
     return re.sub(r"\{(.*?)\}", lambda name: number(counters[name[1]]), template)
 
 
 def cases_table(results: Results, request: str, old: str) -> str:
-    heading, template = (part.strip() for part in request.split("|"))
-    group, _, isa = heading.partition(" on ")
-    cells: dict[str, dict[str, str]] = {}
-    for name, counters in select(results, re.escape(group) + "/.*", isa or DEFAULT_ISA).items():
-        row, _, column = name.split("/")[1].rpartition(" ")
-        cells.setdefault(row, {})[column] = fill(template, counters)
-    if not cells:
-        print(f"kept for want of results: {heading}")
+    groups, *templates = request.strip().split(" | ")
+    cases = select(results, f"(?:{groups})/.*", MAIN_ISA)
+    found = {name.split("/")[0] for name in cases}
+    if not found:
+        print(f"kept for want of results: {groups}")
         return old
+    cells: dict[str, dict[str, str]] = {}
+    for name, counters in cases.items():
+        case = name.replace("/", ": ") if len(found) > 1 else name.split("/")[1]
+        if len(templates) == 1:
+            row, _, column = case.rpartition(" ")
+            cells.setdefault(row, {})[column] = fill(templates[0], counters)
+        else:
+            cells[case] = dict(fill(template, counters).split(": ") for template in templates)
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     body = [[name, *(row.get(column, "") for column in columns)] for name, row in cells.items()]
-    return markdown([[heading, *columns], *body])
+    is_estimate = groups.endswith("estimates")
+    return markdown([["Estimate" if is_estimate else HOSTS[MAIN_ISA], *columns], *body])
 
 
 def measured(results: Results, isa: str, request: list[str]) -> str | None:
@@ -84,41 +93,54 @@ def measured(results: Results, isa: str, request: list[str]) -> str | None:
     ]
     if not values:
         return None
-    value = {"mean": geometric_mean(values), "min": min(values), "max": max(values)}[statistic]
+    value = (
+        geometric_mean(values)
+        if statistic == "mean"
+        else {"min": min, "max": max}[statistic](values)
+    )
+    if target == "none":
+        return number(value)
     limit = float(target.split()[-1])
     met = value <= limit if target.startswith("at most") else value >= limit
     return number(value) + ("" if met else " (not met)")
 
 
-def targets_table(
-    results: Results, request: str, old: str, bars: dict[str, list[float | None]]
-) -> str:
-    """Adds to `bars` the rows that the chart shows."""
-    old_rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in old.splitlines())
-    before = {cells[0]: cells[2:] for cells in old_rows}
-    rows = [["Measure", "Target", *MACHINES.values()]]
-    for line in request.strip().splitlines():
-        label, *parts = line.split(" | ")
-        kept = dict(zip(MACHINES, before.get(label, []), strict=False))
-        cells = [measured(results, isa, parts[:4]) or kept.get(isa, "") for isa in MACHINES]
-        rows.append([label, parts[3], *cells])
-        for short_label in parts[4:]:
-            bars[short_label] = [float(cell.split()[0]) if cell else None for cell in cells]
-    return markdown(rows)
+def targets_table(results: Results, request: str, old: str, bars: dict[str, float]) -> str:
+    """Adds to `bars` the main host's figures that the chart shows."""
+    old_rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in old.splitlines()]
+    kept = {
+        (row[0], host): cell
+        for row in old_rows
+        for host, cell in zip(old_rows[0], row, strict=True)
+    }
+    lines = [line.split(" | ") for line in request.strip().splitlines()]
+    columns = [["Measure", *(line[0] for line in lines)], ["Target", *(line[4] for line in lines)]]
+    for isa, host in HOSTS.items():
+        cells = [
+            measured(results, isa, line[1:5]) or kept.get((line[0], host), "") for line in lines
+        ]
+        if isa == MAIN_ISA or any(cells):
+            columns.append([host, *cells])
+        if isa == MAIN_ISA:
+            charted = zip(lines, cells, strict=True)
+            bars |= {line[5]: float(cell.split()[0]) for line, cell in charted if line[5:] and cell}
+    return markdown([list(row) for row in zip(*columns, strict=True)])
 
 
 def main() -> None:
     results = load_results()
-    bars: dict[str, list[float | None]] = {}
+    bars: dict[str, float] = {}
 
     def regenerate(block: re.Match[str]) -> str:
         if block[2] == "cases:":
-            return f"{block[1]}\n{cases_table(results, block[3], block[4])}\n"
-        return f"{block[1]}\n{targets_table(results, block[3], block[4], bars)}\n"
+            table = cases_table(results, block[3], block[4])
+        else:
+            table = targets_table(results, block[3], block[4], bars)
+        return f"{block[1]}\n{table}\n" if table else f"{block[1]}\n"
 
     page = ROOT / "docs/performance.md"
     page.write_text(BLOCK.sub(regenerate, page.read_text()).rstrip() + "\n")
-    chart.draw(ROOT / "docs/speed.png", list(MACHINES.values()), bars)
+    chart.draw(ROOT / "docs/speed.png", HOSTS[MAIN_ISA], bars)
 
 
 if __name__ == "__main__":
