@@ -46,7 +46,7 @@ def simulate(loop: list[str], target: Target) -> tuple[float, float]:
 
 
 def kind_and_type(kernel: Path) -> tuple[str, str]:
-    """A kernel's name is KIND-FIELD=VALUE-..., without the fields that have their default."""
+    """A kernel's name is KIND-FIELD=VALUE-..., without fields that have their default."""
     kind, *pairs = kernel.name.rsplit(".", 2)[0].split("-")
     fields = dict(pair.partition("=")[::2] for pair in pairs)
     if kind == "lookup":

@@ -44,15 +44,16 @@ FAULTS = [
     Fault(
         "look-ahead reads past the indices",
         WALKER,
-        "limit_, distance_);",
-        "limit_, distance_ - 1);",
+        "above_equal, lookahead_limit_, done",
+        "above, lookahead_limit_, done",
     ),
     Fault(
         "look-ahead trusts a bad index",
         WALKER,
-        "e_.jump_if(row_, Cond::above_equal, index_limit_, no_row);",
-        "",
+        "e_.jump_if(row_, Cond::above_equal, index_limit_, done);\n  if",
+        "if",
     ),
+    Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
     Fault("r15 clobbered", "jit/x86/scalar_emitter.cc", ", x86::r15};", "};"),
     Fault(
         "int32 zero-extended",
