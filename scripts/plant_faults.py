@@ -44,8 +44,8 @@ FAULTS = [
     Fault(
         "look-ahead reads past the indices",
         WALKER,
-        "above_equal, lookahead_limit_, done",
-        "above, lookahead_limit_, done",
+        "above_equal, attempt.limit, done",
+        "above, attempt.limit, done",
     ),
     Fault(
         "look-ahead trusts a bad index",

@@ -42,7 +42,7 @@ double compare(benchmark::State& state, const std::function<void()>& ours,
   while (state.KeepRunning()) {
     std::shuffle(order.begin(), order.end(), shuffler);
     for (const std::size_t i : order) {
-      if (warmth == Warmth::warm) time_once(rivals[i].run, prepare);
+      for (int run = 0; run < static_cast<int>(warmth); ++run) time_once(rivals[i].run, prepare);
       times[i].push_back(time_once(rivals[i].run, prepare));
     }
     state.SetIterationTime(times.back().back() * 1e-9);

@@ -18,8 +18,9 @@ struct Contender {
   std::function<void()> run;  ///< Empty for a peer that this build lacks.
 };
 
-/// With `warm`, a contender runs once untimed before each timed run, after a `prepare` of its own.
-enum class Warmth { as_found, warm };
+/// How many untimed runs, each after a `prepare`, a contender gets before each timed one. It takes
+/// many runs of random lookups to bring a large table's page entries back into the caches.
+enum class Warmth { as_found = 0, warm = 1, settled = 8 };
 
 /// Runs one round per benchmark iteration: each contender once, in a shuffled order, after an
 /// untimed `prepare`. For each rival it sets the counter "x NAME" to the median of the rival's time

@@ -53,7 +53,7 @@ class LookupBench {
     const bool shares_table = table_.packed().data() == peer_table_.packed().data();
     const double nanoseconds = compare(
         state, all_calls(ours), {{"FBGEMM", all_calls(peer)}, {"touch only", fastest_touch()}},
-        prepare_, shares_table ? Warmth::as_found : Warmth::warm);
+        prepare_, shares_table ? Warmth::as_found : Warmth::settled);
     state.counters["ns/lookup"] =
         nanoseconds / static_cast<double>(calls_.size() * pattern_.bags * pattern_.lookups);
     if (setup_.subject == Subject::plan)

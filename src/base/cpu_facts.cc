@@ -19,19 +19,19 @@ namespace {
 
 #ifdef QUANTJIT_HAS_CPUINFO
 
-bool has_shallow_miss_queue(cpuinfo_uarch uarch) {
+MissQueue miss_queue_of(cpuinfo_uarch uarch) {
   switch (uarch) {
     case cpuinfo_uarch_haswell:
     case cpuinfo_uarch_broadwell:
     case cpuinfo_uarch_sky_lake:
-    case cpuinfo_uarch_zen:
-    case cpuinfo_uarch_zen2:
-    case cpuinfo_uarch_zen3:
     case cpuinfo_uarch_cortex_a53:
     case cpuinfo_uarch_cortex_a55:
     case cpuinfo_uarch_cortex_a72:
-    case cpuinfo_uarch_neoverse_n1: return true;
-    default: return false;
+    case cpuinfo_uarch_neoverse_n1: return MissQueue::shallow;
+    case cpuinfo_uarch_zen:
+    case cpuinfo_uarch_zen2:
+    case cpuinfo_uarch_zen3: return MissQueue::lossy;
+    default: return MissQueue::deep;
   }
 }
 
@@ -64,7 +64,7 @@ CpuFacts read_facts() {
 
   if (l1(0) != nullptr && l1(0)->size != 0) facts.l1_bytes = l1(0)->size;
   if (l2(0) != nullptr && l2(0)->size != 0) facts.l2_bytes = l2(0)->size;
-  facts.shallow_miss_queue = core(0) != nullptr && has_shallow_miss_queue(core(0)->uarch);
+  if (core(0) != nullptr) facts.miss_queue = miss_queue_of(core(0)->uarch);
   facts.detected = true;
   return facts;
 }

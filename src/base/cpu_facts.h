@@ -7,11 +7,17 @@ namespace quantjit {
 
 constexpr std::size_t kCacheLine = 64;
 
+/// How a core treats many cache misses at once.
+enum class MissQueue {
+  deep,
+  shallow,  ///< An older or in-order core, which keeps few in flight.
+  lossy,    ///< It drops the prefetches that it has no room for.
+};
+
 struct CpuFacts {
   std::size_t l1_bytes = std::size_t{32} << 10;
   std::size_t l2_bytes = std::size_t{512} << 10;
-  /// An older or in-order core, which keeps few cache misses in flight.
-  bool shallow_miss_queue = true;
+  MissQueue miss_queue = MissQueue::lossy;
   /// False if cpuinfo is missing or cannot read the system, so that the defaults above apply.
   bool detected = false;
 };

@@ -69,7 +69,7 @@ LookupSpec make_spec(const Config& config) {
 /// A kernel for each Residence, since the table's size is known only at the call.
 std::array<LookupKernelPtr, 3> make_kernels(Backend backend, LookupSpec spec, bool prefetches) {
   std::array<LookupKernelPtr, 3> kernels;
-  for (const Residence residence : {Residence::l1, Residence::l2, Residence::memory}) {
+  for (const Residence residence : {Residence::l1, Residence::outer_cache, Residence::memory}) {
     if (prefetches)
       spec.lookahead = choose_lookahead(spec.rules.row, residence, kAssumedTableAddress);
     kernels[static_cast<std::size_t>(residence)] = engine_for(backend, spec);

@@ -11,10 +11,10 @@
 namespace quantjit {
 namespace {
 
-// Work is measured in bytes moved. A task of this size takes some 5 to 15 microseconds, much longer
+// Work is measured in bytes moved. A task of this size takes some 5 to 25 microseconds, much longer
 // than it takes to hand the task to a thread and to restart the prefetching.
 constexpr std::uint64_t kTaskCost = std::uint64_t{192} << 10;
-constexpr std::uint64_t kLeastSplitCost = 4 * kTaskCost;
+constexpr std::uint64_t kLeastSplitCost = 2 * kTaskCost;
 constexpr std::size_t kMaxTasks = 128;
 // How many lookups ahead to prefetch across tables: about as many as memory can serve at once.
 constexpr std::uint64_t kCrossTableWindow = 64;

@@ -2,6 +2,7 @@
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
+#include "embedding/lookahead.h"
 #include "ref/floats.h"
 
 namespace quantjit {
@@ -9,10 +10,13 @@ namespace quantjit {
 CpuTable::CpuTable(Backend backend, const BagDesc& desc)
     : row_(desc.rules.row),
       rows_(desc.rows),
-      residence_(residence_of(desc.table.packed().size() + desc.options.row_map.size_bytes())) {
+      gains_from_early_prefetch_(desc.table.packed().size() > cpu_facts().l2_bytes &&
+                                 rows_.row_map == nullptr) {
+  const Residence residence =
+      residence_of(desc.table.packed().size() + desc.options.row_map.size_bytes());
   LookupSpec spec{.rules = desc.rules,
                   .bounds_are_lengths = desc.options.offsets == OffsetFormat::lengths};
-  spec.lookahead = choose_lookahead(row_, residence_, ByteRange(desc.table.packed()).begin);
+  spec.lookahead = choose_lookahead(row_, residence, ByteRange(desc.table.packed()).begin);
   const auto make_kernels = [&](auto& kernels) {
     for (const IndexType type : enumerators<IndexType>()) {
       spec.index_type = type;
@@ -25,7 +29,7 @@ CpuTable::CpuTable(Backend backend, const BagDesc& desc)
 }
 
 void CpuTable::prefetch_rows(IndexSpan indices, std::size_t begin, std::size_t end) const {
-  if (residence_ != Residence::memory || rows_.row_map != nullptr) return;
+  if (!gains_from_early_prefetch_) return;
   const std::size_t bytes = std::min(row_.row_bytes, 8 * kCacheLine);
   for (std::size_t i = begin; i < end; ++i) {
     const auto index = static_cast<std::size_t>(ref::load_index(indices.data(), indices.type(), i));

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "embedding/bag_desc.h"
-#include "embedding/lookahead.h"
 #include "embedding/lookup_kernel.h"
 
 namespace quantjit {
@@ -26,7 +25,7 @@ class CpuTable {
  private:
   ref::RowGeometry row_;
   ref::Table rows_;
-  Residence residence_;
+  bool gains_from_early_prefetch_;
   /// Without and with weights, then by index type.
   std::array<std::array<LookupKernelPtr, 2>, 2> kernels_;
 };

@@ -8,14 +8,14 @@
 namespace quantjit {
 namespace {
 
-/// Enough to hide a read from L2.
-constexpr std::size_t kRowsAheadInL2 = 4;
+constexpr std::size_t kRowsAheadInCache = 24;
 constexpr std::size_t kLeastRowsAhead = 8;
 
-// Both were measured on Zen 3, which drops the prefetches of a burst that it has no room for. A
-// short call is little more than such a burst.
-constexpr std::size_t kShallowQueueLines = 48;
-constexpr std::size_t kShallowBurstLines = 28;
+// These were measured on Zen 3. A short call is little more than its first burst of prefetches, so
+// that burst has to fit the queue.
+constexpr std::size_t kLossyQueueLines = 64;
+constexpr std::size_t kLossyBurstLines = 28;
+constexpr std::size_t kLossyAttempts = 3;
 
 /// How many rows touch this many cache lines. Bytes that start anywhere in a line touch, on
 /// average, one line more than they fill. Alignment reduces that excess.
@@ -25,34 +25,41 @@ std::size_t rows_in(std::size_t lines, std::size_t row_bytes, std::size_t alignm
 
 Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
   const CpuFacts& cpu = cpu_facts();
-  if (!cpu.shallow_miss_queue) {
+  Lookahead chosen{.row_alignment = alignment, .waits_for_memory = true};
+  if (cpu.miss_queue == MissQueue::lossy) {
+    // A pass prefetches only its own slice: one line if rows start on lines, and otherwise two.
+    chosen.rows = kLossyQueueLines / (alignment >= std::min(row_bytes, kCacheLine) ? 1 : 2);
+    chosen.short_call_rows =
+        std::min(rows_in(kLossyBurstLines, row_bytes, alignment), kLossyBurstLines);
+    chosen.attempts = kLossyAttempts;
+  } else {
     // A miss costs a page walk and a trip to memory, a hundred rows' worth of arithmetic or more.
     // So fetch as far ahead as the L1 cache can hold with room to spare.
-    const std::size_t rows = rows_in(cpu.l1_bytes / kCacheLine / 4, row_bytes, alignment);
-    return {rows, rows, alignment, true};
+    const std::size_t lines =
+        cpu.l1_bytes / kCacheLine / (cpu.miss_queue == MissQueue::deep ? 4 : 8);
+    chosen.rows = chosen.short_call_rows = rows_in(lines, row_bytes, alignment);
   }
-  // A pass prefetches only its own slice: one line if rows start on lines, and otherwise two.
-  const std::size_t rows =
-      kShallowQueueLines / (alignment >= std::min(row_bytes, kCacheLine) ? 1 : 2);
-  return {rows, std::min(rows_in(kShallowBurstLines, row_bytes, alignment), kShallowQueueLines / 2),
-          alignment, true};
+  return chosen;
 }
 
 }  // namespace
 
-// In a table a little larger than L1, the few misses cost less than prefetching would.
+// In a table a little larger than L1, the few misses cost less than prefetching would. Further
+// attempts would only slow the rows that come from L3, which on Zen is 32 to 64 times L2.
 Residence residence_of(std::size_t table_bytes) {
   const CpuFacts& cpu = cpu_facts();
   if (table_bytes <= cpu.l1_bytes * 3 / 2) return Residence::l1;
-  return table_bytes <= cpu.l2_bytes ? Residence::l2 : Residence::memory;
+  const std::size_t cache_bytes = cpu.l2_bytes * (cpu.miss_queue == MissQueue::lossy ? 48 : 1);
+  return table_bytes <= cache_bytes ? Residence::outer_cache : Residence::memory;
 }
 
 Lookahead choose_lookahead(const ref::RowGeometry& row, Residence residence,
                            std::uintptr_t table_address) {
   if (residence == Residence::l1) return {};
   const std::size_t alignment = std::gcd(std::gcd(row.stride, kCacheLine), table_address);
-  if (residence == Residence::l2) return {kRowsAheadInL2, kRowsAheadInL2, alignment};
-  return lookahead_in_memory(row.row_bytes, alignment);
+  if (residence == Residence::memory) return lookahead_in_memory(row.row_bytes, alignment);
+  return {
+      .rows = kRowsAheadInCache, .short_call_rows = kRowsAheadInCache, .row_alignment = alignment};
 }
 
 }  // namespace quantjit

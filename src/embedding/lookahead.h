@@ -9,7 +9,7 @@
 namespace quantjit {
 
 /// The nearest place that holds a whole table.
-enum class Residence { l1, l2, memory };
+enum class Residence { l1, outer_cache, memory };
 
 Residence residence_of(std::size_t table_bytes);
 

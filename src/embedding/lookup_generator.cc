@@ -15,7 +15,7 @@
 namespace quantjit::jit {
 namespace {
 
-constexpr std::size_t kGroupLookups = 8;
+constexpr std::size_t kGroupLookups = 16;
 
 class LookupGenerator {
  public:

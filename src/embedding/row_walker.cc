@@ -61,15 +61,39 @@ void RowWalker::jump_if_short_call(Label target) {
 }
 
 void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
-  const Gp distance = indices_ahead_ = e_.gp(spec_.lookahead.short_call_rows);
+  const Lookahead& ahead = spec_.lookahead;
+  const Gp distance = e_.gp();
+  for (std::size_t i = 0; i < ahead.attempts; ++i) attempts_.push_back({e_.local(), e_.local()});
   const Label chosen = e_.label();
-  jump_if_short_call(chosen);
-  e_.mov(distance, spec_.lookahead.rows);
+  if (ahead.short_call_rows != ahead.rows) {
+    const Label short_call = e_.label();
+    jump_if_short_call(short_call);
+    set_distance(distance, ahead.rows);
+    e_.jump(chosen);
+    e_.bind(short_call);
+  }
+  set_distance(distance, ahead.short_call_rows);
   e_.bind(chosen);
   prefetch_first_rows(distance, all_offsets(rules_.row, runs));
-  lookahead_limit_ = lookahead_limit(distance);
-  if (rules_.has_row_map) map_lookahead_limit_ = lookahead_limit(map_distance());
-  e_.address(indices_ahead_, index_at(indices_, distance));
+
+  for (Attempt& attempt : attempts_) attempt.limit = e_.hoist(attempt.limit);
+  // x86 has a register to spare for the indices of one attempt only.
+  e_.mov(distance, attempts_[0].indices);
+  attempts_[0].indices = distance;
+  if (rules_.has_row_map) {
+    map_limit_ = e_.local();
+    store_limit(map_limit_, map_distance());
+  }
+}
+
+void RowWalker::set_distance(Gp distance, std::size_t rows) {
+  e_.mov(distance, rows);
+  for (std::size_t i = 0; i < attempts_.size(); ++i) {
+    const std::size_t ahead = rows >> (attempts_.size() - 1 - i);
+    e_.address(row_, at(indices_) + ahead * size_of(*spec_.index_type));
+    e_.store(*attempts_[i].indices.mem, row_);
+    store_limit(*attempts_[i].limit.mem, ahead);
+  }
 }
 
 void RowWalker::start_run(const SliceRun& run) {
@@ -84,15 +108,13 @@ Mem RowWalker::index_at(Gp indices, Gp position) const {
   return at(indices, position, size_of(*spec_.index_type));
 }
 
-/// Returns max(end - distance, 0).
-Operand RowWalker::lookahead_limit(Operand distance) {
-  const Mem slot = e_.local();
+/// Stores max(end - distance, 0).
+void RowWalker::store_limit(Mem slot, std::size_t distance) {
   e_.mov(row_, e_.arg(offsetof(Args, end)));
   e_.mov(moving_table_, distance);
   e_.apply(IntOp::min, moving_table_, row_);
   e_.sub(row_, moving_table_);
   e_.store(slot, row_);
-  return e_.hoist(slot);
 }
 
 // A bad index is only skipped here. It is reported when the kernel reaches it.
@@ -129,7 +151,7 @@ void RowWalker::prefetch_first_rows(Gp distance, std::span<const std::size_t> of
 
 void RowWalker::prefetch_map_entry() {
   const Label done = e_.label();
-  e_.jump_if(position_, Cond::above_equal, map_lookahead_limit_, done);
+  e_.jump_if(position_, Cond::above_equal, map_limit_, done);
   e_.load(row_, index_at(indices_, position_) + map_distance() * size_of(*spec_.index_type),
           *spec_.index_type);
   e_.jump_if(row_, Cond::above_equal, index_limit_, done);
@@ -141,8 +163,12 @@ void RowWalker::prefetch_map_entry() {
 void RowWalker::prefetch_ahead(const SliceRun& run) {
   if (rules_.has_row_map && run.is_first) prefetch_map_entry();
   const Label done = e_.label();
-  e_.jump_if(position_, Cond::above_equal, lookahead_limit_, done);
-  prefetch_row(index_at(indices_ahead_, position_), base_of(run), run.prefetch_offsets);
+  for (const Attempt& attempt : attempts_) {
+    e_.jump_if(position_, Cond::above_equal, attempt.limit, done);
+    if (!attempt.indices.reg) e_.mov(row_, attempt.indices);
+    prefetch_row(index_at(attempt.indices.reg.value_or(row_), position_), base_of(run),
+                 run.prefetch_offsets);
+  }
   e_.bind(done);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "embedding/slices.h"
 #include "jit/emitter.h"
@@ -40,6 +41,12 @@ class RowWalker {
   Operand skipped() const { return rules_.skips_bad_indices ? Operand(skipped_) : Operand(0); }
 
  private:
+  /// One attempt to prefetch, at one distance.
+  struct Attempt {
+    Operand indices;  ///< The indices' address, moved on by the distance.
+    Operand limit;    ///< Positions from this on have no index that far ahead.
+  };
+
   Gp base_of(const SliceRun& run) const { return run.passes > 1 ? moving_table_ : table_; }
   bool prefetches() const { return spec_.lookahead.rows != 0; }
   /// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
@@ -47,7 +54,8 @@ class RowWalker {
   std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
   Mem index_at(Gp indices, Gp position) const;
   void start_prefetching(std::span<const SliceRun> runs);
-  Operand lookahead_limit(Operand distance);
+  void set_distance(Gp distance, std::size_t rows);
+  void store_limit(Mem slot, std::size_t distance);
   void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets);
   void prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets);
   void prefetch_map_entry();
@@ -71,10 +79,8 @@ class RowWalker {
   Mem divisor_;
   Mem skipped_;
   Gp row_map_;
-  Gp indices_ahead_;  ///< The indices' address, moved on by the prefetch distance.
-  /// Positions from these on have no index that far ahead, for rows and for entries of the map.
-  Operand lookahead_limit_ = 0;
-  Operand map_lookahead_limit_ = 0;
+  std::vector<Attempt> attempts_;  ///< The nearest is first.
+  Mem map_limit_;                  ///< Like Attempt::limit, for entries of the row map.
 };
 
 }  // namespace quantjit::jit

@@ -176,7 +176,7 @@ class Emitter {
     Gp args;
     Gp stack;
   };
-  static constexpr std::size_t kLocals = 16;
+  static constexpr std::size_t kLocals = 24;
   std::size_t frame_bytes() const {
     return 8 * kLocals + isa().vector_registers * lanes() * sizeof(float);
   }

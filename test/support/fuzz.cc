@@ -26,9 +26,10 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
   SCOPED_TRACE(current_seed);
   Random random(seed);
   const CpuFacts real = cpu_facts();
-  override_cpu_facts({.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
-                      .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20}),
-                      .shallow_miss_queue = random.one_in(2)});
+  override_cpu_facts(
+      {.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
+       .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20}),
+       .miss_queue = random.pick({MissQueue::deep, MissQueue::shallow, MissQueue::lossy})});
   try {
     body(random);
   } catch (const std::exception& error) {
