@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "embedding/lookahead.h"
 #include "embedding/lookup_kernel.h"
 #include "support/embedding_case.h"
 #include "support/isas.h"
