@@ -17,6 +17,9 @@ struct Lookahead {
   /// A row is prefetched this many times, each time at half the distance. A prefetch that the core
   /// drops would otherwise cost a whole trip to memory, with no other miss to overlap it.
   std::size_t attempts = 1;
+  /// The first attempt is made for this many rows at once, so that their page walks overlap. It is
+  /// a power of two, and no more than `rows`.
+  std::size_t burst_rows = 1;
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
   bool waits_for_memory = false;  ///< The table is larger than the caches.
 };
@@ -55,10 +58,10 @@ struct LookupArgs {
 constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
 
 template <>
-inline constexpr auto kFields<Lookahead> =
-    fields(field("rows", &Lookahead::rows), field("short_call_rows", &Lookahead::short_call_rows),
-           field("attempts", &Lookahead::attempts), field("alignment", &Lookahead::row_alignment),
-           field("memory", &Lookahead::waits_for_memory));
+inline constexpr auto kFields<Lookahead> = fields(
+    field("rows", &Lookahead::rows), field("short_call_rows", &Lookahead::short_call_rows),
+    field("attempts", &Lookahead::attempts), field("burst", &Lookahead::burst_rows),
+    field("alignment", &Lookahead::row_alignment), field("memory", &Lookahead::waits_for_memory));
 
 template <>
 inline constexpr auto kFields<LookupSpec> = fields(

@@ -68,11 +68,12 @@ void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
   if (ahead.short_call_rows != ahead.rows) {
     const Label short_call = e_.label();
     jump_if_short_call(short_call);
-    set_distance(distance, ahead.rows);
+    set_distance(distance, ahead.rows, ahead.attempts);
     e_.jump(chosen);
     e_.bind(short_call);
   }
-  set_distance(distance, ahead.short_call_rows);
+  // A short call has no time to gain from the first of several attempts.
+  set_distance(distance, ahead.short_call_rows, std::max<std::size_t>(ahead.attempts - 1, 1));
   e_.bind(chosen);
   prefetch_first_rows(distance, all_offsets(rules_.row, runs));
 
@@ -86,10 +87,13 @@ void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
   }
 }
 
-void RowWalker::set_distance(Gp distance, std::size_t rows) {
+/// Only the nearest `count` attempts are made.
+void RowWalker::set_distance(Gp distance, std::size_t rows, std::size_t count) {
   e_.mov(distance, rows);
-  for (std::size_t i = 0; i < attempts_.size(); ++i) {
-    const std::size_t ahead = rows >> (attempts_.size() - 1 - i);
+  e_.mov(row_, 0);
+  for (std::size_t i = count; i < attempts_.size(); ++i) e_.store(*attempts_[i].limit.mem, row_);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::size_t ahead = rows >> (count - 1 - i);
     e_.address(row_, at(indices_) + ahead * size_of(*spec_.index_type));
     e_.store(*attempts_[i].indices.mem, row_);
     store_limit(*attempts_[i].limit.mem, ahead);
@@ -165,11 +169,26 @@ void RowWalker::prefetch_ahead(const SliceRun& run) {
   const Label done = e_.label();
   for (const Attempt& attempt : attempts_) {
     e_.jump_if(position_, Cond::above_equal, attempt.limit, done);
-    if (!attempt.indices.reg) e_.mov(row_, attempt.indices);
-    prefetch_row(index_at(attempt.indices.reg.value_or(row_), position_), base_of(run),
-                 run.prefetch_offsets);
+    const std::size_t rows =
+        run.is_first && &attempt == &attempts_.back() ? spec_.lookahead.burst_rows : 1;
+    if (rows > 1) {
+      e_.mov(row_, position_);
+      e_.apply(IntOp::bit_and, row_, rows - 1);
+      e_.jump_if(row_, Cond::not_equal, 0, done);
+    }
+    prefetch_rows_up_to(attempt, rows, run);
   }
   e_.bind(done);
+}
+
+/// Prefetches the row at the attempt's distance, and `rows - 1` before it.
+void RowWalker::prefetch_rows_up_to(const Attempt& attempt, std::size_t rows, const SliceRun& run) {
+  const auto index_size = static_cast<std::ptrdiff_t>(size_of(*spec_.index_type));
+  for (auto i = 1 - static_cast<std::ptrdiff_t>(rows); i <= 0; ++i) {
+    if (!attempt.indices.reg) e_.mov(row_, attempt.indices);
+    prefetch_row(index_at(attempt.indices.reg.value_or(row_), position_) + i * index_size,
+                 base_of(run), run.prefetch_offsets);
+  }
 }
 
 Label RowWalker::on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row) {

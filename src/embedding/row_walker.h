@@ -54,12 +54,13 @@ class RowWalker {
   std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
   Mem index_at(Gp indices, Gp position) const;
   void start_prefetching(std::span<const SliceRun> runs);
-  void set_distance(Gp distance, std::size_t rows);
+  void set_distance(Gp distance, std::size_t rows, std::size_t count);
   void store_limit(Mem slot, std::size_t distance);
   void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets);
   void prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets);
   void prefetch_map_entry();
   void prefetch_ahead(const SliceRun& run);
+  void prefetch_rows_up_to(const Attempt& attempt, std::size_t rows, const SliceRun& run);
   void check_index(const SliceRun& run, Label no_row);
   Label on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row);
 
