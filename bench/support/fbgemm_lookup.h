@@ -25,7 +25,7 @@ constexpr bool kHasFbgemm = false;
 #endif
 
 /// FBGEMM's prefetch distance, in rows, is a parameter. Each case gives it the best of these.
-constexpr std::array kFbgemmDistances = {0, 8, 16, 32, 64};
+constexpr std::array<int, 5> kFbgemmDistances = {0, 8, 16, 32, 64};
 
 /// Checks that FBGEMM will take its vectorized path, and prints which. Under QUANTJIT_ISA=avx2 both
 /// sides are held to AVX2, as they would be on a CPU with nothing wider.
