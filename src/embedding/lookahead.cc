@@ -11,12 +11,12 @@ namespace {
 constexpr std::size_t kRowsAheadInCache = 24;
 constexpr std::size_t kLeastRowsAhead = 8;
 
-// These were measured on Zen 3. A short call is little more than its first burst of prefetches, so
-// that burst has to fit the queue.
-constexpr std::size_t kLossyQueueLines = 64;
+// These were measured on Zen 3. A short call is little more than its first prefetches, so those
+// have to fit the queue. Bursts under 18 rows lose to a single attempt where page walks are slow.
+constexpr std::size_t kLossyRowsAhead = 48;
 constexpr std::size_t kLossyShortCallLines = 28;
 constexpr std::size_t kLossyAttempts = 3;
-constexpr std::size_t kLossyBurstRows = 8;
+constexpr std::size_t kLossyBurstRows = 24;
 
 /// How many rows touch this many cache lines. Bytes that start anywhere in a line touch, on
 /// average, one line more than they fill. Alignment reduces that excess.
@@ -28,13 +28,11 @@ Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
   const CpuFacts& cpu = cpu_facts();
   Lookahead chosen{.row_alignment = alignment, .waits_for_memory = true};
   if (cpu.miss_queue == MissQueue::lossy) {
-    // A pass prefetches only its own slice: one line if rows start on lines, and otherwise two.
-    chosen.rows = kLossyQueueLines / (alignment >= std::min(row_bytes, kCacheLine) ? 1 : 2);
+    chosen.rows = kLossyRowsAhead;
     chosen.short_call_rows =
         std::min(rows_in(kLossyShortCallLines, row_bytes, alignment), kLossyShortCallLines);
     chosen.attempts = kLossyAttempts;
-    // Narrow rows take so few instructions that their prefetches are close together already.
-    if (row_bytes > kCacheLine) chosen.burst_rows = kLossyBurstRows;
+    chosen.burst_rows = kLossyBurstRows;
   } else {
     // A miss costs a page walk and a trip to memory, a hundred rows' worth of arithmetic or more.
     // So fetch as far ahead as the L1 cache can hold with room to spare.

@@ -77,6 +77,10 @@ void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
   e_.bind(chosen);
   prefetch_first_rows(distance, all_offsets(rules_.row, runs));
 
+  if (ahead.burst_rows > 1) {
+    next_burst_ = e_.local();
+    schedule_burst(ahead.burst_rows - 1);
+  }
   for (Attempt& attempt : attempts_) attempt.limit = e_.hoist(attempt.limit);
   // x86 has a register to spare for the indices of one attempt only.
   e_.mov(distance, attempts_[0].indices);
@@ -169,16 +173,20 @@ void RowWalker::prefetch_ahead(const SliceRun& run) {
   const Label done = e_.label();
   for (const Attempt& attempt : attempts_) {
     e_.jump_if(position_, Cond::above_equal, attempt.limit, done);
-    const std::size_t rows =
-        run.is_first && &attempt == &attempts_.back() ? spec_.lookahead.burst_rows : 1;
+    const bool is_first_attempt = run.is_first && &attempt == &attempts_.back();
+    const std::size_t rows = is_first_attempt ? spec_.lookahead.burst_rows : 1;
     if (rows > 1) {
-      e_.mov(row_, position_);
-      e_.apply(IntOp::bit_and, row_, rows - 1);
-      e_.jump_if(row_, Cond::not_equal, 0, done);
+      e_.jump_if(position_, Cond::below, next_burst_, done);
+      schedule_burst(rows);
     }
     prefetch_rows_up_to(attempt, rows, run);
   }
   e_.bind(done);
+}
+
+void RowWalker::schedule_burst(std::size_t lookups_from_now) {
+  e_.address(row_, at(position_) + lookups_from_now);
+  e_.store(next_burst_, row_);
 }
 
 /// Prefetches the row at the attempt's distance, and `rows - 1` before it.

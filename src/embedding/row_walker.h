@@ -60,6 +60,7 @@ class RowWalker {
   void prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets);
   void prefetch_map_entry();
   void prefetch_ahead(const SliceRun& run);
+  void schedule_burst(std::size_t lookups_from_now);
   void prefetch_rows_up_to(const Attempt& attempt, std::size_t rows, const SliceRun& run);
   void check_index(const SliceRun& run, Label no_row);
   Label on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row);
@@ -81,6 +82,7 @@ class RowWalker {
   Mem skipped_;
   Gp row_map_;
   std::vector<Attempt> attempts_;  ///< The nearest is first.
+  Mem next_burst_;                 ///< The position at which the next burst of prefetches is due.
   Mem map_limit_;                  ///< Like Attempt::limit, for entries of the row map.
 };
 
