@@ -11,12 +11,12 @@ namespace {
 constexpr std::size_t kRowsAheadInCache = 24;
 constexpr std::size_t kLeastRowsAhead = 8;
 
-// These were measured on Zen 3. A short call is little more than its first prefetches, so those
-// have to fit the queue. Bursts under 18 rows lose to a single attempt where page walks are slow.
-constexpr std::size_t kLossyRowsAhead = 48;
+// These were measured on Zen 3. Rows that straddle lines fill the queue faster, and lose more of
+// their prefetches. Each attempt costs instructions, which slow the page walks unless bursts grow.
+constexpr Lookahead kLossyWholeLines = {.rows = 40, .attempts = 2, .burst_rows = 12};
+constexpr Lookahead kLossyStraddling = {.rows = 48, .attempts = 3, .burst_rows = 24};
+/// A short call is little more than its first prefetches, so those have to fit the queue.
 constexpr std::size_t kLossyShortCallLines = 28;
-constexpr std::size_t kLossyAttempts = 3;
-constexpr std::size_t kLossyBurstRows = 24;
 
 /// How many rows touch this many cache lines. Bytes that start anywhere in a line touch, on
 /// average, one line more than they fill. Alignment reduces that excess.
@@ -26,13 +26,11 @@ std::size_t rows_in(std::size_t lines, std::size_t row_bytes, std::size_t alignm
 
 Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
   const CpuFacts& cpu = cpu_facts();
-  Lookahead chosen{.row_alignment = alignment, .waits_for_memory = true};
+  Lookahead chosen;
   if (cpu.miss_queue == MissQueue::lossy) {
-    chosen.rows = kLossyRowsAhead;
+    chosen = alignment >= std::min(row_bytes, kCacheLine) ? kLossyWholeLines : kLossyStraddling;
     chosen.short_call_rows =
         std::min(rows_in(kLossyShortCallLines, row_bytes, alignment), kLossyShortCallLines);
-    chosen.attempts = kLossyAttempts;
-    chosen.burst_rows = kLossyBurstRows;
   } else {
     // A miss costs a page walk and a trip to memory, a hundred rows' worth of arithmetic or more.
     // So fetch as far ahead as the L1 cache can hold with room to spare.
@@ -40,6 +38,8 @@ Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
         cpu.l1_bytes / kCacheLine / (cpu.miss_queue == MissQueue::deep ? 4 : 8);
     chosen.rows = chosen.short_call_rows = rows_in(lines, row_bytes, alignment);
   }
+  chosen.row_alignment = alignment;
+  chosen.waits_for_memory = true;
   return chosen;
 }
 

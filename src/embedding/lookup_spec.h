@@ -18,7 +18,7 @@ struct Lookahead {
   /// drops would otherwise cost a whole trip to memory, with no other miss to overlap it.
   std::size_t attempts = 1;
   /// The first attempt is made for this many rows at once, so that their page walks overlap. It is
-  /// at most `rows`.
+  /// at most `rows`, and 1 unless there are further attempts.
   std::size_t burst_rows = 1;
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
   bool waits_for_memory = false;  ///< The table is larger than the caches.

@@ -72,8 +72,8 @@ void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
     e_.jump(chosen);
     e_.bind(short_call);
   }
-  // A short call has no time to gain from the first of several attempts.
-  set_distance(distance, ahead.short_call_rows, std::max<std::size_t>(ahead.attempts - 1, 1));
+  // A short call has no time to gain from bursts.
+  set_distance(distance, ahead.short_call_rows, ahead.attempts - (ahead.burst_rows > 1 ? 1 : 0));
   e_.bind(chosen);
   prefetch_first_rows(distance, all_offsets(rules_.row, runs));
 
