@@ -2,6 +2,7 @@
 // does not need the CPU that would run it.
 //
 //   QUANTJIT_DUMP=DIRECTORY dump_kernels ISA
+#include "base/cpu_facts.h"
 #include "embedding/lookahead.h"
 #include "embedding/lookup_generator.h"
 #include "gemm/float_tile_generator.h"
@@ -10,6 +11,7 @@
 int main(int argc, char** argv) {
   using namespace quantjit;
   if (argc != 2) return 2;
+  override_cpu_facts({});  // The estimates are for other cores than this one.
   const Isa isa = unwrap(parse_isa(argv[1]));
   for (const RowFormat format : {RowFormat::int8, RowFormat::int8_inline, RowFormat::int4,
                                  RowFormat::int2, RowFormat::float16}) {

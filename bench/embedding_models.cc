@@ -141,7 +141,8 @@ class ModelBench {
     };
   }
 
-  /// Each table gets its own best distance. It is empty in a build without peers.
+  /// The best of one distance for all tables, and of each table's own best. A table that is timed
+  /// alone stays warmer than it will be among the others. It is empty in a build without peers.
   std::function<void()> fastest_fbgemm() const {
     if (!kHasFbgemm) return {};
     const auto at = [this](int distance) {
@@ -153,7 +154,10 @@ class ModelBench {
       const auto alone = [&](int distance) { return through_fbgemm(table, {at(distance)}); };
       kernels.push_back(at(fastest(kFbgemmDistances, alone, draw_)));
     }
-    return through_fbgemm(0, kernels);
+    std::vector candidates = {through_fbgemm(0, kernels)};
+    for (const int distance : kFbgemmDistances)
+      candidates.push_back(through_fbgemm(0, FbgemmKernels(tables_.size(), at(distance))));
+    return candidates[index_of_fastest(candidates, draw_)];
   }
 
   /// Each thread takes an equal part of every table's lookups.

@@ -50,10 +50,7 @@ class LookupBench {
     check_against(reference, ours, setup_.subject == Subject::plan);
     if (peer) check_against(through_plan(peer_table_, Isa::reference), peer, false);
 
-    const bool shares_table = table_.packed().data() == peer_table_.packed().data();
-    const double nanoseconds = compare(
-        state, all_calls(ours), {{"FBGEMM", all_calls(peer)}, {"touch only", fastest_touch()}},
-        prepare_, shares_table ? Warmth::as_found : Warmth::settled);
+    const double nanoseconds = compare_with_rivals(state, all_calls(ours), all_calls(peer));
     state.counters["ns/lookup"] =
         nanoseconds / static_cast<double>(calls_.size() * pattern_.bags * pattern_.lookups);
     if (setup_.subject == Subject::plan)
@@ -90,6 +87,16 @@ class LookupBench {
                                           : random_below(pattern_.rows));
       }
     }
+  }
+
+  double compare_with_rivals(benchmark::State& state, const std::function<void()>& ours,
+                             const std::function<void()>& peer) const {
+    const Contender touch{"touch only", fastest_touch()};
+    if (table_.packed().data() == peer_table_.packed().data())
+      return compare(state, ours, {{"FBGEMM", peer}, touch}, prepare_);
+    // In the same rounds, the touch loop would keep our table warmer than FBGEMM's.
+    compare_briefly(state, ours, touch, prepare_);
+    return compare(state, ours, {{"FBGEMM", peer}}, prepare_, Warmth::settled);
   }
 
   /// Empty in a build without peers.

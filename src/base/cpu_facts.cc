@@ -75,13 +75,24 @@ CpuFacts read_facts() { return {}; }
 
 #endif
 
+/// Needs no library: AMD's cores before Zen 4 are those without AVX-512.
+bool is_early_zen() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_is("amd") && !__builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 CpuFacts& stored_facts() {
   static constinit std::once_flag once;
   static constinit CpuFacts facts;
   static constinit std::atomic<bool> known = false;
   if (!known) {
     // Not under `once`: this waits for the loader's lock, whose holder may be making a plan.
-    const CpuFacts found = read_facts();
+    CpuFacts found = read_facts();
+    if (!found.detected && is_early_zen()) found.miss_queue = MissQueue::lossy;
     std::call_once(once, [&] { facts = found; });
     known = true;
   }

@@ -17,7 +17,7 @@ enum class MissQueue {
 struct CpuFacts {
   std::size_t l1_bytes = std::size_t{32} << 10;
   std::size_t l2_bytes = std::size_t{512} << 10;
-  MissQueue miss_queue = MissQueue::lossy;
+  MissQueue miss_queue = MissQueue::deep;
   /// False if cpuinfo is missing or cannot read the system, so that the defaults above apply.
   bool detected = false;
 };
