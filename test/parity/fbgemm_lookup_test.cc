@@ -76,8 +76,9 @@ struct Request : EmbeddingCase {
     if (lengths.empty()) return;
     const bool generated =
         expected.is_first_touched_by_generated_code([&] { run(their_kernel, expected); });
-    // FBGEMM generates no code for unpooled lookups or for bf16 tables.
-    if (!no_bag && spec.format != RowFormat::bfloat16) {
+    // FBGEMM generates no code for unpooled lookups, bf16 tables, or most float rows of one value.
+    const bool is_one_float = spec.dim == 1 && !is_quantized(spec.format);
+    if (!no_bag && spec.format != RowFormat::bfloat16 && !is_one_float) {
       EXPECT_TRUE(generated) << "FBGEMM's JIT did not run";
     }
     EXPECT_TRUE(same_bits(actual.floats(kType), expected.floats(kType)));
