@@ -40,18 +40,28 @@ std::string exact_text(const T& value) {
   }
 }
 
+/// The names that `for_each_field` visits. Clang 14 cannot run that at compile time on nested
+/// structs.
+template <class T>
+constexpr auto names_of(FieldName name, std::string_view prefix) {
+  if constexpr (Described<T>) {
+    const auto names_in = [name]<class Member, class Limit>(const Field<T, Member, Limit>& entry) {
+      return names_of<Member>(entry.names, name.name);
+    };
+    return std::apply([&](const auto&... list) { return std::tuple_cat(names_in(list)...); },
+                      kFields<T>);
+  } else {
+    return std::make_tuple(std::pair(prefix, name.name));
+  }
+}
+
 template <Described Spec>
 constexpr bool has_distinct_names() {
-  const Spec spec{};
-  std::size_t pairs = 0;
-  std::size_t count = 0;
-  for_each_field(spec, [&](const FieldName& a, const auto&...) {
-    ++count;
-    for_each_field(spec, [&](const FieldName& b, const auto&...) {
-      if (a.prefix == b.prefix && a.name == b.name) ++pairs;
-    });
+  const auto names =
+      std::apply([](auto... each) { return std::array{each...}; }, names_of<Spec>({}, ""));
+  return std::all_of(names.begin(), names.end(), [&](const auto& name) {
+    return std::count(names.begin(), names.end(), name) == 1;
   });
-  return pairs == count;
 }
 
 /// Lists the fields that differ from their defaults, as in "lookup-dim=64-mode=mean".

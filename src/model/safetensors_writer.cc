@@ -33,7 +33,7 @@ PendingTensor pending_zeros(std::size_t size) {
 
 /// Starts every matrix on a cache line. Tables are matrices, and a plain one may be loaded as a
 /// table.
-FileOrder with_padding(FileOrder order) {
+FileOrder with_padding(FileOrder&& order) {
   FileOrder padded;
   std::size_t offset = 0;
   std::size_t paddings = 0;

@@ -83,7 +83,7 @@ void expect_equals_reference(Random& random, std::size_t dim, RowFormat format, 
   TableSpec spec{.rows = 1, .dim = dim, .format = format, .layout = random.any<RowLayout>()};
   if (random.one_in(3)) spec.row_stride = must(packed_size(spec)) + random.between(0, 9);
   spec.rows = random.between(1, 6);
-  const FloatType type = random.any<FloatType>();
+  const auto type = random.any<FloatType>();
   const Floats values = draw_weights(random, spec);
   const GuardedBuffer weights = guarded_floats(values, type, random.edge());
   const GuardedBuffer actual(must(packed_size(spec)), random.edge());

@@ -117,7 +117,7 @@ void compare_narrow(const Request& r) {
 
 template <class Index, class Offset, class Out>
 void compare_any_format(Random& random) {
-  const RowFormat format = random.any<RowFormat>();
+  const auto format = random.any<RowFormat>();
   if (format == RowFormat::int8_inline) return;  // FBGEMM has no such rows.
   const Request request(random, format, false);
   SCOPED_TRACE(spelling(format));
