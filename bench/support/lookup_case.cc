@@ -22,8 +22,10 @@ EmbeddingTable our_table(const LookupCase& setup) {
 }
 
 /// It is the same memory as ours, unless FBGEMM lacks the format or is meant to lack the pages.
+/// Against itself, FBGEMM gets two tables, since that is where a bias in the method would hide.
 EmbeddingTable peer_table(const LookupCase& setup) {
   if (!kHasFbgemm) return our_table(setup);
+  if (setup.subject == Subject::fbgemm) return make_table(our_table(setup).spec(), setup.pages);
   LookupCase theirs = setup;
   if (setup.format == RowFormat::int8_inline) theirs.format = RowFormat::int8;
   if (setup.peer_has_small_pages) theirs.pages = Pages::small;
@@ -44,8 +46,9 @@ class LookupBench {
         out_(out_memory_.get(), out_size(), setup.out) {}
 
   void run(benchmark::State& state) {
-    const Runner peer = fastest_fbgemm(state);
-    const Runner ours = choose_subject(peer);
+    const int distance = kHasFbgemm ? best_fbgemm_distance(state) : 0;
+    const Runner peer = kHasFbgemm ? fbgemm_on(peer_table_, distance) : Runner();
+    const Runner ours = choose_subject(distance);
     const Runner reference = through_plan(table_, Isa::reference);
     check_against(reference, ours, setup_.subject == Subject::plan);
     if (peer) check_against(through_plan(peer_table_, Isa::reference), peer, false);
@@ -99,16 +102,16 @@ class LookupBench {
     return compare(state, ours, {{"FBGEMM", peer}}, prepare_, Warmth::settled);
   }
 
-  /// Empty in a build without peers.
-  Runner fastest_fbgemm(benchmark::State& state) const {
-    if (!kHasFbgemm) return {};
-    const auto at = [this](int distance) {
-      return through(fbgemm_kernel<Index, Out>(peer_table_.spec(), setup_.weighted, distance));
-    };
+  Runner fbgemm_on(const EmbeddingTable& table, int distance) const {
+    return through(fbgemm_kernel<Index, Out>(table.spec(), setup_.weighted, distance), table);
+  }
+
+  int best_fbgemm_distance(benchmark::State& state) const {
     const int distance = fastest(
-        kFbgemmDistances, [&](int each) { return all_calls(at(each)); }, prepare_);
+        kFbgemmDistances, [&](int each) { return all_calls(fbgemm_on(peer_table_, each)); },
+        prepare_);
     state.counters["distance"] = distance;
-    return at(distance);
+    return distance;
   }
 
   std::function<void()> fastest_touch() const {
@@ -119,10 +122,10 @@ class LookupBench {
     return with(fastest(kTouchWindows, with, prepare_));
   }
 
-  Runner choose_subject(const Runner& peer) const {
-    if (setup_.subject == Subject::fbgemm) return peer;
+  Runner choose_subject(int fbgemm_distance) const {
+    if (setup_.subject == Subject::fbgemm) return fbgemm_on(table_, fbgemm_distance);
     if (setup_.subject != Subject::compat_header) return through_plan(table_, std::nullopt);
-    return through(compat_kernel<Index, Out>(table_.spec(), setup_.weighted));
+    return through(compat_kernel<Index, Out>(table_.spec(), setup_.weighted), table_);
   }
 
   Runner through_plan(const EmbeddingTable& table, std::optional<Isa> isa) const {
@@ -134,12 +137,11 @@ class LookupBench {
     };
   }
 
-  Runner through(const FbgemmKernel<Index, Out>& kernel) const {
-    return [this, kernel](const Call& call) {
+  Runner through(const FbgemmKernel<Index, Out>& kernel, const EmbeddingTable& table) const {
+    return [this, kernel, data = table.packed().data()](const Call& call) {
       if (!kernel(std::ssize(call.offsets) - 1, std::ssize(call.indices),
-                  static_cast<std::int64_t>(pattern_.rows), peer_table_.packed().data(),
-                  call.indices.data(), call.offsets.data(), weights_.data(),
-                  static_cast<Out*>(out_.data()))) {
+                  static_cast<std::int64_t>(pattern_.rows), data, call.indices.data(),
+                  call.offsets.data(), weights_.data(), static_cast<Out*>(out_.data()))) {
         check(false, "a kernel returned false");
       }
     };

@@ -8,13 +8,13 @@
 #include <numeric>
 
 #include "base/checks.h"
+#include "base/pages.h"
 #include "support/compare.h"
 #include "support/data.h"
 
 namespace quantjit::bench {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 /// A table repeats this many rows. It is a prime, so that no two nearby pages are alike.
 constexpr std::size_t kDistinctRows = 4093;
 

@@ -28,9 +28,6 @@ MissQueue miss_queue_of(cpuinfo_uarch uarch) {
     case cpuinfo_uarch_cortex_a55:
     case cpuinfo_uarch_cortex_a72:
     case cpuinfo_uarch_neoverse_n1: return MissQueue::shallow;
-    case cpuinfo_uarch_zen:
-    case cpuinfo_uarch_zen2:
-    case cpuinfo_uarch_zen3: return MissQueue::lossy;
     default: return MissQueue::deep;
   }
 }
@@ -92,7 +89,7 @@ CpuFacts& stored_facts() {
   if (!known) {
     // Not under `once`: this waits for the loader's lock, whose holder may be making a plan.
     CpuFacts found = read_facts();
-    if (!found.detected && is_early_zen()) found.miss_queue = MissQueue::lossy;
+    if (is_early_zen()) found.miss_queue = MissQueue::lossy;
     std::call_once(once, [&] { facts = found; });
     known = true;
   }

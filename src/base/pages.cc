@@ -13,9 +13,6 @@
 namespace quantjit {
 namespace {
 
-// With 16 or 64 KB base pages a huge page is larger still; the advice then covers whole ones only.
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
 std::shared_ptr<std::uint8_t> allocate_small(std::size_t bytes) {
   constexpr std::align_val_t kAlignment{kCacheLine};
   auto* data = static_cast<std::uint8_t*>(operator new(bytes, kAlignment));

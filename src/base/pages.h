@@ -8,6 +8,9 @@
 
 namespace quantjit {
 
+/// With 16 or 64 KB base pages a huge page is larger still, and only whole ones are obtained.
+constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 /// Zeroed memory, aligned to a cache line at least. From the size of one huge page up, it is
 /// aligned to huge pages and asks for them; the kernel may refuse.
 std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes);

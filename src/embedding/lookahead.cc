@@ -11,12 +11,9 @@ namespace {
 constexpr std::size_t kRowsAheadInCache = 24;
 constexpr std::size_t kLeastRowsAhead = 8;
 
-// These were measured on Zen 3. Rows that straddle lines fill the queue faster, and lose more of
-// their prefetches. Each attempt costs instructions, which slow the page walks unless bursts grow.
-constexpr Lookahead kLossyWholeLines = {.rows = 40, .attempts = 2, .burst_rows = 12};
-constexpr Lookahead kLossyStraddling = {.rows = 48, .attempts = 3, .burst_rows = 24};
-/// A short call is little more than its first prefetches, so those have to fit the queue.
-constexpr std::size_t kLossyShortCallLines = 28;
+// This was measured on Zen 3. The further attempts put so many instructions between first
+// prefetches that their page walks would no longer overlap, and the bursts make up for that.
+constexpr Lookahead kForLossyQueue = {.rows = 40, .attempts = 3, .burst_rows = 16};
 
 /// How many rows touch this many cache lines. Bytes that start anywhere in a line touch, on
 /// average, one line more than they fill. Alignment reduces that excess.
@@ -28,15 +25,13 @@ Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
   const CpuFacts& cpu = cpu_facts();
   Lookahead chosen;
   if (cpu.miss_queue == MissQueue::lossy) {
-    chosen = alignment >= std::min(row_bytes, kCacheLine) ? kLossyWholeLines : kLossyStraddling;
-    chosen.short_call_rows =
-        std::min(rows_in(kLossyShortCallLines, row_bytes, alignment), kLossyShortCallLines);
+    chosen = kForLossyQueue;
   } else {
     // A miss costs a page walk and a trip to memory, a hundred rows' worth of arithmetic or more.
     // So fetch as far ahead as the L1 cache can hold with room to spare.
     const std::size_t lines =
         cpu.l1_bytes / kCacheLine / (cpu.miss_queue == MissQueue::deep ? 4 : 8);
-    chosen.rows = chosen.short_call_rows = rows_in(lines, row_bytes, alignment);
+    chosen.rows = rows_in(lines, row_bytes, alignment);
   }
   chosen.row_alignment = alignment;
   chosen.waits_for_memory = true;
@@ -59,8 +54,7 @@ Lookahead choose_lookahead(const ref::RowGeometry& row, Residence residence,
   if (residence == Residence::l1) return {};
   const std::size_t alignment = std::gcd(std::gcd(row.stride, kCacheLine), table_address);
   if (residence == Residence::memory) return lookahead_in_memory(row.row_bytes, alignment);
-  return {
-      .rows = kRowsAheadInCache, .short_call_rows = kRowsAheadInCache, .row_alignment = alignment};
+  return {.rows = kRowsAheadInCache, .row_alignment = alignment};
 }
 
 }  // namespace quantjit

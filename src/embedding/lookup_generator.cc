@@ -16,6 +16,8 @@ namespace quantjit::jit {
 namespace {
 
 constexpr std::size_t kGroupLookups = 16;
+/// A call of at most this many lookups has prefetched a good part of its rows before it starts.
+constexpr std::size_t kShortCall = 96;
 
 class LookupGenerator {
  public:
@@ -58,12 +60,15 @@ class LookupGenerator {
   bool is_pooled() const { return rules_.mode != Pooling::none; }
 
   /// A group ends with the bag that reaches this many lookups. Pages matter only for scattered rows
-  /// in memory, and a short call has prefetched most of its rows before it starts.
+  /// in memory, and not in a short call.
   Mem choose_group_lookups() {
     const Mem lookups = e_.local();
     const Label chosen = e_.label();
     set_local(lookups, 1, 0);
-    if (spec_.lookahead.waits_for_memory) rows_.jump_if_short_call(chosen);
+    if (spec_.lookahead.waits_for_memory) {
+      e_.address(rows_.scratch(), at(position_) + kShortCall);
+      e_.jump_if(rows_.scratch(), Cond::above_equal, call_end_, chosen);
+    }
     if (spec_.index_type) set_local(lookups, kGroupLookups, 0);
     e_.bind(chosen);
     return lookups;

@@ -12,8 +12,6 @@ namespace quantjit {
 /// How a generated kernel prefetches rows.
 struct Lookahead {
   std::size_t rows = 0;  ///< How many lookups ahead; 0 for no prefetching.
-  /// The same for a call of at most kShortCall lookups.
-  std::size_t short_call_rows = 0;
   /// A row is prefetched this many times, each time at half the distance. A prefetch that the core
   /// drops would otherwise cost a whole trip to memory, with no other miss to overlap it.
   std::size_t attempts = 1;
@@ -23,8 +21,6 @@ struct Lookahead {
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
   bool waits_for_memory = false;  ///< The table is larger than the caches.
 };
-
-constexpr std::size_t kShortCall = 96;
 
 struct LookupSpec {
   ref::PoolingRules rules = {};
@@ -58,10 +54,11 @@ struct LookupArgs {
 constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
 
 template <>
-inline constexpr auto kFields<Lookahead> = fields(
-    field("rows", &Lookahead::rows), field("short_call_rows", &Lookahead::short_call_rows),
-    field("attempts", &Lookahead::attempts), field("burst", &Lookahead::burst_rows),
-    field("alignment", &Lookahead::row_alignment), field("memory", &Lookahead::waits_for_memory));
+inline constexpr auto kFields<Lookahead> = fields(field("rows", &Lookahead::rows),
+                                                  field("attempts", &Lookahead::attempts),
+                                                  field("burst", &Lookahead::burst_rows),
+                                                  field("alignment", &Lookahead::row_alignment),
+                                                  field("memory", &Lookahead::waits_for_memory));
 
 template <>
 inline constexpr auto kFields<LookupSpec> = fields(

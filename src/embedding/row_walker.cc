@@ -54,54 +54,18 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
   if (prefetches()) start_prefetching(runs);
 }
 
-void RowWalker::jump_if_short_call(Label target) {
-  e_.mov(row_, e_.arg(offsetof(Args, end)));
-  e_.sub(row_, position_);
-  e_.jump_if(row_, Cond::below_equal, kShortCall, target);
-}
-
 void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
   const Lookahead& ahead = spec_.lookahead;
-  const Gp distance = e_.gp();
-  for (std::size_t i = 0; i < ahead.attempts; ++i) attempts_.push_back({e_.local(), e_.local()});
-  const Label chosen = e_.label();
-  if (ahead.short_call_rows != ahead.rows) {
-    const Label short_call = e_.label();
-    jump_if_short_call(short_call);
-    set_distance(distance, ahead.rows, ahead.attempts);
-    e_.jump(chosen);
-    e_.bind(short_call);
+  prefetch_first_rows(all_offsets(rules_.row, runs));
+  for (std::size_t i = 0; i < ahead.attempts; ++i) {
+    const std::size_t distance = ahead.rows >> (ahead.attempts - 1 - i);
+    attempts_.push_back({distance, limit_for(distance)});
   }
-  // A short call has no time to gain from bursts.
-  set_distance(distance, ahead.short_call_rows, ahead.attempts - (ahead.burst_rows > 1 ? 1 : 0));
-  e_.bind(chosen);
-  prefetch_first_rows(distance, all_offsets(rules_.row, runs));
-
   if (ahead.burst_rows > 1) {
     next_burst_ = e_.local();
     schedule_burst(ahead.burst_rows - 1);
   }
-  for (Attempt& attempt : attempts_) attempt.limit = e_.hoist(attempt.limit);
-  // x86 has a register to spare for the indices of one attempt only.
-  e_.mov(distance, attempts_[0].indices);
-  attempts_[0].indices = distance;
-  if (rules_.has_row_map) {
-    map_limit_ = e_.local();
-    store_limit(map_limit_, map_distance());
-  }
-}
-
-/// Only the nearest `count` attempts are made.
-void RowWalker::set_distance(Gp distance, std::size_t rows, std::size_t count) {
-  e_.mov(distance, rows);
-  e_.mov(row_, 0);
-  for (std::size_t i = count; i < attempts_.size(); ++i) e_.store(*attempts_[i].limit.mem, row_);
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::size_t ahead = rows >> (count - 1 - i);
-    e_.address(row_, at(indices_) + ahead * size_of(*spec_.index_type));
-    e_.store(*attempts_[i].indices.mem, row_);
-    store_limit(*attempts_[i].limit.mem, ahead);
-  }
+  if (rules_.has_row_map) map_limit_ = limit_for(map_distance());
 }
 
 void RowWalker::start_run(const SliceRun& run) {
@@ -112,17 +76,20 @@ void RowWalker::next_pass(const SliceRun& run) {
   e_.add(moving_table_, byte_step(rules_.row, run));
 }
 
-Mem RowWalker::index_at(Gp indices, Gp position) const {
-  return at(indices, position, size_of(*spec_.index_type));
+Mem RowWalker::index_at(Gp position, std::size_t ahead) const {
+  const std::size_t size = size_of(*spec_.index_type);
+  return at(indices_, position, size) + ahead * size;
 }
 
-/// Stores max(end - distance, 0).
-void RowWalker::store_limit(Mem slot, std::size_t distance) {
+/// Computes max(end - distance, 0).
+Operand RowWalker::limit_for(std::size_t distance) {
+  const Mem slot = e_.local();
   e_.mov(row_, e_.arg(offsetof(Args, end)));
   e_.mov(moving_table_, distance);
   e_.apply(IntOp::min, moving_table_, row_);
   e_.sub(row_, moving_table_);
   e_.store(slot, row_);
+  return e_.hoist(slot);
 }
 
 // A bad index is only skipped here. It is reported when the kernel reaches it.
@@ -141,17 +108,17 @@ void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> of
   e_.bind(done);
 }
 
-void RowWalker::prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets) {
+void RowWalker::prefetch_first_rows(std::span<const std::size_t> offsets) {
   const Emitter::Scope scope(e_);
   const Gp ahead = e_.gp(position_);
   const Gp stop = e_.gp();
   const Label top = e_.label();
   const Label test = e_.label();
-  e_.address(stop, at(position_, distance, 1));
+  e_.address(stop, at(position_) + spec_.lookahead.rows);
   e_.apply(IntOp::min, stop, e_.arg(offsetof(Args, end)));
   e_.jump(test);
   e_.bind(top);
-  prefetch_row(index_at(indices_, ahead), table_, offsets);
+  prefetch_row(index_at(ahead), table_, offsets);
   e_.add(ahead, 1);
   e_.bind(test);
   e_.jump_if(ahead, Cond::below, stop, top);
@@ -160,8 +127,7 @@ void RowWalker::prefetch_first_rows(Gp distance, std::span<const std::size_t> of
 void RowWalker::prefetch_map_entry() {
   const Label done = e_.label();
   e_.jump_if(position_, Cond::above_equal, map_limit_, done);
-  e_.load(row_, index_at(indices_, position_) + map_distance() * size_of(*spec_.index_type),
-          *spec_.index_type);
+  e_.load(row_, index_at(position_, map_distance()), *spec_.index_type);
   e_.jump_if(row_, Cond::above_equal, index_limit_, done);
   e_.prefetch(at(row_map_, row_, 4));
   e_.bind(done);
@@ -179,7 +145,8 @@ void RowWalker::prefetch_ahead(const SliceRun& run) {
       e_.jump_if(position_, Cond::below, next_burst_, done);
       schedule_burst(rows);
     }
-    prefetch_rows_up_to(attempt, rows, run);
+    for (std::size_t ahead = attempt.distance + 1 - rows; ahead <= attempt.distance; ++ahead)
+      prefetch_row(index_at(position_, ahead), base_of(run), run.prefetch_offsets);
   }
   e_.bind(done);
 }
@@ -187,16 +154,6 @@ void RowWalker::prefetch_ahead(const SliceRun& run) {
 void RowWalker::schedule_burst(std::size_t lookups_from_now) {
   e_.address(row_, at(position_) + lookups_from_now);
   e_.store(next_burst_, row_);
-}
-
-/// Prefetches the row at the attempt's distance, and `rows - 1` before it.
-void RowWalker::prefetch_rows_up_to(const Attempt& attempt, std::size_t rows, const SliceRun& run) {
-  const auto index_size = static_cast<std::ptrdiff_t>(size_of(*spec_.index_type));
-  for (auto i = 1 - static_cast<std::ptrdiff_t>(rows); i <= 0; ++i) {
-    if (!attempt.indices.reg) e_.mov(row_, attempt.indices);
-    prefetch_row(index_at(attempt.indices.reg.value_or(row_), position_) + i * index_size,
-                 base_of(run), run.prefetch_offsets);
-  }
 }
 
 Label RowWalker::on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row) {
@@ -229,7 +186,7 @@ void RowWalker::check_index(const SliceRun& run, Label no_row) {
 RowAddress RowWalker::next_row(const SliceRun& run, Label no_row) {
   if (prefetches()) prefetch_ahead(run);
   if (spec_.index_type) {
-    e_.load(row_, index_at(indices_, position_), *spec_.index_type);
+    e_.load(row_, index_at(position_), *spec_.index_type);
   } else {
     e_.mov(row_, position_);
   }

@@ -29,9 +29,6 @@ class RowWalker {
   /// may take registers, so the caller needs a Scope.
   RowAddress next_row(const SliceRun& run, Label no_row);
 
-  /// Jumps if this call has at most kShortCall lookups.
-  void jump_if_short_call(Label target);
-
   Gp position() const { return position_; }
   /// Free for other uses between rows.
   Gp scratch() const { return row_; }
@@ -41,10 +38,10 @@ class RowWalker {
   Operand skipped() const { return rules_.skips_bad_indices ? Operand(skipped_) : Operand(0); }
 
  private:
-  /// One attempt to prefetch, at one distance.
+  /// One attempt to prefetch.
   struct Attempt {
-    Operand indices;  ///< The indices' address, moved on by the distance.
-    Operand limit;    ///< Positions from this on have no index that far ahead.
+    std::size_t distance;
+    Operand limit;  ///< Positions from this on have no index that far ahead.
   };
 
   Gp base_of(const SliceRun& run) const { return run.passes > 1 ? moving_table_ : table_; }
@@ -52,16 +49,14 @@ class RowWalker {
   /// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
   /// twice as far ahead.
   std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
-  Mem index_at(Gp indices, Gp position) const;
+  Mem index_at(Gp position, std::size_t ahead = 0) const;
   void start_prefetching(std::span<const SliceRun> runs);
-  void set_distance(Gp distance, std::size_t rows, std::size_t count);
-  void store_limit(Mem slot, std::size_t distance);
+  Operand limit_for(std::size_t distance);
   void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets);
-  void prefetch_first_rows(Gp distance, std::span<const std::size_t> offsets);
+  void prefetch_first_rows(std::span<const std::size_t> offsets);
   void prefetch_map_entry();
   void prefetch_ahead(const SliceRun& run);
   void schedule_burst(std::size_t lookups_from_now);
-  void prefetch_rows_up_to(const Attempt& attempt, std::size_t rows, const SliceRun& run);
   void check_index(const SliceRun& run, Label no_row);
   Label on_bad_row(const SliceRun& run, bool minus_one_is_pruned, Label no_row);
 
@@ -83,7 +78,7 @@ class RowWalker {
   Gp row_map_;
   std::vector<Attempt> attempts_;  ///< The nearest is first.
   Mem next_burst_;                 ///< The position at which the next burst of prefetches is due.
-  Mem map_limit_;                  ///< Like Attempt::limit, for entries of the row map.
+  Operand map_limit_ = 0;          ///< Like Attempt::limit, for entries of the row map.
 };
 
 }  // namespace quantjit::jit
