@@ -31,9 +31,9 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
       ->capture_default_str();
   command
       ->add_option("-b,--bits", request.bits,
-                   "The bit width of patterns without one. `inline` is 8 bits with the scale and "
-                   "bias inside the codes, for rows of 32 values or more")
-      ->check(CLI::IsMember({"8", "inline", "4", "2", "16", "bf16"}))
+                   "The bit width of patterns without one. int8_inline is 8 bits with the "
+                   "scale and bias inside the codes, for rows of 32 values or more")
+      ->check(CLI::IsMember({"8", "int8_inline", "4", "2", "16", "bf16"}))
       ->capture_default_str();
   command->add_flag("--min-error", request.min_error,
                     "Search 4- and 2-bit rows for a smaller error; much slower");

@@ -31,10 +31,11 @@ struct Table {
 
 RowFormat parse_bits(const std::string& bits) {
   const std::map<std::string, RowFormat> formats = {
-      {"8", RowFormat::int8}, {"inline", RowFormat::int8_inline}, {"4", RowFormat::int4},
-      {"2", RowFormat::int2}, {"16", RowFormat::float16},         {"bf16", RowFormat::bfloat16}};
+      {"8", RowFormat::int8},     {"int8_inline", RowFormat::int8_inline},
+      {"4", RowFormat::int4},     {"2", RowFormat::int2},
+      {"16", RowFormat::float16}, {"bf16", RowFormat::bfloat16}};
   require(formats.contains(bits), "the bit width ", model::in_quotes(bits),
-          " is not 8, inline, 4, 2, 16 or bf16");
+          " is not 8, int8_inline, 4, 2, 16 or bf16");
   return formats.at(bits);
 }
 

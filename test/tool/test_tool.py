@@ -131,7 +131,7 @@ def odd_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["-m", "narrow*=8", "-m", "*emb", "--bits", "inline"], ["-m", "?_emb=inline"]]
+    "flags", [["-m", "narrow*=8", "-m", "*emb", "--bits", "int8_inline"], ["-m", "?_emb=int8_inline"]]
 )
 def test_quantize_writes_inline_rows_as_version_2(odd_checkpoint, flags):
     out = odd_checkpoint.with_name("out")
@@ -147,7 +147,7 @@ def test_quantize_writes_inline_rows_as_version_2(odd_checkpoint, flags):
 
 def test_padding_is_hidden_and_made_afresh(odd_checkpoint):
     first, second = odd_checkpoint.with_name("first"), odd_checkpoint.with_name("second")
-    result_of("quantize", odd_checkpoint, first, "-m", "?_emb=inline")
+    result_of("quantize", odd_checkpoint, first, "-m", "?_emb=int8_inline")
     assert result_of("quantize", first, second, "-m", "dense=4")["tensors_copied"] == 3
     for path in (first, second):
         assert [start % 64 for start in starts_of_matrices(path)] == [0] * 4
@@ -160,7 +160,7 @@ def test_padding_is_hidden_and_made_afresh(odd_checkpoint):
 
 def test_a_table_too_narrow_for_inline_rows_is_named(odd_checkpoint):
     out = odd_checkpoint.with_name("out")
-    process = run("quantize", odd_checkpoint, out, "--bits", "inline")
+    process = run("quantize", odd_checkpoint, out, "--bits", "int8_inline")
     assert process.returncode == 1 and not out.exists()
     assert "'narrow_emb': dim is 31, but int8_inline needs at least 32" in process.stderr
 
