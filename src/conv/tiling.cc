@@ -14,6 +14,7 @@
 
 #include <array>
 
+#include "base/cpu_facts.h"
 #include "conv/axis.h"
 #include "threads/parallel.h"
 
@@ -23,6 +24,9 @@ namespace {
 /// Multiply-adds in a task: 10 to 30 microseconds.
 constexpr double kTilingTaskCost = 1 << 20;
 constexpr double kMaxTilingTasks = 1024;
+/// Images of up to this many times the size of L2 arrive fast enough without prefetching.
+constexpr std::size_t kCachedL2s = 16;
+constexpr std::size_t kPixelsAhead = 3 * jit::kTileRows;
 
 struct Region {
   AxisRun rows;
@@ -34,6 +38,13 @@ struct Pixel {
   std::size_t y;
   std::size_t x;
 };
+
+/// The values of `count` pixels, from a few tiles after `position`, as far as the images reach.
+std::span<const float> ahead_of(std::span<const float> images, std::size_t position,
+                                std::size_t per_pixel, std::size_t count) {
+  const auto rest = images.subspan(std::min(position + kPixelsAhead * per_pixel, images.size()));
+  return rest.first(std::min(count * per_pixel, rest.size()));
+}
 
 class Geometry {
  public:
@@ -98,6 +109,28 @@ class Geometry {
                out_bytes_;
   }
 
+  /// What to prefetch during `count` pixels from this one. Both images are fetched in the order of
+  /// their addresses, at the rate at which the pixels use them up, and a little ahead of need.
+  FloatProduct::Upcoming upcoming(const Region& region, const Pixel& pixel,
+                                  std::size_t count) const {
+    const std::size_t in_channels = call_.shape.in_channels;
+    const std::size_t out_channels = call_.shape.out_channels;
+    const std::span in(call_.in, call_.batch * vertical_.inputs * horizontal_.inputs * in_channels);
+    const std::span<const float> out(
+        call_.out, call_.batch * vertical_.outputs * horizontal_.outputs * out_channels);
+    const bool is_cached = in.size_bytes() + out.size_bytes() <= kCachedL2s * cpu_facts().l2_bytes;
+    if (is_cached || region.columns.size() < jit::kTileRows || region.rows.taps == 0) return {};
+    const std::size_t last_row = pixel.image * vertical_.inputs +
+                                 vertical_.input_of(pixel.y, region.rows) +
+                                 (region.rows.taps - 1) * vertical_.dilation;
+    const std::size_t per_pixel = vertical_.stride * horizontal_.stride * in_channels;
+    const std::size_t out_row = pixel.image * vertical_.outputs + pixel.y;
+    return {ahead_of(in, last_row * horizontal_.inputs * in_channels + pixel.x * per_pixel,
+                     per_pixel, count),
+            ahead_of(out, (out_row * horizontal_.outputs + pixel.x) * out_channels, out_channels,
+                     count)};
+  }
+
   std::size_t in_step() const { return horizontal_.stride * in_bytes_; }
   std::size_t out_step() const { return out_bytes_; }
 
@@ -118,6 +151,12 @@ class TileWalker {
       first_tile -= geometry.tiles(region_);
     }
     enter_region(first_tile);
+  }
+
+  /// What to prefetch during the next `tiles` tiles.
+  FloatProduct::Upcoming upcoming(std::size_t tiles) const {
+    if (tile_ == tiles_) return {};
+    return geometry_.upcoming(region_, pixel_, tiles * jit::kTileRows);
   }
 
   /// Returns how many tiles the table serves, which is at most `most`.
@@ -241,11 +280,12 @@ void run_shared_filters(const FloatProduct& product, const ref::ConvCall& call,
     TileWalker walker(geometry, begin);
     std::array<jit::TileTable, FloatProduct::kMaxTiles> tables;  // NOLINT(*-member-init)
     for (std::size_t left = std::min(task_tiles, tiles - begin); left > 0;) {
+      const auto upcoming = walker.upcoming(std::min(left, block_tiles));
       std::size_t count = 0;
       for (const std::size_t after = left - std::min(left, block_tiles); left > after; ++count) {
         left -= walker.next(tables[count], left - after);
       }
-      product.run(std::span(tables).first(count), first_panel, end_panel);
+      product.run(std::span(tables).first(count), first_panel, end_panel, 0, upcoming);
     }
   });
 }

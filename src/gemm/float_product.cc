@@ -5,6 +5,19 @@
 #include "ref/floats.h"
 
 namespace quantjit {
+namespace {
+
+/// A single panel is not swept, or is the narrow one after a sweep, so it prefetches nothing.
+jit::PrefetchStream stream_over(std::span<const float> memory,
+                                std::span<const jit::TileTable> tiles, std::size_t panels) {
+  if (memory.empty() || panels == 1) return {};
+  std::size_t steps = 0;
+  for (const jit::TileTable& table : tiles) steps += table.repeats * panels * table.window.rows;
+  if (steps == 0) return {};
+  return {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size_bytes() / steps};
+}
+
+}  // namespace
 
 template <class Visit>
 void FloatProduct::for_each_in_panel(std::size_t group, std::size_t panel, Visit visit) const {
@@ -50,6 +63,8 @@ FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> w
   for (std::size_t panel = 0; panel < panels_.count(); ++panel) {
     kernels_.push_back(jit::float_tile_kernel(isa, kernel_spec(panels_[panel], epilogue)));
   }
+  if (kernel_spec(panels_[0], epilogue).sweeps_panels())
+    swept_panels_ = shape.outputs / panels_[0].columns;
 }
 
 jit::FloatKernelSpec FloatProduct::kernel_spec(const Panel& panel,
@@ -86,7 +101,8 @@ FloatWeights FloatProduct::unpack() const {
 }
 
 void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_panel,
-                       std::size_t end_panel, std::size_t position) const {
+                       std::size_t end_panel, std::size_t position,
+                       const Upcoming& upcoming) const {
   // NOLINTNEXTLINE(*-member-init): the first pass writes what later ones read
   alignas(kCacheLine) std::array<float, kMaxTiles * jit::kTileRows * jit::kMaxTileColumns>
       partial_sums;
@@ -95,7 +111,8 @@ void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_
   // pass.
   const std::size_t per_pass =
       tiles.size() == 1 && tiles[0].repeats == 1 ? blocks : blocks_per_pass_;
-  for (std::size_t i = first_panel; i < end_panel; ++i) {
+  for (std::size_t i = first_panel, count = 0; i < end_panel; i += count) {
+    count = i < swept_panels_ ? std::min(swept_panels_, end_panel) - i : 1;
     const std::size_t group = shape_.groups == 1 ? 0 : i / panels_.count();
     const std::size_t panel = i - group * panels_.count();
     const std::size_t column = group * shape_.outputs + panels_[panel].first_column;
@@ -117,6 +134,9 @@ void FloatProduct::run(std::span<const jit::TileTable> tiles, std::size_t first_
           .in_offset = (input + channel) * sizeof(float),
           .out_offset = column * out_size_,
           .bias = &bias_[position * shape_.groups * shape_.outputs + column],
+          .panels = count,
+          .streams = {stream_over(upcoming[0], tiles, count),
+                      stream_over(upcoming[1], tiles, count)},
           .partial_sums = partial_sums.data()};
       (*kernels_[panel])(&args);
       block = end;

@@ -66,9 +66,13 @@ class FloatProduct {
 
   FloatWeights unpack() const;
 
-  /// Finishes up to kMaxTiles tiles, repeats included, for a range of panels.
+  /// The input and the output that the tiles after these will be the first to touch.
+  using Upcoming = std::array<std::span<const float>, 2>;
+
+  /// Finishes up to kMaxTiles tiles, repeats included, for a range of panels. A depthwise filter
+  /// does so little with each value that it prefetches `upcoming` on the way.
   void run(std::span<const jit::TileTable> tiles, std::size_t first_panel, std::size_t end_panel,
-           std::size_t position = 0) const;
+           std::size_t position = 0, const Upcoming& upcoming = {}) const;
 
  private:
   std::size_t all_groups() const { return shape_.positions.value_or(1) * shape_.groups; }
@@ -87,6 +91,7 @@ class FloatProduct {
   Panels panels_;
   std::size_t group_bytes_;
   std::size_t blocks_per_pass_;
+  std::size_t swept_panels_ = 0;  ///< How many panels, from the first, one kernel call may take.
   std::vector<float> bias_;
   std::shared_ptr<std::uint8_t> packed_;
   std::vector<jit::KernelPtr> kernels_;  ///< By panel.

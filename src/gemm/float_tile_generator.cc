@@ -34,6 +34,7 @@ class FloatTileGenerator {
     e_.mov(ahead_, e_.arg(offsetof(FloatTileArgs, whole_blocks)));
     e_.apply(IntOp::mul, ahead_, spec_.taps * ref::kChannelBlock * channel_bytes_);
     e_.add(ahead_, e_.arg(offsetof(FloatTileArgs, weights)));
+    if (spec_.sweeps_panels()) start_streams();
     e_.bind(top);
     set_local(tile_in_, e_.arg(offsetof(FloatTileArgs, in_offset)));
     set_local(tile_out_, e_.arg(offsetof(FloatTileArgs, out_offset)));
@@ -94,7 +95,13 @@ class FloatTileGenerator {
       inputs.push_back(e_.gp(at(table_) + offsetof(TileTable, in) + 8 * row));
     }
     e_.bind(top);
-    multiply_tile(tile, inputs);
+    set_local(block_weights_, e_.arg(offsetof(FloatTileArgs, weights)));
+    set_local(block_offset_, tile_in_);
+    if (spec_.sweeps_panels()) {
+      sweep_panels(tile, inputs);
+    } else {
+      multiply_tile(tile, inputs, {e_.arg(offsetof(FloatTileArgs, bias)), tile_out_});
+    }
     if (has_blocks()) advance_local(partial_sums_, tile.sums.size() * e_.lanes() * sizeof(float));
     advance_local(tile_in_, at(table_) + offsetof(TileTable, in_step));
     advance_local(tile_out_, at(table_) + offsetof(TileTable, out_step));
@@ -102,9 +109,60 @@ class FloatTileGenerator {
     jump_unless(repeats_, 0, top);
   }
 
-  void multiply_tile(const Tile& tile, std::span<const Gp> inputs) {
-    set_local(block_weights_, e_.arg(offsetof(FloatTileArgs, weights)));
-    set_local(block_offset_, tile_in_);
+  /// The words that say where a panel's biases are, and where it writes in each row of the output.
+  struct PanelOutput {
+    Mem bias;
+    Mem offset;
+  };
+
+  struct Stream {
+    Mem next;
+    Mem bytes_per_step;
+  };
+
+  void start_streams() {
+    for (std::size_t i = 0; i < FloatTileArgs().streams.size(); ++i) {
+      const Mem given = e_.arg(offsetof(FloatTileArgs, streams) + i * sizeof(PrefetchStream));
+      streams_.push_back({e_.local(), given + offsetof(PrefetchStream, bytes_per_step)});
+      set_local(streams_.back().next, given + offsetof(PrefetchStream, start));
+    }
+  }
+
+  void prefetch_stream(const Stream& stream) {
+    const Emitter::Scope scope(e_);
+    const Label top = e_.label();
+    const Label done = e_.label();
+    const Gp end = e_.gp(stream.bytes_per_step);
+    e_.jump_if(end, Cond::equal, 0, done);
+    const Gp line = e_.gp(stream.next);
+    e_.add(end, line);
+    e_.store(stream.next, end);
+    e_.bind(top);
+    e_.prefetch(at(line), CacheLevel::l2);
+    e_.add(line, kCacheLine);
+    e_.jump_if(line, Cond::below, end, top);
+    e_.bind(done);
+  }
+
+  void sweep_panels(const Tile& tile, std::span<const Gp> inputs) {
+    const Emitter::Scope scope(e_);
+    const PanelOutput output{e_.local(), e_.local()};
+    const Mem left = e_.local();
+    const Label top = e_.label();
+    set_local(output.bias, e_.arg(offsetof(FloatTileArgs, bias)));
+    set_local(output.offset, tile_out_);
+    set_local(left, e_.arg(offsetof(FloatTileArgs, panels)));
+    e_.bind(top);
+    multiply_tile(tile, inputs, output);
+    advance_local(block_weights_, spec_.taps * channel_bytes_);
+    advance_local(block_offset_, spec_.columns / spec_.multiplier * sizeof(float));
+    advance_local(output.bias, spec_.columns * sizeof(float));
+    advance_local(output.offset, spec_.columns * size_of(epilogue_.output.type));
+    e_.add(left, -1);
+    jump_unless(left, 0, top);
+  }
+
+  void multiply_tile(const Tile& tile, std::span<const Gp> inputs, const PanelOutput& output) {
     const auto clear = [&] {
       for (const Vec sum : tile.sums) e_.fill(sum, 0.0F);
     };
@@ -112,7 +170,7 @@ class FloatTileGenerator {
     if (has_blocks()) add_whole_blocks(tile, inputs);
     const auto complete = [&] {
       add_block(tile, inputs, spec_.channels % ref::kChannelBlock);
-      finish(tile);
+      finish(tile, output);
     };
     branch_on(offsetof(FloatTileArgs, is_last), complete, [&] { move_partial_sums(tile, true); });
   }
@@ -175,6 +233,7 @@ class FloatTileGenerator {
     };
     skip_taps(offsetof(TapWindow, first));
     e_.bind(next_row);
+    for (const Stream& stream : streams_) prefetch_stream(stream);
     e_.store(rows_left, count);
     e_.mov(count, window(offsetof(TapWindow, columns)));
     e_.bind(next_column);
@@ -282,13 +341,13 @@ class FloatTileGenerator {
       e_.prefetch(at(weights_) + kWeightPrefetchDistance + offset);
   }
 
-  void finish(const Tile& tile) {
-    e_.mov(offset_, e_.arg(offsetof(FloatTileArgs, bias)));
+  void finish(const Tile& tile, const PanelOutput& output) {
+    e_.mov(offset_, output.bias);
     for (std::size_t i = 0; i < vectors_; ++i) add_bias(tile, i);
     activate(e_, tile.sums, epilogue_.activation);
     for (std::size_t row = 0; row < tile.rows(); ++row) {
       e_.mov(offset_, at(table_) + offsetof(TileTable, out) + 8 * row);
-      e_.add(offset_, tile_out_);
+      e_.add(offset_, output.offset);
       store_output(e_, at(offset_), tile.row(row), epilogue_.output, spec_.columns);
     }
   }
@@ -326,6 +385,7 @@ class FloatTileGenerator {
   Mem tile_out_;
   Mem block_weights_;
   Mem block_offset_;
+  std::vector<Stream> streams_;
 };
 
 }  // namespace

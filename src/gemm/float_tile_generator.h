@@ -41,6 +41,10 @@ struct TileTable {
 ///     | channel 0        | channel 1 ...  |
 ///     | columns, padding |
 struct FloatKernelSpec {
+  /// A depthwise panel reads only its own channels. Taking one panel through many tiles would jump
+  /// through the image, so where neighbouring panels are alike, each tile sweeps over all of them.
+  bool sweeps_panels() const { return multiplier != 0 && columns % multiplier == 0; }
+
   FloatType weight_type = FloatType::float32;
   std::size_t channels = 1;
   std::size_t taps = 1;
@@ -57,6 +61,13 @@ struct FloatKernelSpec {
   ref::Epilogue epilogue = {};
 };
 
+/// Memory that a sweep fetches into the cache, in order, a few lines with each row of taps.
+/// Longer bursts would overflow the queue of misses.
+struct PrefetchStream {
+  std::uintptr_t start = 0;
+  std::uint64_t bytes_per_step = 0;
+};
+
 /// One pass: a run of channel blocks, for a run of tiles.
 struct FloatTileArgs {
   const TileTable* tiles;
@@ -69,6 +80,8 @@ struct FloatTileArgs {
   std::uint64_t in_offset;  ///< Added to the tables' addresses.
   std::uint64_t out_offset;
   const float* bias;
+  std::uint64_t panels;  ///< How many consecutive ones to take. It is 1 unless `sweeps_panels`.
+  std::array<PrefetchStream, 2> streams;
   float* partial_sums;  ///< Holds every tile's sums between passes.
 };
 

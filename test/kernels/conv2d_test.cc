@@ -172,6 +172,20 @@ TEST_P(Conv2dKernels, HandlesEveryTail) {
   }
 }
 
+// Wide images and many channels reach the sweep over panels, and with a small L2 its prefetching.
+TEST_P(Conv2dKernels, LargeDepthwiseLayersEqualTheReference) {
+  for_each_seed(30, [&](Random& random) {
+    const std::size_t groups = random.between(30, 140);
+    ConvCase layer(random, groups, 1, random.pick<std::size_t>({1, 1, 2, 3}), false);
+    layer.batch = random.between(1, 2);
+    layer.image.width += random.between(20, 50);
+    layer.draw_data(random);
+    BackwardsExecutor executor;
+    layer.expect_equals_reference(GetParam(), random.edge(),
+                                  random.one_in(2) ? &executor : nullptr);
+  });
+}
+
 TEST_P(Conv2dTest, GivesTheSameBitsWhenSplit) {
   BackwardsExecutor executor;
   for_each_seed(12, [&](Random& random) {
