@@ -24,6 +24,7 @@ class DeviationGenerator {
 
   Code generate() {
     const std::size_t columns_at_once = e_.free_vecs() / 4 * lanes_;
+    if (spec_.is_contiguous()) e_.add(ahead_, top_row_);
     ones_ = e_.vec();
     e_.fill(ones_, std::bit_cast<std::array<std::uint32_t, 2>>(1.0));
     e_.for_pieces(spec_.columns, columns_at_once,
@@ -84,8 +85,10 @@ class DeviationGenerator {
       e_.fma_doubles(held.sums[i], deviation, ones_);
       e_.fma_doubles(held.squares[i], deviation, deviation);
     }
+    const Mem upcoming = spec_.is_contiguous() ? at(ahead_) : at(row, ahead_, 1);
     for (std::size_t offset = 0; offset < columns * size_; offset += kCacheLine)
-      e_.prefetch(at(row, ahead_, 1) + offset);
+      e_.prefetch(upcoming + offset);
+    if (spec_.is_contiguous()) e_.add(ahead_, columns * size_);
   }
 
   Emitter& e_;
@@ -96,7 +99,7 @@ class DeviationGenerator {
   Gp shifts_;
   Gp sums_;
   Gp squares_;
-  Gp ahead_;
+  Gp ahead_;  ///< An address if the rows are contiguous, and otherwise an offset.
   Vec ones_;
 };
 

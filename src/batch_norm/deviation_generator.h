@@ -7,6 +7,8 @@
 namespace quantjit::jit {
 
 struct DeviationSpec {
+  bool is_contiguous() const { return columns == row_stride; }
+
   FloatType type = FloatType::float32;
   std::size_t columns = 0;
   std::size_t row_stride = 0;  ///< In elements.
@@ -19,7 +21,8 @@ struct DeviationArgs {
   const double* shifts;
   double* sums;
   double* squares;
-  /// The kernel prefetches this many bytes ahead of what it reads.
+  /// The kernel prefetches this many bytes ahead of what it reads. Contiguous rows are fetched in
+  /// the order of their addresses, which memory serves faster than the kernel's own order.
   std::uint64_t prefetch_offset = 0;
 };
 

@@ -9,18 +9,19 @@ namespace {
 class JitNormInference final : public NormInferenceEngine {
  public:
   JitNormInference(Isa isa, const NormDesc& desc, std::span<const ref::NormChannel> channels)
-      : normalizer_(isa, desc), memory_(allocate_pages(normalizer_.coefficient_bytes())) {
+      : normalizer_(isa, desc),
+        memory_(allocate_pages(normalizer_.coefficient_bytes())),
+        coefficients_{reinterpret_cast<float*>(memory_.get())} {
     for (std::size_t i = 0; i < channels.size(); ++i)
-      jit::pack_coefficients(coefficients(), i, ref::coefficients_of(channels[i]));
+      coefficients_.set(i, ref::coefficients_of(channels[i]));
   }
 
-  void run(const NormCall& call) const override { normalizer_.apply(call, coefficients()); }
+  void run(const NormCall& call) const override { normalizer_.apply(call, coefficients_); }
 
  private:
-  float* coefficients() const { return reinterpret_cast<float*>(memory_.get()); }
-
   Normalizer normalizer_;
   std::shared_ptr<std::uint8_t> memory_;
+  PackedCoefficients coefficients_;
 };
 
 /// The scratch memory holds: | packed coefficients | Moments per channel | Statistics' workspace |
@@ -49,10 +50,10 @@ class JitNormTraining final : public CpuNormTraining {
   void normalize(const NormCall& call, const TrainingStep& step,
                  std::span<const Moments> batch) const override {
     std::fill_n(call.scratch, normalizer_.coefficient_bytes(), std::byte{0});
-    auto* coefficients = reinterpret_cast<float*>(call.scratch);
+    PackedCoefficients coefficients{reinterpret_cast<float*>(call.scratch)};
     for (std::size_t i = 0; i < batch.size(); ++i) {
       const ref::NormChannel trained = ref::trained_channel(step, i, batch[i], desc().options.eps);
-      jit::pack_coefficients(coefficients, i, ref::coefficients_of(trained));
+      coefficients.set(i, ref::coefficients_of(trained));
     }
     normalizer_.apply(call, coefficients);
   }

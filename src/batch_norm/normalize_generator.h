@@ -30,6 +30,8 @@ struct NormalizeSpec {
   /// A row holds one value for each of this many channels. If it is 0, a row holds `length` values
   /// of a single channel instead, and the next row belongs to the next channel.
   std::size_t channels = 0;
+  /// The output bypasses the cache. It must be fp32, and each row must start on a cache line.
+  bool streams = false;
 };
 
 struct NormalizeArgs {
@@ -40,6 +42,7 @@ struct NormalizeArgs {
   /// If each row is a single channel, this points at the first row's prescale, and all the rows'
   /// channels lie in one run.
   const float* coefficients;
+  std::uint64_t has_prescales = 1;  ///< If it is 0, all of them are 1, and need not be loaded.
 };
 
 KernelPtr normalize_kernel(Isa isa, const NormalizeSpec& spec);
@@ -49,4 +52,5 @@ KernelPtr normalize_kernel(Isa isa, const NormalizeSpec& spec);
 template <>
 inline constexpr auto quantjit::kFields<quantjit::jit::NormalizeSpec> = fields(
     field("type", &jit::NormalizeSpec::type), field("clamp_", &jit::NormalizeSpec::activation),
-    field("channels", &jit::NormalizeSpec::channels));
+    field("channels", &jit::NormalizeSpec::channels),
+    field("streams", &jit::NormalizeSpec::streams));

@@ -17,6 +17,7 @@ using ref::kValuesPerLane;
 /// How many channels' sums a task keeps on its stack.
 constexpr std::size_t kColumns = 512;
 constexpr std::size_t kStreamDistance = 4096;
+constexpr std::size_t kLeastRowsPerCall = 8;
 constexpr std::size_t kValuesPerSumTask = std::size_t{1} << 16;
 
 template <std::size_t kWidth>
@@ -37,7 +38,7 @@ template <std::size_t kWidth>
 void add_rows(const DeviationKernel& kernel, const std::byte* in, std::size_t rows,
               const Prefetch& prefetch, ShiftedSums<kWidth>& state) {
   const std::size_t row_bytes = kernel.spec.row_stride * size_of(kernel.spec.type);
-  const std::size_t step = std::max<std::size_t>(8, 8192 / row_bytes);
+  const std::size_t step = std::max(kLeastRowsPerCall, 2048 / row_bytes);
   for (std::size_t row = 0; row < rows; row += step) {
     const std::size_t count = std::min(step, rows - row);
     const std::byte* first = in + row * row_bytes;
@@ -140,9 +141,12 @@ void Statistics::measure_columns(const ref::ChannelTensor& in, std::size_t block
     state.shifts[i] = i < columns ? ref::load_float(top_row, type_, i) : 0;
     state.sums[i] = state.squares[i] = 0;
   }
-  // Short rows are read as one stream, so fetch far ahead in it. In long rows, fetch the columns
-  // that the kernel will walk down next.
-  const std::size_t distance = columns <= kSumLanes ? kStreamDistance : kSumLanes * size_of(type_);
+  // Contiguous rows are one stream, so fetch at least a whole kernel call ahead in it. In parts of
+  // rows, fetch the columns that the kernel will walk down next.
+  const std::size_t distance =
+      kernel.spec.is_contiguous()
+          ? std::max(kStreamDistance, kLeastRowsPerCall * columns * size_of(type_))
+          : kSumLanes * size_of(type_);
   add_rows(kernel, top_row, rows, {distance, in.data + in.size_bytes()}, state);
   for (std::size_t i = 0; i < columns; ++i)
     moments[i] = ref::moments_from_sums(rows, state.shifts[i], state.sums[i], state.squares[i]);

@@ -120,6 +120,10 @@ class Emitter {
   virtual void load(Vec dst, Mem mem, FloatType type, std::size_t count) = 0;
   /// Rounds to nearest even. It may overwrite `value`, except for a whole vector of fp32.
   virtual void store(Mem mem, Vec value, FloatType type, std::size_t count) = 0;
+  /// Stores a whole, aligned vector without first reading its line into the cache, where the CPU
+  /// needs to be told. A kernel that uses it must call `finish_streaming` before it returns.
+  virtual void stream(Mem mem, Vec value) { store(mem, value, FloatType::float32, lanes()); }
+  virtual void finish_streaming() {}
   virtual void broadcast(Vec dst, Mem mem, FloatType type) = 0;
   /// All lanes become the integer, rounded to fp32.
   virtual void broadcast(Vec dst, Gp value) = 0;

@@ -132,6 +132,15 @@ TEST_P(BatchNormKernels, EqualsTheReference) {
   });
 }
 
+// These rows start on cache lines, so they are streamed whenever the seed makes the caches small.
+TEST_P(BatchNormKernels, StreamsAlignedRows) {
+  for_each_seed(30, [&](Random& random) {
+    NormCase norm(random, 16 * random.between(1, 6), {2, 16 * random.between(1, 6)});
+    norm.options.type = FloatType::float32;
+    norm.expect_equals_reference(GetParam(), random.edge());
+  });
+}
+
 TEST_P(BatchNormKernels, HandlesEveryTail) {
   Random random(1);
   for (std::size_t size = 1; size <= 130; ++size) {

@@ -17,6 +17,8 @@ class X86Emitter : public X86ScalarEmitter {
   void fill(Vec dst, std::span<const std::uint32_t> pattern) override;
   void load(Vec dst, Mem mem, FloatType type, std::size_t count) override;
   void store(Mem mem, Vec value, FloatType type, std::size_t count) override;
+  void stream(Mem mem, Vec value) override { as_.vmovntps(native(mem), full(value)); }
+  void finish_streaming() override { as_.sfence(); }
   void broadcast(Vec dst, Mem mem, FloatType type) override;
   void broadcast(Vec dst, Gp value) override;
   void first_lane(Gp dst, Vec value) override;
