@@ -21,12 +21,15 @@ int main(int argc, char** argv) {
                              .lookahead = choose_lookahead(row, Residence::memory, 0)});
   }
   const IsaFacts& facts = facts_of(isa);
-  const std::size_t columns = jit::tile_vectors(facts) * facts.lanes;
-  for (const unsigned bits : {8U, 4U}) {
-    const ref::QuantizedMatrix weights{{1024}, 1024, bits};
-    jit::int8_kernel(
-        isa, {{&jit::choose_int8_product(facts, weights), weights.grouping, bits}, columns});
+  // These get the products of the modes accurate, balanced and fast, and of 4-bit weights.
+  for (const auto& [bits, top_activation, code] :
+       {std::tuple{8U, 255, 127}, {8U, 255, 32}, {8U, 127, 32}, {4U, 255, 7}}) {
+    ref::QuantizedMatrix weights{{1024}, 64, bits, top_activation};
+    weights.codes.assign(weights.outputs * weights.grouping.inputs, static_cast<std::int8_t>(code));
+    const jit::Int8Layout layout = jit::choose_layout(facts, weights);
+    jit::int8_kernel(isa, {layout, layout.product->tile_vectors(facts) * facts.lanes});
   }
+  const std::size_t columns = jit::tile_vectors(facts) * facts.lanes;
   for (const FloatType type : {FloatType::float32, FloatType::float16})
     jit::float_tile_kernel(isa, {.weight_type = type, .channels = 1024, .columns = columns});
 }

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/isa_table.h"
+#include "base/options.h"
 #include "support/compare.h"
 #include "support/data.h"
 #include "support/linear_peers.h"
@@ -36,7 +36,7 @@ class LinearBench {
         calls_(std::clamp<std::size_t>(
             (std::size_t{1} << 27) / (std::max<std::size_t>(rows, 8) * weights_.size()), 1, 200)) {}
 
-  void against_int8_peers(benchmark::State& state) {
+  void against_int8_peers(benchmark::State& state, Int8Mode mode) {
     const std::array<float, 1> one = {1};
     std::array<float, 1> nothing{};
     const Run fbgemm = checked(fbgemm_dynamic_linear(problem_), 0.05);
@@ -45,12 +45,19 @@ class LinearBench {
     std::vector<Contender> rivals = {
         {"FBGEMM", fbgemm},
         {"ONNX RT", onnxruntime},
-        {"empty call", onnxruntime_linear({{1, 1}, 1, one, one, one, nothing})},
-        {"peak", int8_peak(multiply_adds_)}};
-    measure(state, ours({}), rivals);
+        {"empty call", onnxruntime_linear({{1, 1}, 1, one, one, one, nothing})}};
+    const Run run = ours({.int8_mode = mode});
+    if (mode == Int8Mode::accurate) {
+      rivals.push_back({"peak", int8_peak(multiply_adds_)});
+    } else {
+      rivals.push_back({"accurate", ours({})});
+    }
+    measure(state, run, rivals);
+    state.counters["% error"] = percent_error(run);
+    if (fbgemm) state.counters["% FBGEMM error"] = percent_error(fbgemm);
     if (onnxruntime) state.counters["x ONNX RT"].value -= state.counters["x empty call"].value;
     state.counters.erase("x empty call");
-    state.counters["packed"] = static_cast<double>(layer({}).packed_size()) /
+    state.counters["packed"] = static_cast<double>(layer({.int8_mode = mode}).packed_size()) /
                                static_cast<double>(weights_.size() + bias_.size() * sizeof(float));
   }
 
@@ -102,6 +109,20 @@ class LinearBench {
     return peer;
   }
 
+  /// The relative L2 error, that of the weights included.
+  double percent_error(const Run& run) const {
+    std::vector<float> exact(problem_.out.size());
+    must(layer({.weight_type = WeightType::float32}).run(problem_.in, problem_.rows, exact));
+    run();
+    double error = 0;
+    double norm = 0;
+    for (std::size_t i = 0; i < exact.size(); ++i) {
+      error += std::pow(problem_.out[i] - exact[i], 2);
+      norm += std::pow(exact[i], 2);
+    }
+    return 100 * std::sqrt(error / norm);
+  }
+
   /// Each side first runs untimed, so that it finds its own weights in the cache.
   void measure(benchmark::State& state, const Run& run, std::vector<Contender> rivals) const {
     for (Contender& rival : rivals) rival.run = repeated(rival.run, calls_);
@@ -121,7 +142,7 @@ class LinearBench {
 };
 
 void add_cases(const LinearShape& shape, std::size_t rows, bool is_large) {
-  const auto add = [&](const char* group,
+  const auto add = [&](const std::string& group,
                        const std::function<void(LinearBench&, benchmark::State&)>& body) {
     add_case(concat(group, "/", shape.inputs, "x", shape.outputs, " M=", rows),
              [=](benchmark::State& state) {
@@ -134,7 +155,12 @@ void add_cases(const LinearShape& shape, std::size_t rows, bool is_large) {
       bench.against_our_int8(state, options);
     };
   };
-  add(is_large ? "linear int8" : "linear int8 thin", &LinearBench::against_int8_peers);
+  for (const Int8Mode mode : enumerators<Int8Mode>()) {
+    add(concat("linear ", spelling(mode), is_large ? "" : " thin"),
+        [mode](LinearBench& bench, benchmark::State& state) {
+          bench.against_int8_peers(state, mode);
+        });
+  }
   add("linear fp16", &LinearBench::against_fp16_peer);
   if (!is_large) return;
   add("linear groups of 128", variant({.weight_group = 128, .activation_group = 128}));

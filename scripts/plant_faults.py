@@ -54,6 +54,33 @@ FAULTS = [
         "if",
     ),
     Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
+    Fault(
+        "lane limit one too high",
+        "ref/headroom.h",
+        "32767 / top_activation",
+        "1 + 32767 / top_activation",
+    ),
+    Fault(
+        "chain not widened", "linear/int8/x86/chain_products.cc", "{0x00010001U}", "{0x00000001U}"
+    ),
+    Fault(
+        "eighth bit in fast",
+        "linear/int8/activation_generator.cc",
+        "top_code() < 255",
+        "top_code() < 127",
+    ),
+    Fault(
+        "sweep keeps its bias",
+        "gemm/float_tile_generator.cc",
+        "(output.bias, spec_.columns *",
+        "(output.bias, 0 *",
+    ),
+    Fault(
+        "streamed to one place",
+        "batch_norm/normalize_generator.cc",
+        "at(out_) + i *",
+        "at(out_) + 0 *",
+    ),
     Fault("r15 clobbered", "jit/x86/scalar_emitter.cc", ", x86::r15};", "};"),
     Fault(
         "int32 zero-extended",

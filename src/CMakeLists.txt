@@ -2,8 +2,8 @@
 set(sources
   base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc
 
-  ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/inline_rows.cc ref/linear.cc
-  ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
+  ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/headroom.cc ref/inline_rows.cc
+  ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
 
   threads/default_pool.cc
 
@@ -39,9 +39,9 @@ set(sources
 
 set(x86_sources
   embedding/x86/row_decoder.cc jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc
-  jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc linear/int8/x86/choice.cc
-  linear/int8/x86/vnni_product.cc linear/int8/x86/widening_product.cc
-  linear/int8/x86/winograd_product.cc)
+  jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc
+  linear/int8/x86/chain_products.cc linear/int8/x86/choice.cc linear/int8/x86/vnni_product.cc
+  linear/int8/x86/widening_product.cc linear/int8/x86/winograd_product.cc)
 set(neon_sources
   embedding/neon/row_decoder.cc jit/neon/neon_emitter.cc jit/neon/scalar_emitter.cc
   jit/neon/target.cc linear/int8/neon/products.cc)

@@ -23,7 +23,7 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
     kernels/floats_test.cc kernels/inline_rows_test.cc kernels/linear_cases_test.cc
-    kernels/linear_fuzz_test.cc kernels/quantize_test.cc)
+    kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/quantize_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
     model/reader_test.cc model/record_test.cc model/round_trip_test.cc model/version2_test.cc

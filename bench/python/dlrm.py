@@ -8,12 +8,11 @@ from typing import NamedTuple
 import int8_peers
 import onnx_peers
 import torch
-from timing import compare, report, use_one_thread_and_small_pages
+from timing import MODES, compare, converted, report, use_one_thread_and_small_pages
 from torch import Tensor, nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.models.dlrm import DLRM_DCN
 
-import quantjit as qj
 from quantjit.torch._torchrec import CrossNet
 
 HUGE = 40_000_000
@@ -111,7 +110,7 @@ def main() -> None:
     use_one_thread_and_small_pages()
     torch.manual_seed(0)
     model = make_model(rows)
-    ours = partial(score, qj.torch.convert(model))
+    ours = {mode: partial(score, converted(model, mode)) for mode in MODES}
     peers = onnx_scorers(model, rows)
     peers |= {name: partial(score, peer) for name, peer in int8_peers.int8_models(model).items()}
     cases = {}
@@ -119,8 +118,18 @@ def main() -> None:
         requests = [make_request(rows, batch) for _ in range(512 // batch)]
         exact = torch.cat([score(model, request) for request in requests])
         errors = {name: error(peer, requests, exact) for name, peer in peers.items()}
-        speed = compare(ours, peers, partial(make_request, rows, batch))
-        cases[f"DLRM_DCN batch={batch}"] = speed.counters(errors, error(ours, requests, exact))
+        fresh = partial(make_request, rows, batch)
+        for mode, scorer in ours.items():
+            counters = compare(scorer, peers, fresh).counters(
+                errors, error(scorer, requests, exact)
+            )
+            cases[f"{mode} batch={batch}"] = counters
+    # This takes the last batch size.
+    torchrec = {name: peer for name, peer in peers.items() if name.startswith("TorchRec")}
+    counters = compare(ours["fast"], torchrec, fresh).counters(
+        {name: errors[name] for name in torchrec}, error(ours["fast"], requests, exact)
+    )
+    cases[f"fast, against TorchRec alone, batch={batch}"] = counters
     report("dlrm", "DLRM", cases)
 
 

@@ -10,7 +10,7 @@ import torch
 from numpy.linalg import norm
 from onnx_peers import Session
 from onnxruntime.transformers.optimizer import optimize_model
-from timing import Counters, compare, report, use_one_thread_and_small_pages
+from timing import MODES, Counters, compare, converted, report, use_one_thread_and_small_pages
 from torch import Tensor, nn
 from torch.ao import quantization
 from transformers import AutoModel, AutoTokenizer
@@ -96,7 +96,7 @@ def main() -> None:
     use_one_thread_and_small_pages()
     model = load("sdpa")
     tokenize = partial(AutoTokenizer.from_pretrained(MODEL), padding=True, return_tensors="pt")
-    ours = partial(encode, qj.torch.convert(model))
+    ours = {mode: partial(encode, converted(model, mode)) for mode in MODES}
     peers = int8_encoders(model, tokenize(SENTENCES[:2]))
     cases = {}
     for size in (1, len(SENTENCES)):
@@ -104,10 +104,11 @@ def main() -> None:
         exact = embed(partial(encode, model), batches).double()
         errors = {name: distance(peer, exact, batches) for name, peer in peers.items()}
         runs = {name: partial(embed, peer) for name, peer in peers.items()}
-        speed = compare(partial(embed, ours), runs, batches.copy)
-        cases[f"all-MiniLM-L6-v2 batch={size}"] = speed.counters(
-            errors, distance(ours, exact, batches)
-        )
+        for mode, encoder in ours.items():
+            speed = compare(partial(embed, encoder), runs, batches.copy)
+            cases[f"{mode} batch={size}"] = speed.counters(
+                errors, distance(encoder, exact, batches)
+            )
     report("minilm", "MiniLM", cases)
     words = table_errors(model.embeddings.word_embeddings.weight)
     report("minilm_table", "MiniLM table", {"words int8_inline": words})

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import quantjit as qj
 
 ROUNDS = 21
-CHOOSING_ROUNDS = 5
+CHOOSING_ROUNDS = 11
 PR_SET_THP_DISABLE = 41
+MODES = ("accurate", "fast")
 Counters = Mapping[str, float | str]
 Run = Callable[[Any], object]
 
@@ -51,6 +52,10 @@ def use_one_thread_and_small_pages() -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     qj.set_num_threads(1)
+
+
+def converted(model: Any, int8_mode: str) -> Any:
+    return qj.torch.convert(model, precision={"*": {"int8_mode": int8_mode}})
 
 
 def _seconds(run: Run, fresh_input: Callable[[], Any]) -> float:

@@ -31,7 +31,7 @@ typedef struct qj_error {
   char message[512];
 } qj_error;
 
-/* Such as "0.1.0". */
+/* Such as "0.2.0". */
 QUANTJIT_API const char* qj_version(void);
 /* Releases with the same number give the same bits. */
 QUANTJIT_API int32_t qj_numerics_version(void);
@@ -73,6 +73,7 @@ enum { QJ_BAD_INDEX_FAIL, QJ_BAD_INDEX_SKIP };
 enum { QJ_LINEAR_INT8, QJ_LINEAR_INT4, QJ_LINEAR_FLOAT16, QJ_LINEAR_BFLOAT16, QJ_LINEAR_FLOAT32 };
 enum { QJ_SCALES_PER_CHANNEL, QJ_SCALES_PER_TENSOR };
 enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
+enum { QJ_INT8_ACCURATE, QJ_INT8_BALANCED, QJ_INT8_FAST };
 enum { QJ_CHANNELS_FIRST, QJ_CHANNELS_LAST };
 enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES };
 enum {
@@ -253,6 +254,8 @@ typedef struct qj_linear_options {
   qj_output_format output;
   int32_t isa;
   int32_t reserved;
+  int32_t int8_mode;
+  int32_t reserved2;
 } qj_linear_options;
 
 typedef struct qj_quantized_weights {

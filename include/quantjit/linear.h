@@ -21,6 +21,14 @@ enum class WeightType { int8, int4, float16, bfloat16, float32 };
 enum class WeightScales { per_channel, per_tensor };
 enum class WeightRange { symmetric, with_zero_points };
 
+/// How much accuracy the quantizers give up for speed on CPUs without a byte dot product. The
+/// product of the codes is exact in each mode, so each gives the same bits on every CPU.
+enum class Int8Mode {
+  accurate,  ///< Inputs and weights use all their 8 bits.
+  balanced,  ///< 8-bit inputs, and weights with headroom for short sums in 16 bits.
+  fast,      ///< 7-bit inputs, and weights with headroom for sums twice as long.
+};
+
 /// The weights are [outputs, inputs], row-major. Each size is 1 to 2^24.
 struct LinearShape {
   std::size_t inputs = 0;
@@ -41,6 +49,8 @@ struct LinearOptions {
   int input_scale_log2 = 0;
   OutputFormat output = {};
   std::optional<Isa> isa = {};
+  /// `from_quantized` keeps its codes as they are, so there the mode affects only the inputs.
+  Int8Mode int8_mode = Int8Mode::accurate;
 };
 
 /// Each weight is `scale * (code - zero_point)`.

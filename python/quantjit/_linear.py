@@ -12,6 +12,7 @@ from quantjit._handle import Layer
 WeightType = Literal["int8", "int4", "float16", "bfloat16", "float32"]
 WeightScales = Literal["per_channel", "per_tensor"]
 WeightRange = Literal["symmetric", "with_zero_points"]
+Int8Mode = Literal["accurate", "balanced", "fast"]
 CodeType = Literal["int8", "int4"]
 
 
@@ -41,6 +42,8 @@ class Linear(Layer[_core.Linear]):
         activation_group: The same for a row of x. A small group confines an outlier's harm.
         weight_scales: Whether each output has scales of its own.
         weight_range: Whether the weights get zero points.
+        int8_mode: "balanced" quantizes the weights more coarsely, and "fast" also takes x to 7
+            bits. That makes the product faster on CPUs without a byte dot product, such as VNNI.
         activation: None, "relu" or (min, max).
         input_scale_log2: The `out_scale_log2` of the layer before, which this layer undoes.
         out_dtype, out_scale_log2, saturate, isa: As for `EmbeddingBag`.
@@ -58,6 +61,7 @@ class Linear(Layer[_core.Linear]):
         activation_group: int | None = None,
         weight_scales: WeightScales = "per_channel",
         weight_range: WeightRange = "symmetric",
+        int8_mode: Int8Mode = "accurate",
         activation: _options.Activation = None,
         input_scale_log2: int = 0,
         out_dtype: DTypeLike = "float32",
@@ -73,6 +77,7 @@ class Linear(Layer[_core.Linear]):
             activation_group=_group(activation_group, "activation_group"),
             weight_scales=weight_scales,
             weight_range=weight_range,
+            int8_mode=int8_mode,
             input_scale_log2=input_scale_log2,
             out_scale_log2=out_scale_log2,
             isa=isa,
@@ -91,6 +96,7 @@ class Linear(Layer[_core.Linear]):
         weight_type: CodeType = "int8",
         weight_group: int | None = None,
         activation_group: int | None = None,
+        int8_mode: Int8Mode = "accurate",
         activation: _options.Activation = None,
         input_scale_log2: int = 0,
         out_dtype: DTypeLike = "float32",
@@ -102,6 +108,7 @@ class Linear(Layer[_core.Linear]):
 
         `codes` is (outputs, inputs) of signed integers: -8 to 7 for int4. `scales` and
         `zero_points` are each (outputs, groups), (outputs,) without groups, or a single value.
+        The codes are kept as they are, so `int8_mode` affects only how x is quantized.
         """
         group = _group(weight_group, "weight_group")
         matrix = _arrays.integers(codes, "codes", np.int8)
@@ -121,6 +128,7 @@ class Linear(Layer[_core.Linear]):
             weight_type=_options.choice(weight_type, get_args(CodeType), "weight_type"),
             weight_group=group,
             activation_group=_group(activation_group, "activation_group"),
+            int8_mode=int8_mode,
             input_scale_log2=input_scale_log2,
             out_scale_log2=out_scale_log2,
             isa=isa,
@@ -144,6 +152,12 @@ class Linear(Layer[_core.Linear]):
         """How the weights are stored."""
         return cast(WeightType, self._core.option("weight_type"))
 
+    @property
+    def int8_mode(self) -> Int8Mode:
+        """Which quantizers the layer uses, if its weights are integers."""
+        return cast(Int8Mode, self._core.option("int8_mode"))
+
     def __repr__(self) -> str:
         sizes = f"{self.in_features} -> {self.out_features}"
-        return f"Linear({sizes}, weight_type={self.weight_type!r}, isa={self.isa!r})"
+        mode = "" if self.int8_mode == "accurate" else f", int8_mode={self.int8_mode!r}"
+        return f"Linear({sizes}, weight_type={self.weight_type!r}{mode}, isa={self.isa!r})"

@@ -93,6 +93,8 @@ template <>
 inline constexpr auto kSpellings<WeightScales> = spelled("per_channel", "per_tensor");
 template <>
 inline constexpr auto kSpellings<WeightRange> = spelled("symmetric", "with_zero_points");
+template <>
+inline constexpr auto kSpellings<Int8Mode> = spelled("accurate", "balanced", "fast");
 
 constexpr Between<std::size_t> kLinearSizes{1, 1 << 24};
 constexpr OneOf<5> kGroupSizes{{0, 32, 64, 128, 256}};
@@ -112,7 +114,7 @@ inline constexpr auto kFields<LinearOptions> = fields(  //
     field("clamp_", &LinearOptions::activation),
     field("input_scale_log2", &LinearOptions::input_scale_log2, kScaleExponents),
     field("out_", &LinearOptions::output),  //
-    field("isa", &LinearOptions::isa).not_stored());
+    field("isa", &LinearOptions::isa).not_stored(), field("int8_mode", &LinearOptions::int8_mode));
 
 // Convolution.
 

@@ -101,6 +101,8 @@ Struct read(const Struct* given) {
       std::any_of(bytes + shared, bytes + given->struct_size, [](char byte) { return byte != 0; });
   if constexpr (requires { known.reserved; })
     sets_unknown_field = sets_unknown_field || known.reserved != 0;
+  if constexpr (requires { known.reserved2; })
+    sets_unknown_field = sets_unknown_field || known.reserved2 != 0;
   if (sets_unknown_field)
     fail(StatusCode::unsupported, "a struct sets a field that this version of quantjit lacks");
   return known;

@@ -79,7 +79,8 @@ inline LinearOptions to_cpp(const qj_linear_options& given) {
           .activation = to_cpp(given.activation),
           .input_scale_log2 = given.input_scale_log2,
           .output = to_cpp(given.output),
-          .isa = isa_option(given.isa)};
+          .isa = isa_option(given.isa),
+          .int8_mode = Int8Mode{given.int8_mode}};
 }
 
 inline Conv2dShape shape_of(const qj_conv2d_options& given) {

@@ -23,14 +23,13 @@ class Int8Engine final : public CpuLinearEngine {
   Int8Engine(const IsaFacts& isa, const LinearDesc& desc, const ref::QuantizedMatrix& weights,
              std::span<const float> bias)
       : CpuLinearEngine(desc.shape),
-        layout_{&jit::choose_int8_product(isa, weights), weights.grouping, weights.bits,
-                !weights.zero_points.empty()},
+        layout_(jit::choose_layout(isa, weights)),
         code_row_bytes_(layout_.code_row_bytes()),
         term_row_bytes_(layout_.term_row_bytes()),
         block_rows_(rows_in_l2(code_row_bytes_)),
         input_factor_(desc.epilogue().input_factor),
         out_size_(size_of(desc.options.output.type)),
-        panels_(weights.outputs, isa.lanes, jit::tile_vectors(isa)),
+        panels_(weights.outputs, isa.lanes, layout_.product->tile_vectors(isa)),
         panel_bytes_(layout_.panel_bytes(panels_[0].width)),
         packed_(allocate_pages(packed_size())),
         kernel_(panel_kernel(isa.isa, desc.options, 0)),
@@ -53,7 +52,7 @@ class Int8Engine final : public CpuLinearEngine {
 
   LinearWeights unpack() const override {
     const std::size_t outputs = panels_.outputs();
-    ref::QuantizedMatrix weights{layout_.grouping, outputs, layout_.bits};
+    ref::QuantizedMatrix weights{layout_.grouping, outputs, layout_.bits, layout_.top_activation};
     weights.codes.resize(outputs * layout_.grouping.inputs);
     weights.scales.resize(outputs * layout_.grouping.weight_groups());
     weights.zero_points.resize(layout_.has_zero_points ? weights.scales.size() : 0);

@@ -16,6 +16,8 @@ LinearDesc checked_layer(const LinearShape& shape, const LinearOptions& options)
   if (!is_quantized(options.weight_type)) {
     require(options.weight_group == 0, "weight_group is set, but the weights are floats");
     require(options.activation_group == 0, "activation_group is set, but the weights are floats");
+    require(options.int8_mode == Int8Mode::accurate,
+            "int8_mode is set, but the weights are floats");
   }
   return {shape, options};
 }

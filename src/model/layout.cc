@@ -11,6 +11,15 @@ namespace {
 constexpr std::size_t kNewestVersion = 2;
 constexpr const char* kVersionKey = "quantjit.version";
 constexpr const char* kLayoutKey = "quantjit.layout";
+constexpr const char* kInt8ModeKey = "int8_mode";
+
+/// Version 1 has no such key, so it is written only where it makes a difference.
+void drop_default_int8_modes(Json& layout) {
+  const Json usual = value_to_json(LinearOptions().int8_mode);
+  for (Json& record : layout) {
+    if (record.contains(kInt8ModeKey) && record[kInt8ModeKey] == usual) record.erase(kInt8ModeKey);
+  }
+}
 
 std::size_t checked_version(const Metadata& metadata) {
   const auto found = metadata.find(kVersionKey);
@@ -31,7 +40,8 @@ std::size_t checked_version(const Metadata& metadata) {
 std::size_t oldest_version_for(const Json& layout) {
   const Json inline_rows = value_to_json(RowFormat::int8_inline);
   const auto is_new = [&](const Json& record) {
-    return record.contains("format") && record["format"] == inline_rows;
+    return record.contains(kInt8ModeKey) ||
+           (record.contains("format") && record["format"] == inline_rows);
   };
   return std::any_of(layout.begin(), layout.end(), is_new) ? 2 : 1;
 }
@@ -54,7 +64,8 @@ Json read_layout(std::span<const Metadata> files) {
   return layout;
 }
 
-void set_layout(Metadata& metadata, const Json& layout) {
+void set_layout(Metadata& metadata, Json layout) {
+  drop_default_int8_modes(layout);
   metadata[kVersionKey] = std::to_string(oldest_version_for(layout));
   metadata[kLayoutKey] = to_json_text(layout);
 }

@@ -15,7 +15,7 @@ namespace quantjit::model {
 Json read_layout(std::span<const Metadata> files);
 
 /// Adds the layout and its format version. Every file that quantjit writes passes through here.
-void set_layout(Metadata& metadata, const Json& layout);
+void set_layout(Metadata& metadata, Json layout);
 
 /// Whether a file with this metadata has padding tensors, which start each matrix on a cache line.
 bool has_padding(const Metadata& metadata);

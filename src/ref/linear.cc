@@ -40,18 +40,19 @@ float rescale_factor(SourceRow in, std::size_t group) {
 
 class QuantizedRow {
  public:
-  QuantizedRow(SourceRow in, const Grouping& grouping, float factor, std::byte* scratch)
-      : codes_(scratch), terms_(scratch + in.size), group_(grouping.activation_span()) {
+  QuantizedRow(SourceRow in, const QuantizedMatrix& weights, float factor, std::byte* scratch)
+      : codes_(scratch), terms_(scratch + in.size), group_(weights.grouping.activation_span()) {
+    const auto top = static_cast<float>(weights.top_activation);
     for (std::size_t begin = 0; begin < in.size; begin += group_) {
       const std::size_t end = std::min(begin + group_, in.size);
       const auto [low, high] = group_range(in, begin, end, factor);
       const float range = std::max(high - low, kLeastRange);
-      const float inverse = 255 / range;
+      const float inverse = top / range;
       const float zero_point = std::nearbyint(-low * inverse);
-      store(terms_, begin / group_, GroupTerms{range / 255, static_cast<std::int32_t>(zero_point)});
+      store(terms_, begin / group_, GroupTerms{range / top, static_cast<std::int32_t>(zero_point)});
       for (std::size_t k = begin; k < end; ++k) {
         const float code = std::nearbyint(std::fma(in[k] * factor, inverse, zero_point));
-        store(codes_, k, static_cast<std::uint8_t>(std::clamp(code, 0.0F, 255.0F)));
+        store(codes_, k, static_cast<std::uint8_t>(std::clamp(code, 0.0F, top)));
       }
     }
   }
@@ -103,7 +104,7 @@ void quantized_linear_row(SourceRow in, const QuantizedMatrix& weights, std::spa
     for (std::size_t i = 0; i < bias.size(); ++i) store_output(out, epilogue.output, i, rescale);
     return;
   }
-  const QuantizedRow row(in, weights.grouping, rescale, scratch);
+  const QuantizedRow row(in, weights, rescale, scratch);
   for (std::size_t i = 0; i < bias.size(); ++i) {
     finish(dot(row, weights, i), epilogue.input_factor / rescale, bias[i], epilogue, out, i);
   }

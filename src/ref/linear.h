@@ -49,6 +49,7 @@ struct QuantizedMatrix {
   Grouping grouping;
   std::size_t outputs;
   unsigned bits;
+  int top_activation = 255;  ///< The inputs that meet these weights get codes from 0 to this.
   std::vector<std::int8_t> codes = {};        ///< [outputs, inputs]
   std::vector<float> scales = {};             ///< [outputs, weight groups]
   std::vector<std::int8_t> zero_points = {};  ///< The same, or empty.

@@ -22,6 +22,7 @@ qj_linear_options draw_options(Play& play) {
   options.activation = play.activation();
   options.output = play.output_format();
   options.isa = play.isa();
+  options.int8_mode = play.choice<Int8Mode>();
   return options;
 }
 
@@ -30,9 +31,9 @@ std::vector<Integer> draw_codes(Play& play, std::size_t count, bool is_int4) {
   std::vector<Integer> codes(std::min<std::size_t>(play.or_hostile(count), 1 << 16));
   const std::size_t start = play.between(0, 255);
   const std::size_t step = play.between(0, 255);
+  const std::size_t shift = is_int4 ? 4 : play.between(0, 3);  // Smaller codes get longer chains.
   for (std::size_t i = 0; i < codes.size(); ++i)
-    codes[i] =
-        static_cast<Integer>(static_cast<std::int8_t>(start + i * i * step) >> (is_int4 ? 4 : 0));
+    codes[i] = static_cast<Integer>(static_cast<std::int8_t>(start + i * i * step) >> shift);
   if (!codes.empty()) codes.back() = static_cast<Integer>(play.or_hostile(1));
   return codes;
 }

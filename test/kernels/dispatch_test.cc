@@ -106,7 +106,9 @@ bool is_of_this_architecture(const IsaFacts& isa) {
 
 const jit::Int8Product& product_for(const IsaFacts& isa, ref::Grouping grouping,
                                     std::size_t outputs) {
-  return jit::choose_int8_product(isa, {grouping, outputs, 8});
+  ref::QuantizedMatrix weights{grouping, outputs, 8};
+  weights.codes.assign(outputs * grouping.inputs, 127);  // They have no headroom.
+  return jit::choose_int8_product(isa, weights);
 }
 
 // All products give the same bits, so no other test would notice if a slow one were chosen.

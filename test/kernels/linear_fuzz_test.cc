@@ -25,7 +25,8 @@ struct LinearCase {
                 .activation_group = quantized() ? draw_group(random) : 0,
                 .activation = random.activation(),
                 .input_scale_log2 = random.pick({0, 0, -60, 3, 60}),
-                .output = random.output_format()},
+                .output = random.output_format(),
+                .int8_mode = quantized() ? random.any<Int8Mode>() : Int8Mode::accurate},
         rows(row_count),
         in_type(random.one_in(2) ? FloatType::float32 : random.any<FloatType>()),
         in_stride(shape.inputs + random.pick<std::size_t>({0, 0, 5})),
@@ -48,8 +49,11 @@ struct LinearCase {
   std::size_t groups() const { return (shape.inputs - 1) / weight_span() + 1; }
 
   // Half the time every code and zero point is at an end of its range, where sums overflow first.
+  // Each narrower range just fits a longer chain.
   void draw_codes(Random& random) {
-    const std::size_t levels = options.weight_type == WeightType::int8 ? 256 : 16;
+    const std::size_t levels = options.weight_type == WeightType::int8
+                                   ? random.pick<std::size_t>({256, 256, 256, 128, 64, 32})
+                                   : 16;
     const std::size_t style = random.between(0, 3);
     const auto draw = [&](bool high) {
       const std::size_t extreme = (style == 0 ? high : random.one_in(2)) ? levels - 1 : 0;
@@ -190,12 +194,13 @@ TEST_P(LinearKernels, GivesTheSameBitsWhenSplitByColumns) {
   });
 }
 
-// Layers of this size get Winograd's product, on the instruction sets that use it.
+// Without headroom, layers of this size get Winograd's product, on the instruction sets that use
+// it.
 TEST_P(LinearKernels, WideLayersEqualTheReference) {
   for_each_seed(60, [&](Random& random) {
     const LinearShape shape{random.between(128, 400), random.between(48, 70)};
     const std::size_t rows = random.between(1, 9);
-    LinearCase(random, shape, rows, random.pick({WeightType::int8, WeightType::int4}))
+    LinearCase(random, shape, rows, WeightType::int8)
         .expect_equals_reference(GetParam(), random.edge());
   });
 }
@@ -211,6 +216,7 @@ TEST_P(LinearFuzz, IsExactWhereQuantizingIsLossless) {
     layer.options.activation = {};
     layer.options.output = {};
     layer.options.input_scale_log2 = 0;
+    layer.options.int8_mode = Int8Mode::accurate;
     layer.in_type = FloatType::float32;
     for (std::size_t k = 0; k < shape.inputs; ++k) {
       layer.in[k] = static_cast<float>(k % 32 < 2 ? k % 32 * 255 : random.between(0, 255)) - 100;

@@ -1,4 +1,5 @@
-// Format version 2: inline rows, and the padding that starts each table on a cache line.
+// Format version 2: inline rows, int8 modes, and the padding that starts each table on a cache
+// line.
 #include <quantjit/model_file.h>
 
 #include "model/files.h"
@@ -104,6 +105,26 @@ TEST_F(Version2, ShardsMayEachHavePadding) {
       write(R"({"weight_map": {"a1": "a", "b1": "b", "__padding__.0": "b"}})", "index");
   EXPECT_EQ(entry_names(must(ModelFile::open(index))),
             (std::vector<std::string>{"a1", "a2", "b1", "b2"}));
+}
+
+TEST_F(Version2, IsNeededOnlyForAnInt8ModeOtherThanTheDefault) {
+  const std::vector<float> values = Random(1).gaussians(120);
+  const auto outputs = [&](const Linear& layer) {
+    std::vector<float> out(9);
+    must(layer.run(values, 3, out));
+    return out;
+  };
+  for (const Int8Mode mode : {Int8Mode::accurate, Int8Mode::balanced, Int8Mode::fast}) {
+    const Linear layer = must(Linear::create({40, 3}, values, {}, {.int8_mode = mode}));
+    ModelWriter writer;
+    must(writer.add("layer", layer));
+    must(writer.save(path()));
+    for (const char* text : {R"("quantjit.version":"2")", "int8_mode"})
+      EXPECT_EQ(contents_of(path()).find(text) == std::string::npos, mode == Int8Mode::accurate);
+    const Linear loaded = must(must(ModelFile::open(path())).linear("layer"));
+    EXPECT_EQ(loaded.options().int8_mode, mode);
+    EXPECT_EQ(outputs(loaded), outputs(layer));
+  }
 }
 
 TEST_F(Version2, MayNotClaimToBeVersion1) {

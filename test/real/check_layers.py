@@ -44,6 +44,38 @@ def linear_errors(layer, x):
     return errors
 
 
+def per_channel_peer(layer):
+    setting = {torch.nn.Linear: torch.ao.quantization.per_channel_dynamic_qconfig}
+    return torch.ao.quantization.quantize_dynamic(torch.nn.Sequential(layer), setting)
+
+
+def report_modes(name, layers, limits):
+    """Prints each mode's whole error on (layer, input) pairs, and checks it against PyTorch's."""
+    errors = defaultdict(list)
+    for layer, x in layers:
+        layer.bias = None
+        exact = x.double() @ layer.weight.double().T
+        errors["PyTorch"].append(relative_error(per_channel_peer(layer)(x), exact))
+        for mode in ("accurate", "balanced", "fast"):
+            errors[mode].append(relative_error(qj.Linear(layer.weight, int8_mode=mode)(x), exact))
+    means = {mode: geometric_mean(values) for mode, values in errors.items()}
+    shares = {mode: mean / means["PyTorch"] for mode, mean in means.items()}
+    print(name, *(f"{mode} {means[mode]:.2%} ({shares[mode]:.2f})" for mode in means), sep="; ")
+    assert all(shares[mode] <= limit for mode, limit in limits.items())
+
+
+def check_random_layers():
+    torch.manual_seed(0)
+    fills = {"Gaussian": torch.Tensor.normal_, "Uniform": lambda weight: weight.uniform_(-1, 1)}
+    for (name, fill), relu in product(fills.items(), (False, True)):
+        layers = []
+        for inputs, outputs in ((512, 256), (1024, 1024), (3456, 512), (512, 3456)):
+            layer, x = torch.nn.Linear(inputs, outputs), torch.randn(64, inputs)
+            fill(layer.weight)
+            layers.append((layer, x.relu() if relu else x))
+        report_modes(f"{name} weights{', after a ReLU' if relu else ''}", layers, {"fast": 1})
+
+
 def check_minilm():
     model = AutoModel.from_pretrained(MINILM)
     tokens = AutoTokenizer.from_pretrained(MINILM)(SENTENCES, padding=True, return_tensors="pt")
@@ -53,12 +85,14 @@ def check_minilm():
             layer.register_forward_pre_hook(lambda module, args: inputs.update({module: args[0]}))
     model(**tokens)
     real = tokens["attention_mask"].bool()
-    errors = [linear_errors(layer, x[real]) for layer, x in list(inputs.items())]
+    layers = [(layer, x[real]) for layer, x in inputs.items()]
+    errors = [linear_errors(layer, x) for layer, x in layers]
     for i, name in enumerate(["PyTorch's quantize_dynamic", "per row", "groups of 128"]):
         mean = geometric_mean(row[i] for row in errors)
         worst = max(row[i] / row[0] for row in errors)
         print(f"{len(errors)} linear layers, {name}: {mean:.2%}; at worst {worst:.2f} of PyTorch's")
     assert all(ours <= theirs / 2 for theirs, ours, _ in errors)
+    report_modes("MiniLM", layers, {"balanced": 0.33, "fast": 0.5})
 
 
 class ResNetCheck:
@@ -112,5 +146,6 @@ class ResNetCheck:
 
 warnings.simplefilter("ignore")  # PyTorch calls its own quantization deprecated.
 with torch.no_grad():
+    check_random_layers()
     check_minilm()
     ResNetCheck().run()

@@ -131,7 +131,8 @@ def odd_checkpoint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [["-m", "narrow*=8", "-m", "*emb", "--bits", "int8_inline"], ["-m", "?_emb=int8_inline"]]
+    "flags",
+    [["-m", "narrow*=8", "-m", "*emb", "--bits", "int8_inline"], ["-m", "?_emb=int8_inline"]],
 )
 def test_quantize_writes_inline_rows_as_version_2(odd_checkpoint, flags):
     out = odd_checkpoint.with_name("out")

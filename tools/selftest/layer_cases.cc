@@ -57,6 +57,15 @@ void run_linear_layers(Trial& trial, LinearOptions options, const OutputFormat& 
   multiply(trial, {13, 3}, 7, options);
 }
 
+void run_integer_kinds(Trial& trial, Int8Mode mode) {
+  for (LinearKind kind : kLinearKinds) {
+    kind.options.int8_mode = mode;
+    const WeightType type = kind.options.weight_type;
+    if (type == WeightType::int8 || type == WeightType::int4)
+      run_linear_layers(trial, kind.options, {});
+  }
+}
+
 void normalize(Trial& trial, std::size_t channels, BatchShape shape, BatchNormOptions options) {
   options.isa = trial.isa;
   std::vector<float> values = trial.inputs.floats(shape.batch * channels * shape.spatial);
@@ -148,6 +157,10 @@ void add_linear_cases(std::vector<Case>& cases) {
     }
   }
   cases.push_back({"linear large", [](Trial& trial) { multiply(trial, {256, 100}, 110, {}); }});
+  for (const Int8Mode mode : {Int8Mode::balanced, Int8Mode::fast}) {
+    cases.push_back({concat("linear ", spelling(mode)),
+                     [mode](Trial& trial) { run_integer_kinds(trial, mode); }});
+  }
 }
 
 void add_batch_norm_cases(std::vector<Case>& cases) {

@@ -58,7 +58,8 @@ class _Builder:
         It is if the user chose the layer's format, or if other ranks rely on its tables.
         """
         is_sharded = bool(layer.tables) and self.placement.group is not None
-        return is_sharded or self.precision.is_set([*layer.names, *layer.tables])
+        names = [*layer.names, *layer.tables]
+        return is_sharded or self.precision.is_set(names, layer.kind == "linear")
 
     def build_all(
         self, layers: list[Layer], folds: Mapping[str, Layer], left: dict[str, str]
@@ -105,10 +106,11 @@ def convert(
     Args:
         precision: Maps names of modules, or patterns with `*`, to a format such as "int4"; to a
             dict of "format" and other options of `Linear` or `EmbeddingTable.quantize`; or to None,
-            which leaves them alone. The default is "int8". Layers that are already quantized
-            keep their bytes, and convolutions stay float32. "int8_inline" is for tables with a dim
-            of 32 or more. Other layers that its pattern covers get "int8", but one that is named
-            in full is an error.
+            which leaves them alone. Tables and linear layers pass over each other's options, so
+            `{"*": {"int8_mode": "fast"}}` suits any model. The default is "int8".
+            Layers that are already quantized keep their bytes, and convolutions stay float32.
+            "int8_inline" is for tables with a dim of 32 or more. Other layers that its pattern
+            covers get "int8", but one that is named in full is an error.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
             that gets matrices can be folded into its linear layer.
         fold_batch_norms: Folds those that a trace of `forward` proves safe. Turn it off to call

@@ -91,7 +91,7 @@ def collection_bag(
     return qj.EmbeddingBag(table, mode=mode, use_lengths=True, out_dtype=out_dtype(layer), isa=isa)
 
 
-def _quantized_linear(module: nn.Module, group: int | None, **common: Any) -> qj.Linear:
+def _quantized_linear(module: nn.Module, options: dict[str, Any], **common: Any) -> qj.Linear:
     weight, bias = module.weight(), _values(module.bias())
     if not weight.is_quantized:
         return qj.Linear(weight.detach(), bias, weight_type="float16", **common)
@@ -100,9 +100,8 @@ def _quantized_linear(module: nn.Module, group: int | None, **common: Any) -> qj
     else:
         scales, points = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
     points = points if points.any() else None
-    return qj.Linear.from_quantized(
-        weight.int_repr(), scales, points, bias, activation_group=group, **common
-    )
+    for_inputs = {key: options[key] for key in ("activation_group", "int8_mode") if key in options}
+    return qj.Linear.from_quantized(weight.int_repr(), scales, points, bias, **for_inputs, **common)
 
 
 def linear(
@@ -114,7 +113,7 @@ def linear(
         "isa": isa,
     }
     if is_quantized(layer.module):
-        return _quantized_linear(layer.module, options.get("activation_group"), **common)
+        return _quantized_linear(layer.module, options, **common)
     weight, bias = _weights(layer.module, norm)
     return qj.Linear(weight, bias, **options, **common)
 

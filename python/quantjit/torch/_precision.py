@@ -2,15 +2,23 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, get_args
 
 from quantjit import _options
+from quantjit._linear import Int8Mode
 from quantjit._table import ROW_FORMATS
 
 Setting = str | Mapping[str, Any] | None
 
 _TABLE_OPTIONS = ("format", "range_method")
-_LINEAR_OPTIONS = ("format", "weight_group", "activation_group", "weight_scales", "weight_range")
+_LINEAR_OPTIONS = (
+    "format",
+    "weight_group",
+    "activation_group",
+    "weight_scales",
+    "weight_range",
+    "int8_mode",
+)
 # One scale for a whole row of weights is too coarse at 4 bits.
 _INT4_GROUP = 32
 _LEAST_INLINE_DIM = 32
@@ -39,6 +47,9 @@ def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
     if "weight_type" in options:
         options["format"] = options.pop("weight_type")
     _options.choice(options.get("format", "int8"), ROW_FORMATS, f"the precision of {pattern!r}")
+    _options.choice(
+        options.get("int8_mode", "accurate"), get_args(Int8Mode), f"the int8_mode of {pattern!r}"
+    )
     for option in options:
         if option not in _TABLE_OPTIONS + _LINEAR_OPTIONS:
             raise ValueError(f"precision for {pattern!r} has the unknown option {option!r}")
@@ -66,8 +77,14 @@ class Precision:
 
         return max(reversed(covering), key=rank, default=None)  # The last one wins a tie.
 
-    def is_set(self, names: list[str]) -> bool:
-        return self._winner(names) is not None
+    def is_set(self, names: list[str], is_linear: bool) -> bool:
+        """Whether the user chose anything for this layer, rather than for those of another kind."""
+        pattern = self._winner(names)
+        if pattern is None:
+            return False
+        options = self._settings[pattern]
+        known = _LINEAR_OPTIONS if is_linear else _TABLE_OPTIONS
+        return pattern in names or not options or any(option in known for option in options)
 
     def leaves_alone(self, names: list[str]) -> bool:
         pattern = self._winner(names)

@@ -51,6 +51,8 @@ class ActivationQuantizer {
     Vec minus_zero_point;  ///< As an integer.
   };
 
+  float top_code() const { return static_cast<float>(layout_.top_activation); }
+
   void choose_rescale(Label again, Label done) {
     const Gp bits = e_.gp();
     e_.first_lane(bits, widest_);
@@ -85,7 +87,7 @@ class ActivationQuantizer {
     const Grid grid{range.max, range.probe, e_.vec(), range.min};
     const Emitter::Scope scope(e_);
     const Vec zero = e_.constant(0.0F);
-    const Vec levels = e_.constant(255.0F);
+    const Vec levels = e_.constant(top_code());
     e_.add(nan_flag_, nan_flag_, range.probe);
     for (const auto& [op, end] : {std::pair{VecOp::min, range.min}, {VecOp::max, range.max}}) {
       e_.apply(op, end, end, zero);
@@ -97,9 +99,9 @@ class ActivationQuantizer {
     e_.apply(VecOp::max, width, width, e_.constant(ref::kLeastRange));
     e_.div(grid.inverse, levels, width);
     e_.div(grid.scale, width, levels);
-    // The kernels see 4-bit weights at 16 times their value. Dividing here undoes that exactly,
-    // since ref::kLeastRange keeps the scale far from the subnormals.
-    if (layout_.bits == 4) e_.mul(grid.scale, grid.scale, e_.constant(1.0F / 16));
+    // This undoes the factor exactly, since ref::kLeastRange keeps the scale far from subnormals.
+    if (const auto factor = static_cast<float>(layout_.weight_factor()); factor != 1)
+      e_.mul(grid.scale, grid.scale, e_.constant(1 / factor));
     e_.mul(grid.minus_zero_point, range.min, grid.inverse);
     e_.floats_to_ints(grid.minus_zero_point, grid.minus_zero_point);
     e_.ints_to_floats(grid.zero_point, grid.minus_zero_point);
@@ -109,12 +111,16 @@ class ActivationQuantizer {
 
   void encode(const Grid& grid, std::size_t count) {
     const Vec code_sum = e_.constant(0.0F);
+    // Storing the codes limits them to a byte. A lower top code takes a step of its own.
+    const bool limits_codes = top_code() < 255;
+    const Vec top = limits_codes ? e_.constant(top_code()) : Vec{};
     const std::size_t bytes_per_code = layout_.format().code_bytes * layout_.format().row_group;
     for_blocks(e_, {in_, type_, count}, at(codes_), 8 * bytes_per_code,
                [&](std::span<const Vec> values, std::size_t /*count*/, Mem out) {
                  for (const Vec value : values) {
                    e_.mul(value, value, rescale_);
                    e_.fma(value, value, grid.inverse, grid.zero_point);
+                   if (limits_codes) e_.apply(VecOp::min, value, value, top);
                  }
                  if (layout_.has_zero_points) subtract_codes(code_sum, values, grid);
                  layout_.product->store_activations(e_, out, values);
@@ -128,7 +134,7 @@ class ActivationQuantizer {
 
   // Lanes past the row's end hold a zero, whose code is the zero point, so they add nothing.
   void subtract_codes(Vec sum, std::span<const Vec> values, const Grid& grid) {
-    activate(e_, values, {0, 255});
+    activate(e_, values, {0, top_code()});
     const Emitter::Scope scope(e_);
     const Vec code = e_.vec();
     for (const Vec value : values) {

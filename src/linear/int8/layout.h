@@ -44,6 +44,9 @@ struct Int8Layout {
     return grouping.segments() * sizeof(SegmentTerms) + sizeof(float);
   }
 
+  /// Kernels see each weight at this many times its value. Sums and zero points are stored so too.
+  int weight_factor() const { return bits == 4 && format().int4_in_high_half ? 16 : 1; }
+
   bool has_group_scales() const { return grouping.weight_group != 0; }
   /// An int16 holds the sum of up to 256 int8.
   std::size_t column_sum_bytes() const { return grouping.segment() <= 256 ? 2 : 4; }
@@ -77,11 +80,18 @@ struct Int8Layout {
   ref::Grouping grouping = {};
   unsigned bits = 8;
   bool has_zero_points = false;
+  int top_activation = 255;
 };
+
+inline Int8Layout choose_layout(const IsaFacts& isa, const ref::QuantizedMatrix& weights) {
+  return {&choose_int8_product(isa, weights), weights.grouping, weights.bits,
+          !weights.zero_points.empty(), weights.top_activation};
+}
 
 }  // namespace quantjit::jit
 
 template <>
 inline constexpr auto quantjit::kFields<quantjit::jit::Int8Layout> = fields(
     field("product", &jit::Int8Layout::product), field("", &jit::Int8Layout::grouping),
-    field("bits", &jit::Int8Layout::bits), field("zero_points", &jit::Int8Layout::has_zero_points));
+    field("bits", &jit::Int8Layout::bits), field("zero_points", &jit::Int8Layout::has_zero_points),
+    field("top_activation", &jit::Int8Layout::top_activation));

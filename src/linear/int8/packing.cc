@@ -35,14 +35,11 @@ std::size_t for_each_column_segment(const jit::Int8Layout& layout, const Panel& 
   return offset;
 }
 
-/// Kernels see a 4-bit weight at 16 times its value, so its sums and zero points are stored so too.
-int value_factor(const jit::Int8Layout& layout) { return 1 << (8 - layout.bits); }
-
 void pack_segment(const ref::QuantizedMatrix& weights, const jit::Int8Layout& layout,
                   const ColumnSegment& part, std::uint8_t* segment) {
   const std::size_t width = part.block.width;
   const auto codes = std::span(weights.codes).subspan(part.first_code, part.block.inputs);
-  const std::int32_t sum = value_factor(layout) * std::accumulate(codes.begin(), codes.end(), 0);
+  const std::int32_t sum = layout.weight_factor() * std::accumulate(codes.begin(), codes.end(), 0);
   if (layout.column_sum_bytes() == 2) {
     ref::store(segment, part.column, static_cast<std::int16_t>(sum));
   } else {
@@ -50,7 +47,7 @@ void pack_segment(const ref::QuantizedMatrix& weights, const jit::Int8Layout& la
   }
   if (layout.has_zero_points) {
     ref::store(segment + layout.zero_points_offset(width), part.column,
-               static_cast<std::int8_t>(weights.zero_points[part.group] * value_factor(layout)));
+               static_cast<std::int8_t>(weights.zero_points[part.group] * layout.weight_factor()));
   }
   if (layout.has_group_scales())
     ref::store(segment + layout.scales_offset(width), part.column, weights.scales[part.group]);
@@ -63,7 +60,7 @@ void unpack_segment(const std::uint8_t* segment, const jit::Int8Layout& layout,
   if (layout.has_zero_points) {
     weights.zero_points[part.group] = static_cast<std::int8_t>(
         ref::load<std::int8_t>(segment + layout.zero_points_offset(width), part.column) /
-        value_factor(layout));
+        layout.weight_factor());
   }
   if (layout.has_group_scales())
     weights.scales[part.group] =

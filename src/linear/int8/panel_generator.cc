@@ -27,11 +27,13 @@ class Int8Generator {
     const Label top = e_.label();
     const Label last = e_.label();
     e_.jump_if(rows, Cond::below, tile_rows_, last);
+    if (spec_.exceeds_l2) aim_at_next_panel(rows);
     e_.bind(top);
     multiply_tile(tile_rows_);
     e_.add(tile_codes_, tile_rows_ * layout_.code_row_bytes());
     e_.add(terms_, tile_rows_ * layout_.term_row_bytes() -
                        layout_.grouping.segments() * sizeof(SegmentTerms));
+    if (next_panel_) e_.add(*next_panel_, kCacheLine);
     e_.sub(rows, tile_rows_);
     e_.jump_if(rows, Cond::above_equal, tile_rows_, top);
     e_.bind(last);
@@ -54,6 +56,29 @@ class Int8Generator {
     return at(partial_sums_) + (row * tile.vectors + vector) * e_.lanes() * sizeof(float);
   }
 
+  // Only a panel's first tile would wait for its weights. So the tiles share the work of fetching
+  // the next panel, each taking another line of every step. A single tile would only be slowed.
+  void aim_at_next_panel(Gp rows) {
+    const Label done = e_.label();
+    next_panel_ = e_.gp(0);
+    e_.jump_if(rows, Cond::below, 2 * tile_rows_, done);
+    e_.mov(*next_panel_, layout_.panel_bytes(width_));
+    e_.bind(done);
+  }
+
+  // A store that misses the cache holds up all later ones, those to the stack included.
+  void prefetch_output(std::size_t rows) {
+    const Emitter::Scope scope(e_);
+    const std::size_t bytes = spec_.columns * size_of(spec_.output.type);
+    const Gp row = e_.gp(out_);
+    for (std::size_t i = 0; i < rows; ++i) {
+      for (std::size_t offset = 0; offset < bytes; offset += kCacheLine)
+        e_.prefetch(at(row) + offset);
+      e_.prefetch(at(row) + (bytes - 1));
+      e_.add(row, e_.arg(offsetof(Int8Args, out_stride_bytes)));
+    }
+  }
+
   void multiply_tile(std::size_t rows) {
     const Emitter::Scope scope(e_);
     const std::size_t vectors = width_ / e_.lanes();
@@ -62,6 +87,7 @@ class Int8Generator {
     tile.sums.resize(rows * vectors);
     e_.mov(codes_, tile_codes_);
     e_.mov(weights_, e_.arg(offsetof(Int8Args, panel)));
+    if (spec_.exceeds_l2 && rows == tile_rows_) prefetch_output(rows);
     if (has_segments()) clear_partial_sums(tile);
     e_.for_pieces(layout_.grouping.inputs, layout_.grouping.segment(), [&](std::size_t count) {
       start_from_zero_points(tile);
@@ -84,12 +110,15 @@ class Int8Generator {
   template <class LoadColumn, class Use>
   void for_each_sum(const Tile& tile, LoadColumn load_column, std::size_t row_field, Use use) {
     const Emitter::Scope scope(e_);
-    const std::vector<Vec> columns = e_.vecs(tile.vectors);
     const Vec row_value = e_.vec();
-    for (std::size_t i = 0; i < tile.vectors; ++i) load_column(columns[i], i * e_.lanes());
-    for (std::size_t row = 0; row < tile.rows(); ++row) {
-      e_.broadcast(row_value, term(row, row_field), FloatType::float32);
-      for (std::size_t i = 0; i < tile.vectors; ++i) use(row, i, columns[i], row_value);
+    const std::vector<Vec> columns = e_.vecs(std::min(tile.vectors, e_.free_vecs()));
+    for (std::size_t first = 0; first < tile.vectors; first += columns.size()) {
+      const std::size_t end = std::min(first + columns.size(), tile.vectors);
+      for (std::size_t i = first; i < end; ++i) load_column(columns[i - first], i * e_.lanes());
+      for (std::size_t row = 0; row < tile.rows(); ++row) {
+        e_.broadcast(row_value, term(row, row_field), FloatType::float32);
+        for (std::size_t i = first; i < end; ++i) use(row, i, columns[i - first], row_value);
+      }
     }
   }
 
@@ -133,7 +162,8 @@ class Int8Generator {
         .code_row_bytes = layout_.code_row_bytes(),
         .product_term = term(0, offsetof(SegmentTerms, product_term)),
         .term_row_bytes = layout_.term_row_bytes(),
-        .prefetches_weights = spec_.exceeds_l2 && tile.rows() < tile_rows_};
+        .prefetches_weights = spec_.exceeds_l2 && tile.rows() < tile_rows_,
+        .far_prefetch = tile.rows() < tile_rows_ ? std::nullopt : next_panel_};
     layout_.product->add_segment(e_, operands, tile);
   }
 
@@ -190,6 +220,7 @@ class Int8Generator {
   Gp partial_sums_;
   Gp codes_;
   Gp weights_;
+  std::optional<Gp> next_panel_;  ///< From `weights_` to the line of it that this tile fetches.
 };
 
 }  // namespace

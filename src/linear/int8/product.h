@@ -5,6 +5,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -32,7 +34,9 @@ struct SegmentOperands {
   std::size_t code_row_bytes;
   Mem product_term;  ///< The first row's SegmentTerms::product_term.
   std::size_t term_row_bytes;
-  bool prefetches_weights;
+  bool prefetches_weights;  ///< Those that this tile will need next.
+  /// If given, each turn of the loop fetches the line this many bytes after `weights` into L2.
+  std::optional<Gp> far_prefetch;
 };
 
 class Int8Product {
@@ -47,17 +51,22 @@ class Int8Product {
     /// This many rows of activations, a power of two, are interleaved `depth` codes at a time.
     std::size_t row_group = 1;
     std::size_t tile_rows = kTileRows;
+    /// A tile is this many vectors wide, or as wide as a float tile if that is more.
+    std::size_t least_tile_vectors = 1;
+    /// A 4-bit weight is cheapest to load into the high half of a byte, at 16 times its value.
+    bool int4_in_high_half = true;
   };
 
   std::string_view name() const { return format_.name; }
   const Format& format() const { return format_; }
+  std::size_t tile_vectors(const IsaFacts& isa) const {
+    return std::max(format_.least_tile_vectors, jit::tile_vectors(isa));
+  }
 
   // By default a block holds `depth` weights of each column in turn. With a depth of 4:
   //
   //     8 bits   | column 0: k 0-3 | column 1: k 0-3 | ... | column 0: k 4-7 | ...
   //     4 bits   | column 0: k 0-3 in the low halves, k 4-7 in the high halves | column 1 ...
-  //
-  // Kernels keep a 4-bit weight in the high half of a byte, where it has 16 times its value.
 
   virtual std::size_t block_bytes(const WeightBlock& block) const;
   /// Packs one column's weights into a block, whose bytes start as zeros.
@@ -74,15 +83,17 @@ class Int8Product {
                                   Mem /*term*/) const {}
 
   /// Adds a segment's products to the int32 sums, and moves `codes` and `weights` past the segment.
-  /// The tile has whole row groups. By default this loops over `add_step`.
-  virtual void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const;
+  /// The tile has whole row groups.
+  virtual void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const = 0;
 
  protected:
   constexpr explicit Int8Product(const Format& format) : format_(format) {}
   ~Int8Product() = default;  // Products are constants, which must outlive global destructors.
 
-  /// Adds the products of the next kInt8Step inputs.
-  virtual void add_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const = 0;
+  /// Loops over a segment, `stride` inputs at a time, and then takes the rest. Both are whole
+  /// steps. `body` gets the number of inputs that it is to multiply.
+  void for_each_stride(Emitter& e, const SegmentOperands& operands, std::size_t stride,
+                       const std::function<void(std::size_t)>& body) const;
 
   /// Where the `group`-th run of `depth` weights of column 0 starts, from the start of a step.
   std::size_t group_offset(const WeightBlock& block, std::size_t group) const {
@@ -90,10 +101,28 @@ class Int8Product {
   }
 
  private:
-  void add_overlapping_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const;
-
   Format format_;
 };
+
+/// A product that keeps nothing but its int32 sums from one step to the next.
+class StepwiseProduct : public Int8Product {
+ public:
+  void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
+
+ protected:
+  using Int8Product::Int8Product;
+  ~StepwiseProduct() = default;
+
+  /// Adds the products of the next kInt8Step inputs.
+  virtual void add_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const = 0;
+
+ private:
+  void add_overlapping_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const;
+};
+
+/// The longest chain of 16-bit sums (ref/headroom.h) that no input can overflow, or 0 for none.
+/// This is proved from the codes, so it holds wherever they came from.
+std::size_t longest_safe_chain(const ref::QuantizedMatrix& weights);
 
 /// The fastest product for these weights. Each architecture defines it.
 const Int8Product& choose_int8_product(const IsaFacts& isa, const ref::QuantizedMatrix& weights);

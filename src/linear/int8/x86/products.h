@@ -4,13 +4,14 @@
 
 #include "jit/x86/vector_emitter.h"
 #include "linear/int8/product.h"
+#include "ref/headroom.h"
 
 namespace quantjit::jit {
 
 /// `vpdpbusd`, which adds four byte products to each 32-bit sum.
-class VnniProduct final : public Int8Product {
+class VnniProduct final : public StepwiseProduct {
  public:
-  constexpr VnniProduct() : Int8Product({.name = "vnni", .depth = 4}) {}
+  constexpr VnniProduct() : StepwiseProduct({.name = "vnni", .depth = 4}) {}
 
   void store_activations(Emitter& e, Mem codes, std::span<const Vec> values) const override;
 
@@ -18,13 +19,54 @@ class VnniProduct final : public Int8Product {
   void add_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
 };
 
-/// `vpmaddwd` on operands that are widened to 16 bits. Without VNNI the only byte product is
-/// `vpmaddubsw`, whose 16-bit sums can saturate.
-class WideningProduct : public Int8Product {
+/// Without VNNI the only byte product is `vpmaddubsw`, whose sums have 16 bits. Where the weights
+/// have headroom (ref/headroom.h), a chain of its results is added up in 16 bits, and only then
+/// widened by `vpmaddwd`. That takes 2 + 1 / length instructions for each vector of products.
+///
+/// It sums one row's chain at a time, so that the int32 sums stay in registers. Most weights are
+/// then read from memory by each multiplication, and a wide tile saves broadcasts instead.
+class ChainProduct final : public Int8Product {
+ public:
+  constexpr ChainProduct(std::string_view name, std::size_t length)
+      : Int8Product(
+            {.name = name, .depth = ref::kChainGroup, .tile_rows = 3, .least_tile_vectors = 3}),
+        length_(length) {}
+
+  void store_activations(Emitter& e, Mem codes, std::span<const Vec> values) const override;
+  void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
+
+ private:
+  void add_chain(X86Emitter& x, const SegmentOperands& operands, std::size_t first_group, Vec ones,
+                 const Tile& sums) const;
+
+  std::size_t length_;
+};
+
+/// The same for 4-bit weights. Unpacking them should serve many rows, so it sums the chains of a
+/// whole tile at once, while the int32 sums wait on the stack.
+class Int4ChainProduct final : public Int8Product {
+ public:
+  constexpr Int4ChainProduct()
+      : Int8Product({.name = "int4_chain", .depth = ref::kChainGroup, .int4_in_high_half = false}) {
+  }
+
+  void store_activations(Emitter& e, Mem codes, std::span<const Vec> values) const override;
+  void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
+
+ private:
+  /// Any codes are safe in a chain this long: 16 * 8 * 255 < 2^15.
+  static constexpr std::size_t kLength = 8;
+
+  void sum_chains(X86Emitter& x, const SegmentOperands& operands, std::size_t groups,
+                  const Tile& chains) const;
+};
+
+/// `vpmaddwd` on operands that are widened to 16 bits, for 8-bit weights without headroom.
+class WideningProduct : public StepwiseProduct {
  public:
   constexpr explicit WideningProduct(std::string_view name = "widening",
                                      std::size_t tile_rows = kTileRows)
-      : Int8Product({.name = name, .depth = 2, .code_bytes = 2, .tile_rows = tile_rows}) {}
+      : StepwiseProduct({.name = name, .depth = 2, .code_bytes = 2, .tile_rows = tile_rows}) {}
 
   void store_activations(Emitter& e, Mem codes, std::span<const Vec> values) const final;
 

@@ -16,19 +16,9 @@ void WideningProduct::store_activations(Emitter& e, Mem codes, std::span<const V
 
 void WideningProduct::load_pair(X86Emitter& x, const SegmentOperands& operands, std::size_t pair,
                                 std::span<const Vec> columns) const {
-  x86::Assembler& as = x.assembler();
   const Mem first = at(operands.weights) + group_offset(operands.block, pair);
-  for (std::size_t i = 0; i < columns.size(); ++i) {
-    const x86::Vec weights = x.full(columns[i]);
-    as.vpmovsxbw(weights, X86Emitter::native(first + 2 * i * x.lanes()));
-    if (operands.block.bits == 8) continue;
-    if (pair % 2 == 1) {
-      as.vandps(weights, weights, x.table(0xfff0fff0));
-    } else {
-      as.vpsllw(weights, weights, 12);
-      as.vpsraw(weights, weights, 8);
-    }
-  }
+  for (std::size_t i = 0; i < columns.size(); ++i)
+    x.assembler().vpmovsxbw(x.full(columns[i]), X86Emitter::native(first + 2 * i * x.lanes()));
 }
 
 void WideningProduct::add_step(Emitter& e, const SegmentOperands& operands,

@@ -42,8 +42,7 @@ std::size_t WinogradProduct::block_bytes(const WeightBlock& block) const {
 
 void WinogradProduct::pack_column(const WeightBlock& block, std::size_t column,
                                   std::span<const std::int8_t> codes, std::uint8_t* packed) const {
-  const int factor = 1 << (8 - block.bits);
-  ref::store(packed, column, -factor * factor * cross_term(codes));
+  ref::store(packed, column, -cross_term(codes));
   WideningProduct::pack_column(block, column, codes, packed + cross_term_bytes(block));
 }
 
