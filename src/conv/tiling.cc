@@ -23,6 +23,8 @@ namespace {
 
 /// Multiply-adds in a task: 10 to 30 microseconds.
 constexpr double kTilingTaskCost = 1 << 20;
+/// The multiply-adds that would take a few times as long as passing one region.
+constexpr double kRegionCost = 1 << 11;
 constexpr double kMaxTilingTasks = 1024;
 /// Images of up to this many times the size of L2 arrive fast enough without prefetching.
 constexpr std::size_t kCachedL2s = 16;
@@ -75,14 +77,19 @@ class Geometry {
   }
   std::size_t tiles(const Region& region) const { return ceil_div(pixels(region), jit::kTileRows); }
 
-  std::size_t all_tiles() const {
-    std::size_t count = 0;
+  struct Totals {
+    std::size_t regions = 0;
+    std::size_t tiles = 0;
+  };
+
+  Totals totals() const {
+    Totals sum;
     Region region = region_at(0, 0);
     do {
-      count += tiles(region);
+      sum = {sum.regions + 1, sum.tiles + tiles(region)};
       region = next_region(region);
     } while (region.rows.begin != 0 || region.columns.begin != 0);
-    return count;
+    return sum;
   }
 
   jit::TapWindow window(const Region& region) const {
@@ -228,16 +235,18 @@ class TileWalker {
   std::uintptr_t out_ = 0;
 };
 
-std::size_t task_count(const ref::ConvCall& call, Executor* executor) {
+/// Each task walks over `regions` regions to find its start, which must stay a small part of it.
+std::size_t task_count(const ref::ConvCall& call, Executor* executor, std::size_t regions = 0) {
   if (executor == nullptr) return 1;
-  // Local filters load a weight for every multiply-add, which makes each about four times as slow.
   const std::size_t channels = call.shape.in_channels / call.options.groups;
-  const double cost =
-      static_cast<double>(call.batch * call.output.height * call.output.width *
-                          call.shape.out_channels) *
-      static_cast<double>(call.shape.kernel.height * call.shape.kernel.width * (channels + 2)) *
-      (call.is_local ? 4 : 1);
-  return static_cast<std::size_t>(std::clamp(cost / kTilingTaskCost, 1.0, kMaxTilingTasks));
+  const std::size_t taps = std::min(call.shape.kernel.height, call.image.height) *
+                           std::min(call.shape.kernel.width, call.image.width);
+  // Local filters load a weight for every multiply-add, which makes each about four times as slow.
+  const double cost = static_cast<double>(call.batch * call.output.height * call.output.width *
+                                          call.shape.out_channels) *
+                      static_cast<double>(taps * (channels + 2)) * (call.is_local ? 4 : 1);
+  const double task_cost = std::max(kTilingTaskCost, kRegionCost * static_cast<double>(regions));
+  return static_cast<std::size_t>(std::clamp(cost / task_cost, 1.0, kMaxTilingTasks));
 }
 
 void run_position(const FloatProduct& product, const ref::ConvCall& call, const Geometry& geometry,
@@ -265,11 +274,12 @@ void run_position(const FloatProduct& product, const ref::ConvCall& call, const 
 void run_shared_filters(const FloatProduct& product, const ref::ConvCall& call,
                         Executor* executor) {
   const Geometry geometry(call);
-  const std::size_t tiles = geometry.all_tiles();
+  const Geometry::Totals totals = geometry.totals();
+  const std::size_t tiles = totals.tiles;
   const std::size_t blocks = ceil_div(tiles, FloatProduct::kMaxTiles);
   const std::size_t block_tiles = ceil_div(tiles, blocks);
   // A small image has few blocks of tiles, and its outputs are divided as well.
-  const std::size_t tasks = task_count(call, executor);
+  const std::size_t tasks = task_count(call, executor, totals.regions);
   const std::size_t task_tiles = ceil_div(blocks, tasks) * block_tiles;
   const std::size_t panels = product.panel_count();
   const std::size_t parts = std::clamp<std::size_t>(tasks / blocks, 1, panels);

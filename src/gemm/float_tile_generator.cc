@@ -134,7 +134,8 @@ class FloatTileGenerator {
     const Label done = e_.label();
     const Gp end = e_.gp(stream.bytes_per_step);
     e_.jump_if(end, Cond::equal, 0, done);
-    const Gp line = e_.gp(stream.next);
+    const Gp line = ahead_;  // A depthwise filter has no passes to prefetch.
+    e_.mov(line, stream.next);
     e_.add(end, line);
     e_.store(stream.next, end);
     e_.bind(top);

@@ -54,6 +54,15 @@ double value_or(std::span<const float> values, std::size_t channel, double absen
   return values.empty() ? absent : values[channel];
 }
 
+/// A power of two that brings both `mean * prescale` and `scale / prescale` within fp32's normal
+/// range, wherever the results are. Both arguments are magnitudes.
+double prescale_for(double mean, double scale) {
+  if (scale < 0x1p-100) return scale != 0 && scale < 0x1p-190 ? 0x1p-126 : 0x1p-64;
+  if (mean > 0x1p100) return 0x1p-32;
+  if (scale > 0x1p191 && std::isfinite(scale) && mean < 1) return 0x1p127;
+  return scale > 0x1p100 && mean < 0x1p60 ? 0x1p64 : 1;
+}
+
 // A momentum of 0 or 1 ignores one side altogether, since multiplying an infinity there by zero
 // would give NaN.
 void update_running(float& running, double batch, double momentum) {
@@ -92,14 +101,7 @@ NormChannel trained_channel(const TrainingStep& step, std::size_t channel, const
 Coefficients coefficients_of(const NormChannel& channel) {
   const double mean = channel.mean;
   const double scale = channel.inverse_deviation * channel.weight;
-  double prescale = 1;
-  if (std::abs(scale) < 0x1p-100) {
-    prescale = 0x1p-64;
-  } else if (std::abs(mean) > 0x1p100) {
-    prescale = 0x1p-32;
-  } else if (std::abs(scale) > 0x1p100 && std::abs(mean) < 0x1p60) {
-    prescale = 0x1p64;
-  }
+  const double prescale = prescale_for(std::abs(mean), std::abs(scale));
   const auto offset = static_cast<float>(-mean * prescale);
   const double rest_of_mean = mean + offset / prescale;
   // An infinite scale would turn a constant channel into NaN.

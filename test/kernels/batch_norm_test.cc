@@ -264,6 +264,19 @@ TEST_P(BatchNormTest, ATinyWeightOnHugeValuesKeepsItsDigits) {
   EXPECT_FLOAT_EQ(values[0], 1e-15F);
 }
 
+TEST_P(BatchNormTest, TakesAScaleFarBeyondFloat32) {
+  for (const auto& [size, weight, eps] : {std::tuple{1e38F, 1e-28F, 1e-5},
+                                          {3e38F, 1e-37F, 1e-5},
+                                          {1e-40F, 1e20F, 1e-90},
+                                          {1e-44F, 1e30F, 0.0}}) {
+    Floats values = {size, -size};
+    must(must(BatchNormTraining::create(1, {.eps = eps, .isa = GetParam()}))
+             .run(values, {2}, values, {.weight = std::array{weight}}));
+    EXPECT_FLOAT_EQ(values[0], weight);
+    EXPECT_FLOAT_EQ(values[1], -weight);
+  }
+}
+
 TEST_P(BatchNormTest, MergedPartsNormalizeLikeTheWhole) {
   Floats in = Random(1).gaussians(100);
   for (float& value : in) value += 1e5F;

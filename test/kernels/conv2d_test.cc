@@ -213,6 +213,19 @@ TEST_P(Conv2dTest, WorksOnAnImageSmallerThanTheFilter) {
   EXPECT_EQ(out, (Floats{110, 108, 100, 100}));
 }
 
+// Each output has one product. Visiting the padding for each would not finish in any test's time.
+TEST_P(Conv2dTest, TakesNoTimeOverThePadding) {
+  constexpr std::size_t kSize = 400;
+  const Floats weights = Random(1).gaussians(kSize * kSize);
+  const auto plan = must(
+      Conv2d::create({1, 1, {kSize, kSize}}, weights, {},
+                     {.padding = {kSize - 1, kSize - 1, kSize - 1, kSize - 1}, .isa = GetParam()}));
+  Floats out(weights.size());
+  BackwardsExecutor executor;
+  must(plan.run(Floats{1}, 1, {1, 1}, out, {&executor}));
+  EXPECT_TRUE(std::equal(out.begin(), out.end(), weights.rbegin()));
+}
+
 TEST(Conv2dErrors, BadShapes) {
   EXPECT_TRUE(fails_with(Conv2d::create({1, 1, {5, 5}}, Floats(9)),
                          "weights holds 9 elements, but the shape has 25"));

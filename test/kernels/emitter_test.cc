@@ -82,7 +82,17 @@ QUANTJIT_PER_ISA(EmitterTest, generated_only(tested_base_isas()));
 jit::Kernel compile(const std::function<jit::Operand(Emitter&)>& body) {
   const auto emitter = jit::make_emitter(PerIsa::GetParam());
   emitter->ret(body(*emitter));
-  return jit::Kernel(emitter->finish().bytes);
+  jit::CodeArena arena;
+  return {emitter->finish().bytes, arena};
+}
+
+/// How far the address that `call` returns is from this function's frame.
+#ifdef __clang__
+[[clang::no_sanitize("function")]]
+#endif
+[[gnu::noinline]] std::ptrdiff_t
+frame_seen_by(void* (*call)()) {
+  return static_cast<char*>(call()) - static_cast<char*>(__builtin_frame_address(0));
 }
 
 TEST_P(EmitterTest, PreservesCalleeSavedRegisters) {
@@ -95,6 +105,19 @@ TEST_P(EmitterTest, PreservesCalleeSavedRegisters) {
     return first;
   });
   EXPECT_EQ(changed_callee_saved_bits(nullptr, kernel.address()), 0U);
+}
+
+// A profiler follows the frame pointer to a record of the caller's frame and the return address.
+TEST_P(EmitterTest, KeepsAFramePointer) {
+  const jit::Kernel kernel = compile([](Emitter& e) {
+    const Gp frame_pointer{e.isa().has(kNeon) ? 29U : 5U};
+    const Gp callers_frame = e.gp();
+    while (e.free_gps() != 0) e.gp(-1);
+    e.mov(callers_frame, jit::at(frame_pointer));
+    return callers_frame;
+  });
+  const auto call = reinterpret_cast<void* (*)()>(const_cast<void*>(kernel.address()));
+  EXPECT_EQ(frame_seen_by(call), 0);
 }
 
 TEST_P(EmitterTest, FailsRatherThanSpills) {

@@ -29,6 +29,9 @@ a64::Shift shift_for(unsigned scale) {
 A64ScalarEmitter::A64ScalarEmitter(const IsaFacts& isa)
     : AsmjitEmitter({isa, kPool, Gp{0}, Gp{a64::Gp::kIdSp}}) {
   as_.embedUInt32(0xd503245f);  // bti c
+  // A frame record lets a profiler find the caller, since generated code has no unwind tables.
+  as_.stp(a64::x29, a64::x30, a64::ptr_pre(a64::sp, -16));
+  as_.add(a64::x29, a64::sp, 0);
   as_.sub(a64::sp, a64::sp, kSavedBytes);
   transfer_callee_saved(true);
   as_.sub(a64::sp, a64::sp, frame_bytes());
@@ -51,6 +54,7 @@ void A64ScalarEmitter::ret(Operand value) {
   as_.add(a64::sp, a64::sp, frame_bytes());
   transfer_callee_saved(false);
   as_.add(a64::sp, a64::sp, kSavedBytes);
+  as_.ldp(a64::x29, a64::x30, a64::ptr_post(a64::sp, 16));
   as_.ret(a64::x30);
 }
 

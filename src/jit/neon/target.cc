@@ -4,6 +4,10 @@
 
 #include "jit/neon/neon_emitter.h"
 
+#ifndef HWCAP2_I8MM  // glibc has it from 2.32 on.
+#define HWCAP2_I8MM (1UL << 13)
+#endif
+
 namespace quantjit::jit {
 
 unsigned cpu_features() {

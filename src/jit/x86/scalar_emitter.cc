@@ -7,11 +7,12 @@ namespace quantjit::jit {
 namespace {
 
 using Id = x86::Gp;
-// rdi holds the arguments, and r11 is the scratch register.
-constexpr std::array<unsigned, 13> kPool = {
-    Id::kIdAx, Id::kIdCx,  Id::kIdDx,  Id::kIdSi,  Id::kIdBx,  Id::kIdBp, Id::kIdR8,
-    Id::kIdR9, Id::kIdR10, Id::kIdR12, Id::kIdR13, Id::kIdR14, Id::kIdR15};
-constexpr std::array kCalleeSaved = {x86::rbx, x86::rbp, x86::r12, x86::r13, x86::r14, x86::r15};
+// rdi holds the arguments, and r11 is the scratch register. rbp is a frame pointer, by which a
+// profiler finds the caller, since generated code has no unwind tables.
+constexpr std::array<unsigned, 12> kPool = {Id::kIdAx,  Id::kIdCx,  Id::kIdDx,  Id::kIdSi,
+                                            Id::kIdBx,  Id::kIdR8,  Id::kIdR9,  Id::kIdR10,
+                                            Id::kIdR12, Id::kIdR13, Id::kIdR14, Id::kIdR15};
+constexpr std::array kCalleeSaved = {x86::rbx, x86::r12, x86::r13, x86::r14, x86::r15};
 
 x86::CondCode condition(Cond cond) {
   constexpr std::array kCodes = {x86::CondCode::kE,  x86::CondCode::kNE, x86::CondCode::kB,
@@ -26,6 +27,8 @@ X86ScalarEmitter::X86ScalarEmitter(const IsaFacts& isa)
   as_.addDiagnosticOptions(asmjit::DiagnosticOptions::kValidateAssembler);
   as_.addEncodingOptions(asmjit::EncodingOptions::kOptimizedAlign);
   as_.endbr64();
+  as_.push(x86::rbp);
+  as_.mov(x86::rbp, x86::rsp);
   for (const auto& reg : kCalleeSaved) as_.push(reg);
   as_.sub(x86::rsp, frame_bytes());
 }
@@ -35,6 +38,7 @@ void X86ScalarEmitter::ret(Operand value) {
   as_.vzeroupper();
   as_.add(x86::rsp, frame_bytes());
   for (std::size_t i = kCalleeSaved.size(); i-- > 0;) as_.pop(kCalleeSaved[i]);
+  as_.pop(x86::rbp);
   as_.ret();
 }
 
