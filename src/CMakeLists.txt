@@ -1,11 +1,11 @@
 # One paragraph per folder, from the lowest layer up.
 set(sources
-  base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc
+  base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc base/system_files.cc
 
   ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/headroom.cc ref/inline_rows.cc
   ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
 
-  threads/default_pool.cc
+  threads/cpu_budget.cc threads/default_pool.cc
 
   jit/code_memory.cc jit/dump.cc jit/emitter.cc jit/isa_choice.cc jit/kernel_cache.cc
   jit/output_stage.cc jit/row_loops.cc
@@ -34,8 +34,9 @@ set(sources
 
   compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
 
-  model/catalog.cc model/files.cc model/json.cc model/layout.cc model/model_file.cc
-  model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
+  model/catalog.cc model/elements.cc model/entry_parts.cc model/files.cc model/json.cc
+  model/layout.cc model/model_file.cc model/model_writer.cc model/safetensors_reader.cc
+  model/safetensors_writer.cc)
 
 set(x86_sources
   embedding/x86/row_decoder.cc jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc
@@ -50,6 +51,8 @@ add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit nlohmann_json::nlohmann_json)
 target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
+# A profiler leaves a kernel by its frame pointer, and can go on only if the callers have one too.
+target_compile_options(quantjit_objects PRIVATE -fno-omit-frame-pointer)
 quantjit_hide_symbols(quantjit_objects)
 if(BUILD_SHARED_LIBS)
   target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_BUILDING_SHARED)

@@ -26,7 +26,7 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/quantize_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
-    model/reader_test.cc model/record_test.cc model/round_trip_test.cc model/version2_test.cc
+    model/file_system_test.cc model/reader_test.cc model/record_test.cc model/round_trip_test.cc model/version2_test.cc
     server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
@@ -40,7 +40,8 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
-    server/code_memory_test.cc server/process.cc server/table_memory_test.cc server/threads_test.cc)
+    server/code_memory_test.cc server/cpu_quota_test.cc
+    server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
 endforeach()

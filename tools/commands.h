@@ -17,6 +17,7 @@ struct QuantizeRequest {
   std::string in;
   std::string out;
   std::vector<std::string> patterns;  ///< GLOB or GLOB=FORMAT.
+  std::vector<std::string> linear_patterns = {};
   std::string bits = "8";
   bool tbe = false;
   bool min_error = false;

@@ -24,11 +24,11 @@ std::string cpu_name() {
 
 /// Settings can mislead, so this asks for some.
 bool gets_huge_pages() {
-  constexpr std::size_t kSize = std::size_t{4} << 20;
-  const std::shared_ptr<std::uint8_t> memory = allocate_pages(kSize);
-  std::fill_n(memory.get(), kSize, 1);
+  const std::size_t size = huge_page_size();
+  const std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
+  *memory = 1;
   const Result<std::size_t> bytes = guarded([&] {
-    return bytes_on_huge_pages({memory.get(), kSize});
+    return bytes_on_huge_pages({memory.get(), size});
   });
   return bytes.ok() && *bytes != 0;
 }
@@ -52,24 +52,26 @@ void info(bool as_json) {
                        {"threads", num_threads()},
                        {"l1_bytes", cpu.l1_bytes},
                        {"l2_bytes", cpu.l2_bytes},
-                       {"caches_detected", cpu.detected},
+                       {"caches_detected", !cpu.source.empty()},
+                       {"cache_source", cpu.source.empty() ? "assumed" : cpu.source},
                        {"isa", isa_name(choice.isa)},
                        {"isa_reason", choice.reason},
                        {"available_isas", available},
                        {"code_generation", generates},
                        {"huge_pages", huge_pages}});
   }
-  print_table({{"quantjit", qj_version()},
-               {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
-               {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
-                                 cpu.detected ? "" : " (assumed: cpuinfo is missing or blind)")},
-               {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
-               {"Available", list},
-               {"Code generation",
-                generates ? "available" : "refused: this process may not map executable memory"},
-               {"Huge pages",
-                huge_pages ? "available"
-                           : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}});
+  print_table(
+      {{"quantjit", qj_version()},
+       {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
+       {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
+                         cpu.source.empty() ? " (assumed)" : concat(" (from ", cpu.source, ")"))},
+       {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
+       {"Available", list},
+       {"Code generation",
+        generates ? "available" : "refused: this process may not map executable memory"},
+       {"Huge pages", huge_pages
+                          ? "available"
+                          : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}});
 }
 
 }  // namespace quantjit::tool

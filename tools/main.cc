@@ -23,12 +23,17 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
   command->add_option("OUT", request.out, "The model file to write")->required();
   command
       ->add_option("-m,--match", request.patterns,
-                   "Which float matrices to take, as a shell pattern, with a bit width of their "
-                   "own if given. "
-                   "May be repeated; the first match counts")
+                   "Which float matrices become embedding tables, as a shell pattern, with a bit "
+                   "width of their "
+                   "own if given. May be repeated; the first match counts. The default is *[Ee]mb*")
       ->type_name("PATTERN[=BITS]")
-      ->allow_extra_args(false)
-      ->capture_default_str();
+      ->allow_extra_args(false);
+  command
+      ->add_option("-l,--linear", request.linear_patterns,
+                   "Which NAME.weight matrices become linear layers, each with its NAME.bias. The "
+                   "format is 8 (the default), balanced, fast, 4, 16 or bf16. May be repeated")
+      ->type_name("PATTERN[=FORMAT]")
+      ->allow_extra_args(false);
   command
       ->add_option("-b,--bits", request.bits,
                    "The bit width of patterns without one. int8_inline is 8 bits with the "
@@ -52,7 +57,7 @@ int run(int argc, char** argv) {
   std::string path;
   std::vector<std::string> isa_names;
   std::size_t threads = 0;
-  QuantizeRequest request{.in = "", .out = "", .patterns = {"*[Ee]mb*"}};
+  QuantizeRequest request{.in = "", .out = "", .patterns = {}};
   app.add_subcommand(
       "info", "Show the CPU, the instruction set chosen and why, and what the system allows");
   app.add_subcommand("inspect", "List a file's tensors, tables and layers")

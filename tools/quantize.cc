@@ -1,86 +1,38 @@
-#include <fnmatch.h>
-
 #include <filesystem>
 #include <iomanip>
 #include <sstream>
 
 #include "commands.h"
-#include "embedding/table_spec.h"
-#include "model/catalog.h"
+#include "linear/stored.h"
+#include "model/elements.h"
+#include "model/entry_parts.h"
 #include "model/layout.h"
 #include "model/record.h"
 #include "output.h"
-#include "table_stream.h"
+#include "ref/row_geometry.h"
+#include "selection.h"
 
 namespace quantjit::tool {
 namespace {
 
-struct Rule {
-  std::string glob;
-  RowFormat format;
-};
-
-struct Table {
-  std::string name;
-  const model::Tensor* source;
-  TableSpec spec;
-  QuantizationError error = {};
-
-  std::size_t size() const { return spec.rows * spec.row_stride; }
-};
-
-RowFormat parse_bits(const std::string& bits) {
-  const std::map<std::string, RowFormat> formats = {
-      {"8", RowFormat::int8},     {"int8_inline", RowFormat::int8_inline},
-      {"4", RowFormat::int4},     {"2", RowFormat::int2},
-      {"16", RowFormat::float16}, {"bf16", RowFormat::bfloat16}};
-  require(formats.contains(bits), "the bit width ", model::in_quotes(bits),
-          " is not 8, int8_inline, 4, 2, 16 or bf16");
-  return formats.at(bits);
-}
-
-std::vector<Rule> parse_rules(const QuantizeRequest& request) {
-  std::vector<Rule> rules;
-  for (const std::string& pattern : request.patterns) {
-    const std::size_t equals = pattern.rfind('=');
-    rules.push_back(
-        {pattern.substr(0, equals),
-         parse_bits(equals == std::string::npos ? request.bits : pattern.substr(equals + 1))});
+/// Replaces the layer's weight and bias by the tensors of a quantized layer.
+void add_layer(LinearLayer& layer, model::PendingTensors& tensors, model::Json& layout) {
+  const std::vector<float> weights = read_floats(*layer.source, layer.name + ".weight");
+  const std::vector<float> bias =
+      layer.bias != nullptr ? read_floats(*layer.bias, layer.name + ".bias") : std::vector<float>();
+  const LinearShape shape{layer.source->shape[1], layer.source->shape[0]};
+  const Linear plan = model::within(model::in_quotes(layer.name), [&] {
+    return unwrap(Linear::create(shape, weights, bias, layer.options));
+  });
+  layout[layer.name] = model::entry_record(EntryKind::linear, shape, layer.options);
+  for (const auto& [suffix, tensor] : model::parts_of(plan)) {
+    tensors[layer.name + suffix] = tensor;
+    layer.size += tensor.size;
   }
-  return rules;
+  layer.error.add(weights, weight_values(stored_weights(plan)));
 }
 
-/// The float matrices to quantize. Each takes the format of the first rule that matches its name.
-std::vector<Table> pick_tables(const model::Catalog& catalog, const QuantizeRequest& request) {
-  std::map<std::string, Table> tables;
-  for (const Rule& rule : parse_rules(request)) {
-    bool matched = false;
-    for (const ModelEntry& entry : catalog.entries()) {
-      if (entry.kind != EntryKind::tensor || entry.shape.size() != 2 ||
-          !catalog.part(entry, "").float_type())
-        continue;
-      if (fnmatch(rule.glob.c_str(), entry.name.c_str(), 0) != 0) continue;
-      matched = true;
-      if (tables.contains(entry.name)) continue;  // It need not fit the format of a later rule.
-      TableSpec spec{entry.shape[0], entry.shape[1], rule.format,
-                     request.tbe ? RowLayout::tbe : RowLayout::pytorch};
-      spec.row_stride = model::within(model::in_quotes(entry.name),
-                                      [&] { return checked_geometry(spec).stride; });
-      require(catalog.find_part(entry, ".row_map") == nullptr,
-              model::in_quotes(entry.name + ".row_map"), " would be taken for the table's row map");
-      tables.emplace(entry.name, Table{entry.name, &catalog.part(entry, ""), spec});
-    }
-    require(matched, "no two-dimensional float tensor matches ", model::in_quotes(rule.glob),
-            "; `quantjit inspect` lists the names, and --match takes a pattern");
-  }
-  std::vector<Table> picked;
-  picked.reserve(tables.size());
-  for (const auto& entry : tables) picked.push_back(entry.second);
-  return picked;
-}
-
-void write_model(const model::Catalog& catalog, const QuantizeRequest& request,
-                 std::vector<Table>& tables) {
+void write_model(const model::Catalog& catalog, const QuantizeRequest& request, Selection& chosen) {
   std::size_t total = 0;
   for (const auto& entry : catalog.checkpoint().tensors) total += entry.second.bytes.size();
   Progress progress(total);
@@ -96,7 +48,8 @@ void write_model(const model::Catalog& catalog, const QuantizeRequest& request,
         [&](model::AtomicFile& file) { stream_copy(source, file, advance(entry.first)); }};
   }
   model::Json layout = catalog.layout();
-  for (Table& table : tables) {
+  for (LinearLayer& layer : chosen.layers) add_layer(layer, tensors, layout);
+  for (Table& table : chosen.tables) {
     const bool searches = request.min_error && ref::geometry_of(table.spec).bits < 8;
     layout[table.name] = model::entry_record(EntryKind::table, table.spec);
     tensors[table.name] = {"U8",
@@ -124,29 +77,52 @@ std::string three_digits(double value) {
   return text.str();
 }
 
-void report(const std::vector<Table>& tables, std::size_t copied, const std::string& out,
-            bool as_json) {
-  model::Json list = model::Json::array();
-  Rows rows = {{"table", "shape", "format", "before", "after", "relative error", "largest error"}};
-  for (const Table& table : tables) {
-    const std::string format(spelling(table.spec.format));
-    list.push_back({{"name", table.name},
-                    {"shape", table.source->shape},
-                    {"format", format},
-                    {"bytes_before", table.source->bytes.size()},
-                    {"bytes_after", table.size()},
-                    {"relative_error", table.error.relative},
-                    {"largest_error", table.error.largest}});
-    rows.push_back({table.name, shape_text(table.source->shape), format,
-                    size_text(table.source->bytes.size()), size_text(table.size()),
-                    three_digits(100 * table.error.relative) + "%",
-                    three_digits(table.error.largest)});
-  }
+/// Describes one table or layer both ways: it adds a row, and returns the same as JSON.
+model::Json describe(const std::string& name, const char* kind, const model::Tensor& source,
+                     std::string_view format, std::size_t size, const QuantizationError& error,
+                     Rows& rows) {
+  rows.push_back({name, kind, shape_text(source.shape), std::string(format),
+                  size_text(source.bytes.size()), size_text(size),
+                  three_digits(100 * error.relative()) + "%", three_digits(error.largest())});
+  return {{"name", name},
+          {"shape", source.shape},
+          {"format", format},
+          {"bytes_before", source.bytes.size()},
+          {"bytes_after", size},
+          {"relative_error", error.relative()},
+          {"largest_error", error.largest()}};
+}
+
+void report(const Selection& chosen, std::size_t copied, const std::string& out, bool as_json) {
   const std::size_t size = std::filesystem::file_size(out);
-  if (as_json) return print_json({{"tables", list}, {"tensors_copied", copied}, {"bytes", size}});
+  const model::Json empty = model::Json::array();
+  model::Json result = {{"tables", empty},
+                        {"linear_layers", empty},
+                        {"notes", empty},
+                        {"tensors_copied", copied},
+                        {"bytes", size}};
+  Rows rows = {{"name", "stored as", "shape", "format", "before", "after", "relative error",
+                "largest error"}};
+  Rows lines = {
+      {concat("Wrote ", size_text(size), ", with ", copied, " other tensors unchanged.")}};
+  for (const Table& table : chosen.tables) {
+    result["tables"].push_back(describe(table.name, "embedding table", *table.source,
+                                        spelling(table.spec.format), table.size(), table.error,
+                                        rows));
+    if (!table.looks_like_linear) continue;
+    lines.push_back({concat("Note: ", table.name,
+                            " is now an embedding table. If it is the weight of "
+                            "a linear layer, match it with --linear instead.")});
+    result["notes"].push_back(lines.back()[0]);
+  }
+  for (const LinearLayer& layer : chosen.layers) {
+    result["linear_layers"].push_back(describe(layer.name, "linear layer", *layer.source,
+                                               spelling(layer.options.weight_type), layer.size,
+                                               layer.error, rows));
+  }
+  if (as_json) return print_json(result);
   print_table(rows);
-  print_table(
-      {{concat("Wrote ", size_text(size), ", with ", copied, " other tensors unchanged.")}});
+  print_table(lines);
 }
 
 }  // namespace
@@ -158,9 +134,14 @@ void quantize(const QuantizeRequest& request, bool as_json) {
     require(!std::filesystem::equivalent(path, request.out, missing),
             "the output would replace the input, and quantizing loses precision");
   }
-  std::vector<Table> tables = pick_tables(catalog, request);
-  write_model(catalog, request, tables);
-  report(tables, catalog.checkpoint().tensors.size() - tables.size(), request.out, as_json);
+  {
+    const model::AtomicFile trial(request.out);
+  }  // A bad path fails before any layer is quantized.
+  Selection chosen = select_tensors(catalog, request);
+  write_model(catalog, request, chosen);
+  std::size_t copied = catalog.checkpoint().tensors.size() - chosen.tables.size();
+  for (const LinearLayer& layer : chosen.layers) copied -= layer.bias != nullptr ? 2 : 1;
+  report(chosen, copied, request.out, as_json);
 }
 
 }  // namespace quantjit::tool

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "embedding/row_quantizer.h"
+#include "model/elements.h"
 
 namespace quantjit::tool {
 namespace {
@@ -26,40 +27,48 @@ std::vector<float> values_of(model::Bytes packed, const TableSpec& spec) {
   return values;
 }
 
+/// The table's kernels widen the types that they know faster than scalar code would.
+std::vector<float> floats_in(const model::Tensor& rows, const TableSpec& spec) {
+  const std::optional<FloatType> type = rows.float_type();
+  if (!type) return read_floats(rows, "a row");
+  return values_of(rows.bytes, {spec.rows, spec.dim, ref::row_format_of(*type)});
+}
+
 }  // namespace
+
+void QuantizationError::add(std::span<const float> before, std::span<const float> after) {
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const double value = before[i];
+    if (!std::isfinite(value)) continue;  // Only the float formats take it, and they keep it.
+    error_squares_ += (after[i] - value) * (after[i] - value);
+    squares_ += value * value;
+    largest_ = std::max(largest_, std::abs(after[i] - value));
+  }
+}
+
+double QuantizationError::relative() const {
+  return squares_ == 0 ? 0 : std::sqrt(error_squares_ / squares_);
+}
 
 QuantizationError stream_table(const model::Tensor& source, const TableSpec& spec,
                                RangeMethod range, model::AtomicFile& file,
                                const OnProgress& on_progress) {
-  const FloatType type = *source.float_type();
-  const std::size_t row_bytes = spec.dim * size_of(type);
-  double error_squares = 0;
-  double squares = 0;
-  double largest = 0;
+  const std::size_t row_bytes = spec.dim * model::bits_of(source.dtype) / 8;
+  QuantizationError error;
   TableSpec chunk = spec;
   for (std::size_t first = 0; first < spec.rows; first += chunk.rows) {
     chunk.rows = std::min(spec.rows - first, kChunkValues / spec.dim);
     const model::Bytes bytes = source.bytes.subspan(first * row_bytes, chunk.rows * row_bytes);
-    const RowQuantizer quantizer({bytes.data(), chunk.rows * spec.dim, type}, chunk,
-                                 {range, &default_pool()}, first);
+    const std::vector<float> before = floats_in({source.dtype, {}, bytes, {}}, chunk);
+    const RowQuantizer quantizer(before, chunk, {range, &default_pool()}, first);
     std::vector<std::uint8_t> packed(quantizer.packed_size());
     quantizer.pack_all(packed.data());
     file.write(packed);
-
-    const std::vector<float> before =
-        values_of(bytes, {chunk.rows, spec.dim, ref::row_format_of(type)});
-    const std::vector<float> after = values_of(packed, chunk);
-    for (std::size_t i = 0; i < before.size(); ++i) {
-      const double value = before[i];
-      if (!std::isfinite(value)) continue;  // Only the float formats take it, and they keep it.
-      error_squares += (after[i] - value) * (after[i] - value);
-      squares += value * value;
-      largest = std::max(largest, std::abs(after[i] - value));
-    }
+    error.add(before, values_of(packed, chunk));
     release(bytes);
     on_progress(bytes.size());
   }
-  return {squares == 0 ? 0 : std::sqrt(error_squares / squares), largest};
+  return error;
 }
 
 void stream_copy(const model::Tensor& source, model::AtomicFile& file,

@@ -12,9 +12,19 @@ namespace quantjit::tool {
 /// Told how many bytes of the source each step has used.
 using OnProgress = std::function<void(std::size_t bytes)>;
 
-struct QuantizationError {
-  double relative = 0;  ///< In the L2 norm.
-  double largest = 0;
+class QuantizationError {
+ public:
+  /// Takes in more values, before and after they were quantized.
+  void add(std::span<const float> before, std::span<const float> after);
+
+  /// In the L2 norm.
+  double relative() const;
+  double largest() const { return largest_; }
+
+ private:
+  double error_squares_ = 0;
+  double squares_ = 0;
+  double largest_ = 0;
 };
 
 /// `source` is a float tensor of the spec's shape.

@@ -30,7 +30,7 @@ EmbeddingTable quantized_rows(RowFormat format, std::size_t dim) {
 }
 
 std::shared_ptr<std::uint8_t> allocate(std::size_t bytes, Pages pages) {
-  const std::size_t size = round_up(bytes, kHugePage);
+  const std::size_t size = round_up(bytes, huge_page_size());
   std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
   if (pages == Pages::small) madvise(memory.get(), size, MADV_NOHUGEPAGE);
   return memory;
@@ -70,9 +70,9 @@ EmbeddingTable shared_table(const TableSpec& spec, Pages pages) {
 }
 
 bool has_huge_pages() {
-  const std::shared_ptr<std::uint8_t> memory = allocate(kHugePage, Pages::huge);
+  const std::shared_ptr<std::uint8_t> memory = allocate(huge_page_size(), Pages::huge);
   *memory = 1;
-  return is_mostly_on_huge_pages({memory.get(), kHugePage});
+  return is_mostly_on_huge_pages({memory.get(), huge_page_size()});
 }
 
 double percent_error(RowFormat format, std::size_t dim, std::size_t lookups) {

@@ -13,7 +13,8 @@
 extern "C" {
 #endif
 
-/* Errors. Each call that can fail returns a status, and then fills `error` unless that is NULL. */
+/* Errors. Each call that can fail returns a status, and then fills `error` unless that is NULL.
+ * With QJ_IO_ERROR it also sets `errno`, to 0 if no system call failed. */
 
 typedef int32_t qj_status;
 enum {
@@ -254,7 +255,7 @@ typedef struct qj_linear_options {
   qj_output_format output;
   int32_t isa;
   int32_t reserved;
-  int32_t int8_mode;
+  int32_t int8_mode; /* QJ_INT8_... */
   int32_t reserved2;
 } qj_linear_options;
 
@@ -422,6 +423,9 @@ QUANTJIT_API qj_status qj_model_read_floats(const qj_model* model, const char* n
                                             size_t out_size, qj_error* error);
 QUANTJIT_API qj_status qj_model_read_integers(const qj_model* model, const char* name, int64_t* out,
                                               size_t out_size, qj_error* error);
+/* Any plain tensor, in place. The bytes last as long as the model, and may be unaligned. */
+QUANTJIT_API qj_status qj_model_get_bytes(const qj_model* model, const char* name,
+                                          const uint8_t** bytes, size_t* size, qj_error* error);
 QUANTJIT_API qj_status qj_model_load_table(const qj_model* model, const char* name,
                                            const qj_load_options* options, qj_table** table,
                                            qj_error* error);
@@ -457,6 +461,11 @@ QUANTJIT_API qj_status qj_model_writer_add_integers(qj_model_writer* writer, con
 QUANTJIT_API qj_status qj_model_writer_add_floats(qj_model_writer* writer, const char* name,
                                                   qj_const_floats values, const size_t* shape,
                                                   size_t dimensions, qj_error* error);
+/* `dtype` is as safetensors spells it, such as "F64". The bytes are copied. */
+QUANTJIT_API qj_status qj_model_writer_add_bytes(qj_model_writer* writer, const char* name,
+                                                 const char* dtype, const uint8_t* bytes,
+                                                 size_t size, const size_t* shape,
+                                                 size_t dimensions, qj_error* error);
 QUANTJIT_API qj_status qj_model_writer_save(const qj_model_writer* writer, const char* path,
                                             qj_error* error);
 QUANTJIT_API void qj_model_writer_free(qj_model_writer* writer);

@@ -57,10 +57,12 @@ struct EmbeddingBagOptions {
   std::optional<std::int64_t> padding_idx = {};
   Pruning pruning = Pruning::none;
   /// If not empty, index i reads row `row_map[i]`, and an entry of -1 marks a pruned row. It is
-  /// used in place and must outlive the plan.
+  /// used in place, and must outlive the plan unless `row_map_owner` keeps it alive.
   std::span<const std::int32_t> row_map = {};
   OnBadIndex on_bad_index = OnBadIndex::fail;
   std::optional<Isa> isa = {};
+  /// The plan holds a copy of this. A loaded plan's options have it set, so they may be reused.
+  std::shared_ptr<const void> row_map_owner = {};
 };
 
 /// One batch. Indices and offsets may each be int32 or int64.

@@ -30,7 +30,8 @@ class Executor {
 QUANTJIT_API Executor& default_pool();
 
 /// Sets the default pool's size, the calling thread included: 1 to 1024, or 0 for the initial
-/// size, which is the number of CPUs that the process may run on.
+/// size. That is QUANTJIT_NUM_THREADS, or else OMP_NUM_THREADS, or else the number of CPUs that the
+/// process may run on, within its control group's quota.
 QUANTJIT_API Status set_num_threads(std::size_t count);
 QUANTJIT_API std::size_t num_threads();
 

@@ -30,6 +30,12 @@ struct ModelEntry {
   std::size_t bytes = 0;
 };
 
+/// The bytes of a plain tensor, of any type. They may be unaligned.
+struct TensorBytes {
+  std::span<const std::uint8_t> bytes;
+  std::shared_ptr<const void> owner = {};  ///< If set, the bytes live as long as a copy of it.
+};
+
 enum class TableMemory {
   mapped,      ///< Used in place, and shared with other processes that map the file.
   huge_pages,  ///< Copied, as by `EmbeddingTable::clone`.
@@ -50,10 +56,13 @@ class QUANTJIT_API ModelFile {
   /// Sorted by name.
   std::span<const ModelEntry> entries() const;
 
-  /// A plain tensor of fp32, fp16 or bf16, as fp32.
+  /// A plain tensor of fp64, fp32, fp16 or bf16, as fp32.
   Result<std::vector<float>> floats(std::string_view name) const;
-  /// A plain tensor of int32 or int64, as int64.
+  /// A plain tensor of any integers or of booleans, as int64.
   Result<std::vector<std::int64_t>> integers(std::string_view name) const;
+  /// Any plain tensor, in place. Pass both parts to `EmbeddingTable::from_packed` to use rows that
+  /// another program has packed.
+  Result<TensorBytes> bytes(std::string_view name) const;
   /// A table, or a plain two-dimensional float tensor as one.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
   /// A plan for lookups in such a table, with the options that were saved or else the defaults.
@@ -68,6 +77,7 @@ class QUANTJIT_API ModelFile {
   ModelFile& operator=(const ModelFile&) = default;
 
  private:
+  friend struct PlanAccess;
   struct Impl;
   explicit ModelFile(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 
@@ -91,11 +101,16 @@ class QUANTJIT_API ModelWriter {
   Status add(std::string_view name, const BatchNorm& layer);
   Status add(std::string_view name, ConstFloatSpan values, std::span<const std::size_t> shape);
   Status add(std::string_view name, IndexSpan values, std::span<const std::size_t> shape);
+  /// `dtype` is as safetensors spells it, such as "F64" or "BOOL". Bytes with an owner are referred
+  /// to, and others are copied.
+  Status add(std::string_view name, std::string_view dtype, const TensorBytes& tensor,
+             std::span<const std::size_t> shape);
 
   /// Writes a temporary file and renames it, so `path` is never left partly written.
   Status save(const std::string& path) const;
 
  private:
+  friend struct PlanAccess;
   struct Impl;
   Impl& contents();
 

@@ -22,14 +22,18 @@ enum class StatusCode {
 class [[nodiscard]] Status {
  public:
   Status() = default;
-  Status(StatusCode code, std::string message) : code_(code), message_(std::move(message)) {}
+  Status(StatusCode code, std::string message, int error_number = 0)
+      : code_(code), error_number_(error_number), message_(std::move(message)) {}
 
   bool ok() const { return code_ == StatusCode::ok; }
   StatusCode code() const { return code_; }
   const std::string& message() const { return message_; }
+  /// The `errno` of the system call that failed, or 0 if the cause is another.
+  int error_number() const { return error_number_; }
 
  private:
   StatusCode code_ = StatusCode::ok;
+  int error_number_ = 0;
   std::string message_;
 };
 

@@ -9,6 +9,9 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/error.h"
+#include "base/system_files.h"
+
 #if __has_include(<cpuinfo.h>)
 #include <cpuinfo.h>
 #define QUANTJIT_HAS_CPUINFO
@@ -16,6 +19,14 @@
 
 namespace quantjit {
 namespace {
+
+/// Only the first source that knows both sizes counts.
+void take_sizes(CpuFacts& facts, long l1_bytes, long l2_bytes, std::string_view source) {
+  if (!facts.source.empty() || l1_bytes <= 0 || l2_bytes <= 0) return;
+  facts.l1_bytes = static_cast<std::size_t>(l1_bytes);
+  facts.l2_bytes = static_cast<std::size_t>(l2_bytes);
+  facts.source = source;
+}
 
 #ifdef QUANTJIT_HAS_CPUINFO
 
@@ -46,7 +57,7 @@ Function* find(void* library, const char* name) {
   return reinterpret_cast<Function*>(dlsym(library, name));
 }
 
-CpuFacts read_facts() {
+CpuFacts ask_cpuinfo() {
   CpuFacts facts;
   if (!may_load_cpuinfo()) return facts;
   // Never closed: cpuinfo does not free its tables.
@@ -59,16 +70,14 @@ CpuFacts read_facts() {
   if (initialize == nullptr || l1 == nullptr || l2 == nullptr || core == nullptr) return facts;
   if (!initialize()) return facts;
 
-  if (l1(0) != nullptr && l1(0)->size != 0) facts.l1_bytes = l1(0)->size;
-  if (l2(0) != nullptr && l2(0)->size != 0) facts.l2_bytes = l2(0)->size;
+  if (l1(0) != nullptr && l2(0) != nullptr) take_sizes(facts, l1(0)->size, l2(0)->size, "cpuinfo");
   if (core(0) != nullptr) facts.miss_queue = miss_queue_of(core(0)->uarch);
-  facts.detected = true;
   return facts;
 }
 
 #else
 
-CpuFacts read_facts() { return {}; }
+CpuFacts ask_cpuinfo() { return {}; }
 
 #endif
 
@@ -82,14 +91,34 @@ bool is_early_zen() {
 #endif
 }
 
+/// The size of the first CPU's data cache at this level, or 0.
+long sysfs_cache_size(std::size_t level) {
+  for (int index = 0; index < 8; ++index) {
+    const std::string folder = concat("/sys/devices/system/cpu/cpu0/cache/index", index);
+    if (read_system_number(folder + "/level") == level &&
+        !read_system_file(folder + "/type").starts_with("Instruction"))
+      return static_cast<long>(read_system_number(folder + "/size"));
+  }
+  return 0;
+}
+
+CpuFacts read_facts() {
+  CpuFacts facts = ask_cpuinfo();
+  if (facts.source.empty()) take_sizes(facts, sysfs_cache_size(1), sysfs_cache_size(2), "sysfs");
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  take_sizes(facts, sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE), "sysconf");
+#endif
+  if (is_early_zen()) facts.miss_queue = MissQueue::lossy;
+  return facts;
+}
+
 CpuFacts& stored_facts() {
   static constinit std::once_flag once;
   static constinit CpuFacts facts;
   static constinit std::atomic<bool> known = false;
   if (!known) {
     // Not under `once`: this waits for the loader's lock, whose holder may be making a plan.
-    CpuFacts found = read_facts();
-    if (is_early_zen()) found.miss_queue = MissQueue::lossy;
+    const CpuFacts found = read_facts();
     std::call_once(once, [&] { facts = found; });
     known = true;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 namespace quantjit {
 
@@ -18,8 +19,8 @@ struct CpuFacts {
   std::size_t l1_bytes = std::size_t{32} << 10;
   std::size_t l2_bytes = std::size_t{512} << 10;
   MissQueue miss_queue = MissQueue::deep;
-  /// False if cpuinfo is missing or cannot read the system, so that the defaults above apply.
-  bool detected = false;
+  /// Where the sizes come from: "cpuinfo", "sysfs" or "sysconf". Empty if they are the defaults.
+  std::string_view source = {};
 };
 
 const CpuFacts& cpu_facts();

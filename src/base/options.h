@@ -82,7 +82,8 @@ inline constexpr auto kFields<EmbeddingBagOptions> = fields(  //
     field("pruning", &EmbeddingBagOptions::pruning),
     field("row_map", &EmbeddingBagOptions::row_map).not_stored(),  // Files hold it as a tensor.
     field("on_bad_index", &EmbeddingBagOptions::on_bad_index),
-    field("isa", &EmbeddingBagOptions::isa).not_stored());
+    field("isa", &EmbeddingBagOptions::isa).not_stored(),
+    field("row_map_owner", &EmbeddingBagOptions::row_map_owner).not_stored());
 
 // The linear layer.
 

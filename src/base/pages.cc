@@ -1,7 +1,9 @@
 #include "base/pages.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -9,9 +11,13 @@
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
+#include "base/system_files.h"
 
 namespace quantjit {
 namespace {
+
+/// An allocation is rounded up to whole huge pages only if they are no larger than this.
+constexpr std::size_t kMostWaste = std::size_t{2} << 20;
 
 std::shared_ptr<std::uint8_t> allocate_small(std::size_t bytes) {
   constexpr std::align_val_t kAlignment{kCacheLine};
@@ -31,17 +37,30 @@ std::size_t huge_kilobytes(const std::string& line) {
 
 }  // namespace
 
+std::size_t huge_page_size() {
+  static constinit std::atomic<std::size_t> known = 0;
+  if (known == 0) {
+    const std::size_t size =
+        read_system_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+    const auto page = static_cast<std::size_t>(getpagesize());
+    // A huge page stands for one page of page-table entries.
+    known = size != 0 ? size : page / sizeof(std::uint64_t) * page;
+  }
+  return known;
+}
+
 std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes) {
-  if (bytes < kHugePage) return allocate_small(bytes);
-  const std::size_t used = round_up(bytes, kHugePage);
+  if (bytes < kMostWaste) return allocate_small(bytes);
+  const std::size_t huge_page = huge_page_size();
+  const std::size_t used = round_up(bytes, std::min(huge_page, kMostWaste));
   // The slack is never touched, so it costs address space only. It also keeps neighbouring
   // allocations from merging into one mapping, which would blur their reports.
-  const std::size_t mapped = used + kHugePage;
+  const std::size_t mapped = used + huge_page;
   void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (base == MAP_FAILED) fail(StatusCode::out_of_memory, "cannot allocate ", bytes, " bytes");
   void* start = base;
   std::size_t space = mapped;
-  std::align(kHugePage, used, start, space);
+  std::align(huge_page, used, start, space);
   madvise(start, used, MADV_HUGEPAGE);
   return {static_cast<std::uint8_t*>(start), [base, mapped](void*) { munmap(base, mapped); }};
 }

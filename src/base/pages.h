@@ -8,8 +8,8 @@
 
 namespace quantjit {
 
-/// With 16 or 64 KB base pages a huge page is larger still, and only whole ones are obtained.
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
+/// 2 MB with base pages of 4 KB, but 32 or 512 MB with those of 16 or 64 KB.
+std::size_t huge_page_size();
 
 /// Zeroed memory, aligned to a cache line at least. From the size of one huge page up, it is
 /// aligned to huge pages and asks for them; the kernel may refuse.

@@ -13,6 +13,11 @@ struct PlanAccess {
       return *plan.impl_;
     }
   }
+
+  template <class Writer>
+  static auto& contents(Writer& writer) {
+    return writer.contents();
+  }
 };
 
 }  // namespace quantjit

@@ -68,6 +68,15 @@ qj_status qj_model_read_integers(const qj_model* model, const char* name, int64_
   });
 }
 
+qj_status qj_model_get_bytes(const qj_model* model, const char* name, const uint8_t** bytes,
+                             size_t* size, qj_error* error) {
+  return call(error, [&] {
+    const TensorBytes tensor = unwrap(value_of(model).bytes(text(name)));
+    deref(size, "size") = tensor.bytes.size();
+    deref(bytes, "bytes") = tensor.bytes.data();
+  });
+}
+
 qj_status qj_model_load_table(const qj_model* model, const char* name,
                               const qj_load_options* options, qj_table** table, qj_error* error) {
   return load(model, &ModelFile::table, name, options, table, error);
@@ -146,6 +155,15 @@ qj_status qj_model_writer_add_floats(qj_model_writer* writer, const char* name,
                                      qj_error* error) {
   return call(error, [&] {
     return value_of(writer).add(text(name), to_cpp(values), {shape, dimensions});
+  });
+}
+
+qj_status qj_model_writer_add_bytes(qj_model_writer* writer, const char* name, const char* dtype,
+                                    const uint8_t* bytes, size_t size, const size_t* shape,
+                                    size_t dimensions, qj_error* error) {
+  return call(error, [&] {
+    return value_of(writer).add(text(name), &deref(dtype, "dtype"), {{bytes, size}},
+                                {shape, dimensions});
   });
 }
 

@@ -1,3 +1,5 @@
+#include <cerrno>
+
 #include "c_api/bridge.h"
 
 namespace quantjit::c_api {
@@ -9,6 +11,7 @@ qj_status report(const Status& status, qj_error* error) {
   if (!status.ok() && error != nullptr) {
     error->message[status.message().copy(error->message, sizeof(error->message) - 1)] = '\0';
   }
+  if (status.code() == StatusCode::io_error) errno = status.error_number();
   return static_cast<qj_status>(status.code());
 }
 

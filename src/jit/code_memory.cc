@@ -1,18 +1,16 @@
 #include "jit/code_memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
-#include "base/error.h"
+#include "base/checks.h"
 
 namespace quantjit::jit {
 namespace {
-
-void* map_writable(std::size_t size) {
-  return mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-}
 
 /// Returns 0 or the error number.
 int seal(void* address, std::size_t size) {
@@ -23,26 +21,42 @@ int seal(void* address, std::size_t size) {
 
 bool may_map_code() {
   // A lack of memory is no refusal: it is reported when a kernel is made.
-  void* page = map_writable(1);
+  void* page = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return true;
   const int error = seal(page, 1);
   munmap(page, 1);
   return error == 0 || error == ENOMEM;
 }
 
-Kernel::Kernel(std::span<const std::uint8_t> code)
-    : address_(map_writable(code.size())), size_(code.size()) {
-  if (address_ == MAP_FAILED) fail(StatusCode::out_of_memory, "cannot map memory for a kernel");
-  std::memcpy(address_, code.data(), size_);
-  auto* begin = static_cast<char*>(address_);
+std::shared_ptr<char> CodeArena::take(std::size_t bytes) {
+  constexpr std::size_t kLargestReservation = std::size_t{2} << 20;
+  bytes = round_up(bytes, static_cast<std::size_t>(getpagesize()));
+  if (bytes > left_) {
+    const std::size_t size = std::max(bytes, std::min(taken_, kLargestReservation));
+    void* start = mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) fail(StatusCode::out_of_memory, "cannot map memory for a kernel");
+    next_.reset(static_cast<char*>(start), [size](char* whole) { munmap(whole, size); });
+    left_ = size;
+  }
+  left_ -= bytes;
+  taken_ += bytes;
+  return std::exchange(next_, {next_, next_.get() + bytes});
+}
+
+Kernel::Kernel(std::span<const std::uint8_t> code, CodeArena& arena)
+    : pages_(arena.take(code.size())), size_(code.size()) {
+  char* begin = pages_.get();
+  if (mprotect(begin, size_, PROT_READ | PROT_WRITE) != 0)
+    fail(StatusCode::out_of_memory, "cannot map memory for a kernel");
+  std::memcpy(begin, code.data(), size_);
   __builtin___clear_cache(begin, begin + size_);
-  if (const int error = seal(address_, size_); error != 0) {
-    munmap(address_, size_);
+  if (const int error = seal(begin, size_); error != 0) {
+    madvise(begin, size_, MADV_DONTNEED);
     fail(error == ENOMEM ? StatusCode::out_of_memory : StatusCode::unsupported,
          "cannot make a kernel executable: errno ", error);
   }
 }
 
-Kernel::~Kernel() { munmap(address_, size_); }
+Kernel::~Kernel() { madvise(pages_.get(), size_, MADV_DONTNEED); }
 
 }  // namespace quantjit::jit

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 
 namespace quantjit::jit {
@@ -10,12 +11,26 @@ namespace quantjit::jit {
 /// the process runs, so each call asks the system.
 bool may_map_code();
 
+/// Hands out pages for code, in order, from reservations. A freed page gives back its memory
+/// but stays mapped until its whole reservation is unused. Holes would each cost one of the 65,530
+/// mappings that Linux allows a process. Only one thread may use an arena at a time.
+class CodeArena {
+ public:
+  /// Inaccessible pages, which keep their reservation alive.
+  std::shared_ptr<char> take(std::size_t bytes);
+
+ private:
+  std::shared_ptr<char> next_;
+  std::size_t left_ = 0;
+  std::size_t taken_ = 0;  ///< Reservations grow with this, so a few kernels take little room.
+};
+
 /// A function `uint64_t f(const Args*)` in private pages of its own. They are written first and
 /// sealed afterwards, so they are never writable and executable at once, and a forked child's
 /// copy is its own.
 class Kernel {
  public:
-  explicit Kernel(std::span<const std::uint8_t> code);
+  Kernel(std::span<const std::uint8_t> code, CodeArena& arena);
   ~Kernel();
   Kernel(const Kernel&) = delete;
   Kernel& operator=(const Kernel&) = delete;
@@ -26,13 +41,13 @@ class Kernel {
 #endif
   std::uint64_t
   operator()(const void* args) const {
-    return reinterpret_cast<std::uint64_t (*)(const void*)>(address_)(args);
+    return reinterpret_cast<std::uint64_t (*)(const void*)>(pages_.get())(args);
   }
 
-  const void* address() const { return address_; }
+  const void* address() const { return pages_.get(); }
 
  private:
-  void* address_;
+  std::shared_ptr<char> pages_;
   std::size_t size_;
 };
 

@@ -33,7 +33,10 @@ class Entries {
     newest_[inserted_++ % newest_.size()] = kernel;
   }
 
+  CodeArena& arena() { return arena_; }
+
  private:
+  CodeArena arena_;
   std::unordered_map<std::string, std::weak_ptr<const Kernel>> alive_;
   std::array<KernelPtr, kRetainedKernels / kShards> newest_;
   std::size_t inserted_ = 0;
@@ -57,9 +60,10 @@ void unlock_all() {
 
 [[gnu::constructor(101)]] void watch_forks() { pthread_atfork(lock_all, unlock_all, unlock_all); }
 
-KernelPtr build(Isa isa, const std::string& key, const std::function<Code(Emitter&)>& generate) {
+KernelPtr build(Isa isa, const std::string& key, const std::function<Code(Emitter&)>& generate,
+                CodeArena& arena) {
   const Code code = generate(*make_emitter(isa));
-  auto kernel = std::make_shared<const Kernel>(code.bytes);
+  auto kernel = std::make_shared<const Kernel>(code.bytes, arena);
   dump_if_asked(key, code, *kernel);
   return kernel;
 }
@@ -74,7 +78,7 @@ KernelPtr find_or_generate(Isa isa, const std::string& name,
   if (shard.entries == nullptr) shard.entries = new Entries;
   KernelPtr kernel = shard.entries->find(key);
   if (!kernel) {
-    kernel = build(isa, key, generate);
+    kernel = build(isa, key, generate, shard.entries->arena());
     shard.entries->insert(key, kernel);
   }
   return kernel;

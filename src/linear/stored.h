@@ -19,4 +19,7 @@ struct LinearWeights {
 /// What a plan was made from, for saving it.
 LinearWeights stored_weights(const Linear& layer);
 
+/// The weights as floats, [outputs, inputs].
+std::vector<float> weight_values(const LinearWeights& stored);
+
 }  // namespace quantjit

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/checks.h"
+#include "linear/stored.h"
 #include "ref/quantize_weights.h"
 
 namespace quantjit {
@@ -66,6 +67,11 @@ ref::QuantizedMatrix import_weights(const LinearShape& shape, const QuantizedWei
   if (std::ranges::all_of(matrix.zero_points, [](std::int8_t point) { return point == 0; }))
     matrix.zero_points = {};
   return matrix;
+}
+
+std::vector<float> weight_values(const LinearWeights& stored) {
+  const auto* matrix = std::get_if<ref::QuantizedMatrix>(&stored.weights);
+  return matrix != nullptr ? ref::dequantize_weights(*matrix) : std::get<1>(stored.weights);
 }
 
 std::vector<float> round_weights(ConstFloatSpan weights, std::size_t count, FloatType type) {

@@ -47,8 +47,8 @@ auto within(const std::string& label, Body body) {
     return body();
   } catch (const Failure& failure) {
     const StatusCode code = failure.status.code();
-    fail(code == StatusCode::invalid_argument ? StatusCode::bad_file : code, label, ": ",
-         failure.status.message());
+    throw Failure{{code == StatusCode::invalid_argument ? StatusCode::bad_file : code,
+                   concat(label, ": ", failure.status.message()), failure.status.error_number()}};
   }
 }
 

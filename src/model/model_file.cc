@@ -1,8 +1,11 @@
 // Loads the entries of a model file as tables, plans and arrays.
 #include <cstring>
 
+#include "base/plan_access.h"
 #include "model/catalog.h"
+#include "model/elements.h"
 #include "model/int4_codes.h"
+#include "model/notes.h"
 #include "model/record.h"
 #include "ref/floats.h"
 #include "ref/row_geometry.h"
@@ -53,12 +56,18 @@ struct ModelFile::Impl : model::Catalog {
     });
   }
 
+  const Tensor& plain_tensor(std::string_view name) const {
+    return part(entry(name, EntryKind::tensor), "");
+  }
+
   std::vector<float> floats_of(const ModelEntry& of, std::string_view suffix) const {
     return elements<float>(&part(of, suffix));
   }
 
   TableSpec table_spec(const ModelEntry& table) const {
     if (table.kind == EntryKind::table) return from_record<TableSpec>(layout()[table.name]);
+    require(table.format != "U8", model::in_quotes(table.name),
+            " is 'U8', and the file does not say how its rows are packed; give it to from_packed");
     const FloatType type = float_view(part(table, ""), table.name).type();
     require(table.shape.size() == 2, model::in_quotes(table.name), " has ", table.shape.size(),
             " dimensions, and a table has 2");
@@ -81,24 +90,17 @@ Result<ModelFile> ModelFile::open(const std::string& path) {
 std::span<const ModelEntry> ModelFile::entries() const { return impl_->entries(); }
 
 Result<std::vector<float>> ModelFile::floats(std::string_view name) const {
-  return guarded([&] {
-    const ConstFloatSpan stored =
-        float_view(impl_->part(impl_->entry(name, EntryKind::tensor), ""), name);
-    std::vector<float> values(stored.size());
-    for (std::size_t i = 0; i < values.size(); ++i)
-      values[i] = ref::load_float(stored.data(), stored.type(), i);
-    return values;
-  });
+  return guarded([&] { return model::read_floats(impl_->plain_tensor(name), name); });
 }
 
 Result<std::vector<std::int64_t>> ModelFile::integers(std::string_view name) const {
+  return guarded([&] { return model::read_integers(impl_->plain_tensor(name), name); });
+}
+
+Result<TensorBytes> ModelFile::bytes(std::string_view name) const {
   return guarded([&] {
-    const Tensor& tensor = impl_->part(impl_->entry(name, EntryKind::tensor), "");
-    if (tensor.dtype == "I64") return elements<std::int64_t>(&tensor);
-    require(tensor.dtype == "I32", model::in_quotes(name), " is ", model::in_quotes(tensor.dtype),
-            ", not I32 or I64");
-    const auto narrow = elements<std::int32_t>(&tensor);
-    return std::vector<std::int64_t>(narrow.begin(), narrow.end());
+    const Tensor& tensor = impl_->plain_tensor(name);
+    return TensorBytes{tensor.bytes, tensor.owner};
   });
 }
 
@@ -118,16 +120,13 @@ Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
       return unwrap(EmbeddingBag::create(table, {.isa = options.isa}));
     }
     return model::within(model::in_quotes(name), [&] {
-      // A plan borrows its row map but keeps its table alive. So the plan gets a second handle to
-      // the same rows, whose owner holds the map too.
-      using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
-      const auto owner = std::make_shared<const Owner>(
-          table, elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
+      const auto map = std::make_shared<const std::vector<std::int32_t>>(
+          elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
       auto lookup = options_from<EmbeddingBagOptions>(
           impl_->layout()[entry.name][model::kLookupKey], options);
-      lookup.row_map = owner->second;
-      return unwrap(EmbeddingBag::create(
-          unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner)), lookup));
+      lookup.row_map = *map;
+      lookup.row_map_owner = map;
+      return unwrap(EmbeddingBag::create(table, lookup));
     });
   });
 }
@@ -176,6 +175,13 @@ Result<BatchNorm> ModelFile::batch_norm(std::string_view name, const LoadOptions
          impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias")},
         options_from<BatchNormOptions>(record, options));
   });
+}
+
+std::optional<std::string> find_note(const ModelFile& file, const std::string& key) {
+  for (const model::Metadata& metadata : PlanAccess::impl(file).checkpoint().metadata) {
+    if (const auto found = metadata.find(key); found != metadata.end()) return found->second;
+  }
+  return std::nullopt;
 }
 
 }  // namespace quantjit

@@ -1,14 +1,12 @@
-// Turns tables, plans and arrays into the records and tensors of a model file.
+// Collects the records and tensors of a model file under their names.
 #include <set>
 
 #include "base/checks.h"
-#include "batch_norm/stored.h"
-#include "conv/stored.h"
-#include "linear/stored.h"
-#include "linear/weights.h"
+#include "base/plan_access.h"
 #include "model/catalog.h"
-#include "model/int4_codes.h"
+#include "model/entry_parts.h"
 #include "model/layout.h"
+#include "model/notes.h"
 #include "model/record.h"
 
 namespace quantjit {
@@ -16,85 +14,23 @@ namespace {
 
 using model::entry_record;
 using model::Json;
-using model::PendingTensor;
-using model::Shape;
-/// The tensors of one entry, keyed by the suffix that each adds to the entry's name.
-using Parts = model::PendingTensors;
+using model::owning_tensor;
+using model::Parts;
+using model::parts_of;
 
-/// A tensor that keeps `values` alive until the file is written.
-template <class T>
-PendingTensor owning_tensor(std::string dtype, Shape shape, std::vector<T> values) {
-  const auto owner = std::make_shared<const std::vector<T>>(std::move(values));
-  return model::pending_copy(
-      {std::move(dtype),
-       std::move(shape),
-       {reinterpret_cast<const std::uint8_t*>(owner->data()), owner->size() * sizeof(T)},
-       owner});
-}
-
-PendingTensor rows_of(const EmbeddingTable& table) {
-  const TableSpec& spec = table.spec();
-  const std::size_t size = spec.rows * spec.row_stride;
-  return {"U8", {spec.rows, spec.row_stride}, size, [table, size](model::AtomicFile& file) {
-            file.write(table.packed());
-            // A table in memory ends with its last row's data, but the tensor has whole rows.
-            file.write(std::vector<std::uint8_t>(size - table.packed().size()));
-          }};
-}
-
-std::vector<std::uint8_t> stored_codes(const ref::QuantizedMatrix& matrix) {
-  if (matrix.bits == 4) return model::pack_int4(matrix.codes, matrix.grouping.inputs);
-  return {matrix.codes.begin(), matrix.codes.end()};
-}
-
-std::vector<std::uint8_t> stored_floats(const std::vector<float>& values, FloatType type) {
-  std::vector<std::uint8_t> bytes(values.size() * size_of(type));
-  for (std::size_t i = 0; i < values.size(); ++i)
-    ref::store_float(bytes.data(), type, i, values[i]);
-  return bytes;
-}
-
-Parts parts_of(const Linear& layer) {
-  LinearWeights stored = stored_weights(layer);
-  const WeightType type = layer.options().weight_type;
-  const auto [dtype, shape] = model::linear_weight_form(layer.shape(), type);
-  Parts parts = {{".bias", owning_tensor("F32", {shape[0]}, std::move(stored.bias))}};
-  auto* matrix = std::get_if<ref::QuantizedMatrix>(&stored.weights);
-  parts[".weight"] = owning_tensor(
-      dtype, shape,
-      matrix != nullptr ? stored_codes(*matrix)
-                        : stored_floats(std::get<1>(stored.weights), float_type(type)));
-  if (matrix == nullptr) return parts;
-  const Shape groups = {shape[0], matrix->grouping.weight_groups()};
-  parts[".scales"] = owning_tensor("F32", groups, std::move(matrix->scales));
-  if (!matrix->zero_points.empty())
-    parts[".zero_points"] = owning_tensor("I8", groups, std::move(matrix->zero_points));
-  return parts;
+std::size_t element_count(std::span<const std::size_t> shape) {
+  require_valid(shape, "the shape");
+  std::size_t count = 1;
+  for (const std::size_t size : shape) count = checked_product(count, size, "the shape");
+  return count;
 }
 
 template <class Span>
 Parts plain_tensor(const char* dtype, Span values, std::span<const std::size_t> shape) {
-  require_valid(shape, "the shape");
-  std::size_t count = 1;
-  for (const std::size_t size : shape) count = checked_product(count, size, "the shape");
-  require_exact_size(values, count, "the tensor");
+  require_exact_size(values, element_count(shape), "the tensor");
   const auto* bytes = static_cast<const std::uint8_t*>(values.data());
   return {{"", owning_tensor(dtype, {shape.begin(), shape.end()},
                              std::vector(bytes, bytes + values.size_bytes()))}};
-}
-
-/// `positions` is the output's height and width for local filters, and empty for shared ones.
-template <class Conv>
-Parts filter_parts(const Conv& layer, const Shape& positions) {
-  FloatWeights stored = stored_weights(layer);
-  const Conv2dShape& shape = layer.shape();
-  Shape bias_shape = positions;
-  bias_shape.push_back(shape.out_channels);
-  Shape weight_shape = bias_shape;
-  weight_shape.insert(weight_shape.end(), {shape.in_channels / layer.options().groups,
-                                           shape.kernel.height, shape.kernel.width});
-  return {{".weight", owning_tensor("F32", weight_shape, std::move(stored.weights))},
-          {".bias", owning_tensor("F32", bias_shape, std::move(stored.bias))}};
 }
 
 }  // namespace
@@ -120,6 +56,7 @@ struct ModelWriter::Impl {
 
   Json layout = Json::object();
   model::PendingTensors tensors;
+  model::Metadata notes;
   std::set<std::string> taken = {"__metadata__"};
 };
 
@@ -136,16 +73,18 @@ ModelWriter::Impl& ModelWriter::contents() {
 
 Status ModelWriter::add(std::string_view name, const EmbeddingTable& table) {
   return guarded([&] {
-    contents().add(name, EntryKind::table, entry_record(EntryKind::table, table.spec()),
-                   {{"", rows_of(table)}});
+    const TableSpec spec = model::stored_spec(table);
+    contents().add(name, EntryKind::table, entry_record(EntryKind::table, spec),
+                   {{"", model::rows_of(table, spec)}});
   });
 }
 
 Status ModelWriter::add(std::string_view name, const EmbeddingBag& bag) {
   return guarded([&] {
-    Json record = entry_record(EntryKind::table, bag.table().spec());
+    const TableSpec spec = model::stored_spec(bag.table());
+    Json record = entry_record(EntryKind::table, spec);
     record[model::kLookupKey] = model::to_record(bag.options());
-    Parts parts = {{"", rows_of(bag.table())}};
+    Parts parts = {{"", model::rows_of(bag.table(), spec)}};
     const std::span<const std::int32_t> map = bag.options().row_map;
     if (!map.empty())
       parts[".row_map"] = owning_tensor("I32", {map.size()}, std::vector(map.begin(), map.end()));
@@ -165,7 +104,7 @@ Status ModelWriter::add(std::string_view name, const Conv2d& layer) {
   return guarded([&] {
     contents().add(name, EntryKind::conv2d,
                    entry_record(EntryKind::conv2d, layer.shape(), layer.options()),
-                   filter_parts(layer, {}));
+                   parts_of(layer));
   });
 }
 
@@ -174,24 +113,14 @@ Status ModelWriter::add(std::string_view name, const LocalConv2d& layer) {
     contents().add(name, EntryKind::local_conv2d,
                    entry_record(EntryKind::local_conv2d, layer.shape(), layer.options(),
                                 model::LocalImage{layer.image_size()}),
-                   filter_parts(layer, {layer.output_size().height, layer.output_size().width}));
+                   parts_of(layer));
   });
 }
 
 Status ModelWriter::add(std::string_view name, const BatchNorm& layer) {
   return guarded([&] {
-    const BatchNormParameters stored = stored_parameters(layer);
-    // In the order of `part_suffixes`.
-    const std::array values = {stored.mean, stored.variance, stored.weight, stored.bias};
-    const auto* next = values.data();
-    Parts parts;
-    for (const std::string_view suffix : model::part_suffixes(EntryKind::batch_norm)) {
-      parts[std::string(suffix)] =
-          owning_tensor("F32", {layer.channels()}, std::vector(next->begin(), next->end()));
-      ++next;
-    }
     contents().add(name, EntryKind::batch_norm,
-                   entry_record(EntryKind::batch_norm, layer.options()), parts);
+                   entry_record(EntryKind::batch_norm, layer.options()), parts_of(layer));
   });
 }
 
@@ -213,11 +142,33 @@ Status ModelWriter::add(std::string_view name, IndexSpan values,
   });
 }
 
+Status ModelWriter::add(std::string_view name, std::string_view dtype, const TensorBytes& tensor,
+                        std::span<const std::size_t> shape) {
+  return guarded([&] {
+    require(model::is_standard_dtype(dtype), "safetensors has no type ", model::in_quotes(dtype));
+    const std::size_t bits =
+        checked_product(element_count(shape), model::bits_of(dtype), "the shape");
+    require(bits % 8 == 0, "the tensor does not fill whole bytes");
+    require_exact_size(tensor.bytes, bits / 8, "the tensor");
+    model::Tensor stored{
+        std::string(dtype), {shape.begin(), shape.end()}, tensor.bytes, tensor.owner};
+    contents().add(name, EntryKind::tensor, {},
+                   {{"", tensor.owner ? model::pending_copy(stored)
+                                      : owning_tensor(stored.dtype, stored.shape,
+                                                      std::vector(tensor.bytes.begin(),
+                                                                  tensor.bytes.end()))}});
+  });
+}
+
+void add_note(ModelWriter& writer, const std::string& key, const std::string& text) {
+  PlanAccess::contents(writer).notes[key] = text;
+}
+
 Status ModelWriter::save(const std::string& path) const {
   return guarded([&] {
     const Impl nothing;
     const Impl& all = impl_ ? *impl_ : nothing;
-    model::Metadata metadata;
+    model::Metadata metadata = all.notes;
     model::set_layout(metadata, all.layout);
     model::write_safetensors(path, all.tensors, metadata);
   });

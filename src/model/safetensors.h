@@ -47,6 +47,11 @@ struct Checkpoint {
 };
 
 const char* dtype_of(FloatType type);
+/// The size of one element, or zero for a type that is unknown here. A tensor of such a type can
+/// still be listed and copied.
+std::size_t bits_of(std::string_view dtype);
+/// Whether other readers know this type. They refuse a whole file for one that they do not.
+bool is_standard_dtype(std::string_view dtype);
 
 /// `path` is a file, an index of shards, or a folder.
 Checkpoint read_checkpoint(const std::string& path);

@@ -16,19 +16,6 @@ std::string_view as_text(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
-/// The size of one element, or zero for a type that is unknown here. A tensor of such a type can
-/// still be listed and copied.
-std::size_t bits_of(std::string_view dtype) {
-  if (dtype == "BOOL") return 8;
-  for (const std::string_view prefix : {"BF", "F", "I", "U", "C"}) {
-    for (const std::size_t bits : {64U, 32U, 16U, 8U, 6U, 4U}) {
-      const std::string name = concat(prefix, bits);
-      if (dtype == name || dtype.starts_with(name + "_")) return bits;
-    }
-  }
-  return 0;
-}
-
 Tensor parse_tensor(const Json& entry, Bytes data, const MappedFile& file) {
   Tensor tensor{as_string(member(entry, "dtype"), "dtype"),
                 as_sizes(member(entry, "shape"), "shape"),
@@ -163,18 +150,18 @@ void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) 
   }
 }
 
-/// `path` itself, or if it is a folder, the model file in it.
-std::string model_path(const std::string& path) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return path;
-  for (const char* name : {"model.safetensors.index.json", "model.safetensors"}) {
-    if (fs::exists(fs::path(path) / name, ignored)) return fs::path(path) / name;
-  }
-  fail(StatusCode::io_error, path,
-       " is a folder without model.safetensors or model.safetensors.index.json");
-}
-
 }  // namespace
+
+std::size_t bits_of(std::string_view dtype) {
+  if (dtype == "BOOL") return 8;
+  for (const std::string_view prefix : {"BF", "F", "I", "U", "C"}) {
+    for (const std::size_t bits : {64U, 32U, 16U, 8U, 6U, 4U}) {
+      const std::string name = concat(prefix, bits);
+      if (dtype == name || dtype.starts_with(name + "_")) return bits;
+    }
+  }
+  return 0;
+}
 
 const char* dtype_of(FloatType type) {
   return std::array{"F32", "F16", "BF16"}[static_cast<std::size_t>(type)];
@@ -188,7 +175,10 @@ std::optional<FloatType> Tensor::float_type() const {
 }
 
 Checkpoint read_checkpoint(const std::string& path) {
-  const std::string found = model_path(path);
+  // Saving a single file leaves an earlier index and its shards behind, so the single file is
+  // first.
+  const std::string found =
+      file_in_folder(path, std::array{"model.safetensors", "model.safetensors.index.json"});
   const MappedFile file(found, found);
   Checkpoint checkpoint;
   within(found, [&] {

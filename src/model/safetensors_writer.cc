@@ -50,6 +50,14 @@ FileOrder with_padding(FileOrder&& order) {
 
 }  // namespace
 
+bool is_standard_dtype(std::string_view dtype) {
+  constexpr std::array kTypes = {
+      "BOOL",        "U8",  "I8",      "U16",     "I16",     "U32",     "I32",     "U64",
+      "I64",         "F4",  "F6_E2M3", "F6_E3M2", "F8_E4M3", "F8_E5M2", "F8_E8M0", "F8_E4M3FNUZ",
+      "F8_E5M2FNUZ", "F16", "BF16",    "F32",     "F64",     "C64"};
+  return std::ranges::count(kTypes, dtype) != 0;
+}
+
 PendingTensor pending_copy(const Tensor& tensor) {
   return {tensor.dtype, tensor.shape, tensor.bytes.size(),
           [tensor](AtomicFile& file) { file.write(tensor.bytes); }};
@@ -75,6 +83,7 @@ void write_safetensors(const std::string& path, const PendingTensors& tensors,
           " bytes, past the limit of ", kMaxHeaderBytes);
 
   AtomicFile file(path);
+  file.reserve(8 + text.size() + offset);
   file.write(std::bit_cast<std::array<std::uint8_t, 8>>(std::uint64_t{text.size()}));
   file.write({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
   for (const auto& entry : order) entry.second.write(file);

@@ -114,4 +114,17 @@ QuantizedMatrix quantize_weights(SourceRow weights, const LinearShape& shape,
   return matrix;
 }
 
+std::vector<float> dequantize_weights(const QuantizedMatrix& matrix) {
+  const Grouping& grouping = matrix.grouping;
+  std::vector<float> weights(matrix.codes.size());
+  for (std::size_t begin = 0, group = 0; begin < weights.size(); ++group) {
+    const std::size_t end =
+        begin + std::min(grouping.weight_span(), grouping.inputs - begin % grouping.inputs);
+    const int zero_point = matrix.zero_points.empty() ? 0 : matrix.zero_points[group];
+    for (; begin < end; ++begin)
+      weights[begin] = matrix.scales[group] * static_cast<float>(matrix.codes[begin] - zero_point);
+  }
+  return weights;
+}
+
 }  // namespace quantjit::ref

@@ -14,4 +14,7 @@ QuantizedMatrix empty_matrix(const LinearShape& shape, const LinearOptions& opti
 QuantizedMatrix quantize_weights(SourceRow weights, const LinearShape& shape,
                                  const LinearOptions& options);
 
+/// The weights that the codes stand for, as [outputs, inputs].
+std::vector<float> dequantize_weights(const QuantizedMatrix& matrix);
+
 }  // namespace quantjit::ref

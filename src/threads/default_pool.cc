@@ -17,11 +17,11 @@
 #include <quantjit/executor.h>
 
 #include "base/error.h"
+#include "threads/cpu_budget.h"
 
 namespace quantjit {
 namespace {
 
-constexpr std::size_t kMaxThreads = 1024;
 // A model's layers follow each other within microseconds, while waking a thread takes tens.
 constexpr std::chrono::microseconds kSpinTime{100};
 
@@ -67,27 +67,12 @@ class Signal {
   std::atomic<std::uint32_t> sleepers_ = 0;
 };
 
-std::size_t allowed_cpus() {
-  cpu_set_t cpus;
-  const long count = sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0
-                         ? CPU_COUNT(&cpus)
-                         : sysconf(_SC_NPROCESSORS_ONLN);
-  return static_cast<std::size_t>(std::clamp<long>(count, 1, kMaxThreads));
-}
-
 /// Workers never end, so a plug-in that holds their code must outlive its dlclose.
 void keep_this_module_loaded() {
   Dl_info module;
   if (dladdr(reinterpret_cast<void*>(&keep_this_module_loaded), &module) == 0) return;
   if (void* handle = dlopen(module.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
     dlclose(handle);
-}
-
-/// A new thread inherits its creator's CPUs, and a request thread may be pinned to one.
-void allow_all_of_the_process_cpus(pthread_t thread) {
-  cpu_set_t cpus;
-  if (sched_getaffinity(getpid(), sizeof(cpus), &cpus) == 0)
-    pthread_setaffinity_np(thread, sizeof(cpus), &cpus);
 }
 
 class Pool final : public Executor {
@@ -110,12 +95,12 @@ class Pool final : public Executor {
 
   std::size_t size() {
     std::size_t unset = 0;
-    if (size_ == unset) size_.compare_exchange_strong(unset, allowed_cpus());
+    if (size_ == unset) size_.compare_exchange_strong(unset, default_thread_count());
     return size_;
   }
 
   void resize(std::size_t count) {
-    size_ = count == 0 ? allowed_cpus() : count;
+    size_ = count == 0 ? default_thread_count() : count;
     resized_.advance();
   }
 
@@ -165,6 +150,8 @@ class Pool final : public Executor {
   void start_workers() {
     if (started_ + 1 >= size_) return;
     keep_this_module_loaded();
+    // A new thread inherits its creator's CPUs, and a request thread may be pinned to one.
+    const std::optional<cpu_set_t> cpus = process_cpus();
     sigset_t blocked;
     sigset_t before;
     sigfillset(&blocked);  // The application's signals belong to the application's threads.
@@ -174,7 +161,7 @@ class Pool final : public Executor {
     for (pthread_t thread{}; started_ + 1 < size_; ++started_) {
       if (pthread_create(&thread, nullptr, entry, this) != 0) break;
       pthread_setname_np(thread, "quantjit");
-      allow_all_of_the_process_cpus(thread);
+      if (cpus) pthread_setaffinity_np(thread, sizeof(*cpus), &*cpus);
       pthread_detach(thread);
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);

@@ -1,6 +1,7 @@
 /* Every operator through the C API, from C99. */
 #include <quantjit/c_api.h>
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -133,6 +134,17 @@ static void test_linear(qj_model_writer* writer) {
   FAILS(qj_linear_create(IN(in), NULL, 0, &options, &layer, &error), QJ_INVALID_ARGUMENT,
         "holds 2");
   CHECK(layer == NULL);
+
+  qj_linear_options fast = options;
+  fast.int8_mode = QJ_INT8_FAST;
+  const float uneven[] = {127, 0.4F}; /* With 7 bits the second rounds to 0, and with 8 to 0.5. */
+  OK(qj_linear_from_quantized(&weights, NULL, 0, &fast, &layer, &error));
+  OK(qj_linear_run(layer, IN(uneven), 1, OUT(out), NULL, &error));
+  CHECK(out[0] == 127 * 127);
+  qj_linear_free(layer);
+  fast.reserved2 = 1;
+  FAILS(qj_linear_from_quantized(&weights, NULL, 0, &fast, &layer, &error), QJ_UNSUPPORTED,
+        "lacks");
 }
 
 static void test_executors(void) {
@@ -229,10 +241,17 @@ static void test_loading(qj_model_writer* writer) {
   int64_t wide[2] = {0, 0};
   OK(qj_model_writer_add_integers(writer, "whole", (qj_indices){ids, 2, QJ_INT32}, &shape, 1,
                                   &error));
+  const uint8_t flags[] = {1, 0};
+  const uint8_t* stored = NULL;
+  size_t stored_size = 0;
+  OK(qj_model_writer_add_bytes(writer, "yes and no", "BOOL", flags, 2, &shape, 1, &error));
   OK(qj_model_writer_save(writer, kPath, &error));
   OK(qj_model_open(kPath, &model, &error));
+  OK(qj_model_get_bytes(model, "yes and no", &stored, &stored_size, &error));
+  CHECK(stored_size == 2 && memcmp(stored, flags, 2) == 0);
+  CHECK(qj_model_writer_save(writer, "no/such/folder", &error) == QJ_IO_ERROR && errno == ENOENT);
   OK(qj_model_get_entry(model, 1, &entry, &error));
-  CHECK(qj_model_entry_count(model) == 7 && entry.kind == QJ_ENTRY_LINEAR &&
+  CHECK(qj_model_entry_count(model) == 8 && entry.kind == QJ_ENTRY_LINEAR &&
         strcmp(entry.format, "int8") == 0);
   OK(qj_model_read_floats(model, "plain", read, 2, &error));
   OK(qj_model_read_integers(model, "whole", wide, 2, &error));

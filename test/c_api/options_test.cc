@@ -61,6 +61,7 @@ TEST(COptions, EveryFieldIsSetFromAMemberOfItsOwn) {
     std::set<double> seen;
     for_each_field(options, [&]<class T>(const FieldName& field, const T& value,
                                          const T& default_value, const auto& /*limit*/) {
+      if (field.is_called("row_map_owner")) return;  // C has no shared ownership.
       EXPECT_FALSE(is_same_value(value, default_value)) << "C cannot set " << field.text();
       if constexpr (PlainValue<T> && !kIsOptional<T>) {
         EXPECT_TRUE(seen.insert(static_cast<double>(value)).second)

@@ -60,7 +60,8 @@ int main(int argc, char** argv) {
   const std::string_view mode = argc > 1 ? argv[1] : "";
   if (mode == "--hide-sys") return run_without_sys(argv[0]);
   if (mode == "--expect-blind" &&
-      (quantjit::cpu_facts().detected || isa_name(must(quantjit::default_isa()).isa) != argv[2])) {
+      (quantjit::cpu_facts().source == "cpuinfo" || quantjit::cpu_facts().source == "sysfs" ||
+       isa_name(must(quantjit::default_isa()).isa) != argv[2])) {
     return 4;
   }
   return fingerprint() == kUser.first ? 0 : 1;

@@ -54,6 +54,17 @@ TEST(KernelCache, SharesWhatIsHeldAndFreesTheRest) {
   EXPECT_LE(dropped.size(), jit::kRetainedKernels);
 }
 
+TEST(KernelCache, FreeingEveryOtherKernelAddsNoMappings) {
+  std::atomic<int> generations = 0;
+  std::vector<jit::KernelPtr> kernels(8000);
+  for (std::size_t i = 0; i < kernels.size(); ++i)
+    kernels[i] = counted_kernel("alternate" + std::to_string(i), generations);
+  const std::size_t count = mappings().size();
+  for (std::size_t i = 0; i < kernels.size(); i += 2) kernels[i].reset();
+  EXPECT_LT(mappings().size(), count + 100);
+  EXPECT_EQ((*kernels.back())(nullptr), 42U);
+}
+
 TEST_P(CodeMemory, IsNeverWritableAndExecutable) {
   EXPECT_TRUE(passes_in_child([] {
     const Isa expected = must(default_isa()).isa;

@@ -5,13 +5,13 @@
 
 #include <quantjit/embedding_table.h>
 
+#include "base/pages.h"
 #include "server/process.h"
 #include "support/fuzz.h"
 
 namespace quantjit::test {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 constexpr TableSpec kSpec{.rows = 300'001, .dim = 32};
 
 bool system_offers_huge_pages() {
@@ -27,9 +27,9 @@ TEST(TableMemory, IsAlignedSmallAndOnHugePages) {
   const auto copy = must(table.clone());
   const std::size_t size = copy.packed().size();
   if (!is_sanitized()) {
-    EXPECT_LE(memory_figure("RssAnon") - before, size + size / 50 + kHugePage);
+    EXPECT_LE(memory_figure("RssAnon") - before, size + size / 50 + huge_page_size());
   }
-  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(copy.packed().data()) % kHugePage, 0U);
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(copy.packed().data()) % huge_page_size(), 0U);
   EXPECT_TRUE(std::ranges::equal(copy.packed(), table.packed()));
   EXPECT_EQ(must(copy.huge_page_bytes()) > 0, system_offers_huge_pages());
 }

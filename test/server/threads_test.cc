@@ -6,6 +6,7 @@
 
 #include "server/process.h"
 #include "support/fuzz.h"
+#include "threads/cpu_budget.h"
 #include "threads/parallel.h"
 
 namespace quantjit::test {
@@ -38,9 +39,11 @@ bool pool_runs_in_parallel() {
 }
 
 TEST(DefaultPool, RunsEachTaskOnceAtAnySize) {
+  for (const char* name : {"QUANTJIT_NUM_THREADS", "OMP_NUM_THREADS"}) unsetenv(name);
   for (const std::size_t threads : {4U, 1U, 2U, 7U, 0U}) {
     must(set_num_threads(threads));
-    const std::size_t expected = threads != 0 ? threads : allowed_cpus();
+    const std::size_t expected =
+        threads != 0 ? threads : std::min(allowed_cpus(), cpu_quota().value_or(kMaxThreads));
     EXPECT_EQ(num_threads(), expected);
     if (expected > 1) {
       EXPECT_TRUE(pool_runs_in_parallel());

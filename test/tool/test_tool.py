@@ -110,6 +110,19 @@ def test_quantize_picks_tensors_and_passes_the_others_through(checkpoint):
     )
 
 
+def test_quantize_tells_tables_from_linear_layers(tmp_path):
+    tensors = {"emb.weight": gaussians(9, 8).astype(np.float64), "fc.weight": gaussians(4, 40)}
+    save_file(tensors | {"fc.bias": gaussians(4)}, tmp_path / "in")
+    paths = ("quantize", tmp_path / "in", tmp_path / "out")
+    assert "fc.weight is now an embedding table" in run(*paths, "-m", "*.weight").stdout
+    report = result_of(*paths, "--linear", "fc.*=fast")
+    assert (report["notes"], report["tensors_copied"]) == ([], 0)
+    assert all(0 < x["relative_error"] < 0.01 for x in report["tables"] + report["linear_layers"])
+    kinds = {entry["name"]: entry["kind"] for entry in result_of("inspect", paths[2])["entries"]}
+    assert kinds == {"emb.weight": "table", "fc": "linear"}
+    assert np.array_equal(load_file(paths[2])["fc.bias"], gaussians(4))
+
+
 def dequantize_inline(rows):
     halves = np.packbits(rows[:, :32] & 1, axis=1, bitorder="little")
     terms = halves.view(ml_dtypes.bfloat16).astype(np.float64)
