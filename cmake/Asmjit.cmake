@@ -8,7 +8,7 @@ if(NOT asmjit_dir)
 endif()
 # Debian's binary package will not do: it is built without -fPIC and lacks the AArch64 header.
 quantjit_fetch_source(asmjit_dir asmjit c05b9b913f3be6f22d1452cfa6a7f87372090242cc9526685d02880277b7641f
-                      https://github.com/asmjit/asmjit.git 5b5b0b3)
+                      https://github.com/asmjit/asmjit 5b5b0b38775938df4d3779604ff1db60b9a9dcbf src)
 
 if(QUANTJIT_BACKEND STREQUAL "x86")
   set(asmjit_arch x86)

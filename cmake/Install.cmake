@@ -5,8 +5,7 @@ set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/quantjit")
 
 install(TARGETS quantjit EXPORT quantjit INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(DIRECTORY include/quantjit TYPE INCLUDE)
-install(FILES LICENSE README.md TYPE DOC)
-install(FILES "${asmjit_dir}/LICENSE.md" TYPE DOC RENAME LICENSE.asmjit.md)
+install(FILES LICENSE THIRD_PARTY_NOTICES README.md TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
 
 install(EXPORT quantjit NAMESPACE quantjit:: FILE quantjit-config.cmake DESTINATION "${config_dir}")

@@ -20,12 +20,13 @@ Out = TypeVar("Out", bound=Buffer)
 FLOAT_TYPES = ("float32", "float16", "bfloat16")
 
 
-def bfloat16() -> np.dtype[Any]:
+def ml_dtype(name: str) -> np.dtype[Any]:
+    """One of the float types that NumPy lacks."""
     try:
         import ml_dtypes
     except ImportError as error:
-        raise ImportError("bfloat16 arrays need ml_dtypes: pip install ml_dtypes") from error
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        raise ImportError(f"{name} arrays need ml_dtypes: pip install ml_dtypes") from error
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 

@@ -33,8 +33,8 @@ def _check_per_group(values: Array, name: str, codes: Array, group: int) -> None
 class Linear(Layer[_core.Linear]):
     """A plan for `activation(x @ weight.T + bias)`, where x is (..., inputs).
 
-    With integer weights, each row of x is quantized to 8 bits on its own, so a row's result does
-    not depend on the rest of the batch. With float weights nothing is quantized.
+    With integer weights, each row of x is quantized on its own, so a row's result does not
+    depend on the rest of the batch. With float weights nothing is quantized.
 
     Args:
         weight: (outputs, inputs). It is packed, and no reference to it is kept.
@@ -43,7 +43,7 @@ class Linear(Layer[_core.Linear]):
         weight_scales: Whether each output has scales of its own.
         weight_range: Whether the weights get zero points.
         int8_mode: "balanced" quantizes the weights more coarsely, and "fast" also takes x to 7
-            bits. That makes the product faster on CPUs without a byte dot product, such as VNNI.
+            bits. That makes the product faster on CPUs that lack VNNI or `sdot`.
         activation: None, "relu" or (min, max).
         input_scale_log2: The `out_scale_log2` of the layer before, which this layer undoes.
         out_dtype, out_scale_log2, saturate, isa: As for `EmbeddingBag`.

@@ -1,10 +1,11 @@
 """Loading and saving."""
 
-import errno
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+import numpy as np
 
 from quantjit import _arrays, _core
 from quantjit._arrays import Array, Data
@@ -19,6 +20,11 @@ Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
 TableMemory = Literal["mapped", "huge_pages"]
 Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
+
+# The types that `ModelFile.tensor` returns as they are. The others it widens.
+_OWN_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4"}
+_OWN_TYPES |= {"U64": "<u8", "F64": "<f8", "C64": "<c8"}
+_FLOAT8_TYPES = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,7 @@ class ModelFile(Mapping[str, ModelEntry]):
     """
 
     def __init__(self, path: Path, *, isa: str | None = None) -> None:
-        if not os.path.lexists(path):
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
+        os.lstat(path)  # Its error has the path as an attribute too.
         if not isinstance(isa, str | None):
             raise TypeError(f"isa must be a string or None, not {type(isa).__name__}")
         self._isa = isa
@@ -60,9 +65,18 @@ class ModelFile(Mapping[str, ModelEntry]):
         return len(self._entries)
 
     def tensor(self, name: str) -> Array:
-        """A copy of a plain tensor: floats as float32, and integers as int64."""
-        is_integer = name in self and self[name].format in ("I32", "I64")
-        values = (self._file.integers if is_integer else self._file.floats)(_name(name))
+        """A plain tensor.
+
+        Floats of 16 or 32 bits are copied as float32, and int32 and int64 as int64. Any other type
+        stays as it is, in a read-only view of the file. So `EmbeddingTable.from_packed` can use
+        the uint8 rows of a table that PyTorch has packed in place.
+        """
+        format = self[name].format if _name(name) in self else ""
+        if format in _OWN_TYPES or format in _FLOAT8_TYPES:
+            dtype = _OWN_TYPES.get(format) or _arrays.ml_dtype(_FLOAT8_TYPES[format])
+            values: Array = self._file.bytes(name)[0].view(np.dtype(dtype))
+        else:
+            values = (self._file.integers if format in ("I32", "I64") else self._file.floats)(name)
         return values.reshape(self[name].shape)
 
     def table(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingTable:
@@ -96,7 +110,7 @@ def _name(name: object) -> str:
     return name
 
 
-def _add(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
+def add_entry(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
     if isinstance(value, Saveable):
         writer.add(name, value._core)
         return
@@ -119,7 +133,7 @@ def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
         raise TypeError(f"entries must be a mapping, not {type(entries).__name__}")
     writer = _core.Writer()
     for name, value in entries.items():
-        _add(writer, _name(name), value)
+        add_entry(writer, _name(name), value)
     writer.save(os.fsencode(path))
 
 

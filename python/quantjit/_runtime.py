@@ -12,8 +12,9 @@ def available_isas() -> list[str]:
 
 
 def set_num_threads(n: int) -> None:
-    """Sets how many threads a call may use: 1 to 1024, or 0 for one per CPU, as at the start.
+    """Sets how many threads a call may use: 1 to 1024, or 0 for as many as at the start.
 
+    That is QUANTJIT_NUM_THREADS, or else OMP_NUM_THREADS, or else one per CPU within the quota.
     Results do not depend on it. It is independent of `torch.set_num_threads`.
     """
     _core.set_num_threads(_options.size(n, "n"))

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "dlpack.h"
+#include "gil.h"
 
 namespace quantjit::python {
 namespace {
@@ -18,7 +19,12 @@ constexpr std::array kTypeNumbers = {NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_F
                                      NPY_INT32,   NPY_INT64,   NPY_INT8,   NPY_UINT8};
 
 PyArrayObject* as_numpy(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
-nb::object helper(const char* name) { return nb::module_::import_("quantjit._arrays").attr(name); }
+
+template <class... Arguments>
+nb::object call_helper(const char* name, const Arguments&... arguments) {
+  return surviving_exit(
+      [&] { return nb::module_::import_("quantjit._arrays").attr(name)(arguments...); });
+}
 
 nb::object checked(PyObject* result) {
   if (result == nullptr) throw nb::python_error();
@@ -32,7 +38,7 @@ PyArray_Descr* descriptor_of(Element element) {
   // The import may release the GIL. In a static's initializer that could deadlock with a second
   // thread, which would wait for the initializer while it holds the GIL.
   static PyObject* bfloat16 = nullptr;
-  if (bfloat16 == nullptr) bfloat16 = helper("bfloat16")().release().ptr();
+  if (bfloat16 == nullptr) bfloat16 = call_helper("ml_dtype", "bfloat16").release().ptr();
   return reinterpret_cast<PyArray_Descr*>(Py_NewRef(bfloat16));
 }
 
@@ -59,8 +65,8 @@ Element element_in(PyArrayObject* array) {
   const int number = PyArray_TYPE(array) == NPY_LONGLONG ? NPY_INT64 : PyArray_TYPE(array);
   const auto* known = std::ranges::find(kTypeNumbers, number);
   if (known != kTypeNumbers.end()) return static_cast<Element>(known - kTypeNumbers.begin());
-  const std::string_view type = PyArray_DESCR(array)->typeobj->tp_name;
-  return type.ends_with("bfloat16") ? Element::bfloat16 : Element::other;
+  const nb::str type = nb::type_name(reinterpret_cast<PyObject*>(PyArray_DESCR(array)->typeobj));
+  return std::string_view(type.c_str()).ends_with("bfloat16") ? Element::bfloat16 : Element::other;
 }
 
 bool suits(Element element, Role role) {
@@ -90,7 +96,7 @@ nb::object borrow_as_numpy(nb::handle value) {
     if (nb::hasattr(value, "mask")) throw nb::type_error("a masked array must be filled first");
     return nb::borrow(value);
   }
-  const std::optional<BorrowedTensor> tensor = borrow_dlpack(value);
+  const std::optional<BorrowedTensor> tensor = surviving_exit([&] { return borrow_dlpack(value); });
   if (!tensor) return nb::none();
   require(tensor->dimensions <= NPY_MAXDIMS, "the tensor has too many dimensions");
   const std::span shape(tensor->shape, static_cast<std::size_t>(tensor->dimensions));
@@ -148,8 +154,8 @@ Array Array::input(nb::handle value, Role role, const char* name, Rows rows) {
   const nb::object borrowed = borrow_as_numpy(value);
   if (array.adopt(borrowed, rows) && suits(array.element_, role)) return array;
   constexpr std::array kRoles = {"floats", "float32", "indices"};
-  const nb::object copy = helper("convert")(borrowed.is_none() ? value : nb::handle(borrowed),
-                                            kRoles[static_cast<std::size_t>(role)], name);
+  const nb::object copy = call_helper("convert", borrowed.is_none() ? value : nb::handle(borrowed),
+                                      kRoles[static_cast<std::size_t>(role)], name);
   require(array.adopt(borrow_as_numpy(copy), rows) && suits(array.element_, role), name,
           " could not be converted");
   return array;

@@ -1,5 +1,6 @@
 #include <quantjit/batch_norm.h>
 
+#include "batch_norm/stored.h"
 #include "bindings.h"
 
 namespace quantjit::python {
@@ -129,6 +130,12 @@ void bind_batch_norm(nb::module_& module) {
             return normalize(layer, NormInput(x, axis_of(layer)), out);
           },
           nullable("x"), nullable("out"))
+      .def("parameters",
+           [](const BatchNorm& layer) {
+             const BatchNormParameters stored = stored_parameters(layer);
+             return nb::make_tuple(to_array(stored.weight), to_array(stored.bias),
+                                   to_array(stored.mean), to_array(stored.variance));
+           })
       .def_prop_ro("channels", &BatchNorm::channels);
   module.def("infer", &infer, nullable("x"), nb::arg("axis"), nb::arg("parameters"),
              nb::arg("options"));

@@ -13,20 +13,22 @@
 
 #include "array.h"
 #include "base/error.h"
+#include "gil.h"
 #include "options.h"
 
 namespace quantjit::python {
 
-/// Calls the library without the GIL, and raises its error if it gives one.
-template <class Call>
-auto unlocked(const Call& call) {
-  const nb::gil_scoped_release release;
-  return unwrap(call());
-}
-
 /// What a call returns: the object that the caller gave as `out`, or else the new array.
 inline nb::object result(nb::handle given, const Array& out) {
   return given.is_none() ? out.object() : nb::borrow(given);
+}
+
+/// A new flat array with a copy of the values.
+template <class T>
+nb::object to_array(std::span<const T> values, Element element = Element::float32) {
+  const Array out = Array::output(nb::none(), std::array{values.size()}, element);
+  std::ranges::copy(values, out.span<T>().begin());
+  return out.object();
 }
 
 /// An argument that may be None.

@@ -2,6 +2,7 @@
 
 #include "base/checks.h"
 #include "bindings.h"
+#include "conv/stored.h"
 
 namespace quantjit::python {
 namespace {
@@ -103,6 +104,11 @@ nb::class_<Conv> conv_class(nb::module_& module, const char* name) {
 void bind_conv2d(nb::module_& module) {
   conv_class<Conv2d>(module, "Conv")
       .def_static("create", &create_conv, nullable("weight"), nullable("bias"), nb::arg("options"))
+      .def("parameters",
+           [](const Conv2d& layer) {
+             const FloatWeights stored = stored_weights(layer);
+             return nb::make_tuple(to_array<float>(stored.weights), to_array<float>(stored.bias));
+           })
       .def("run", &run_conv, nullable("x"), nullable("out"));
   conv_class<LocalConv2d>(module, "LocalConv")
       .def_static("create", &create_local_conv, nullable("weight"), nullable("bias"),

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "gil.h"
+
 namespace quantjit::python {
 namespace {
 
@@ -33,6 +35,36 @@ nb::object find_attribute(nb::handle object) {
 }
 constexpr const char* kExchangeName = "__dlpack_c_exchange_api__";
 constexpr const char* kIsNegatedName = "is_neg";
+constexpr const char* kStorageName = "untyped_storage";
+constexpr const char* kOffsetName = "storage_offset";
+constexpr const char* kSizeName = "nbytes";
+
+/// The bytes from a tensor's first element to the end of its last. PyTorch has no negative strides.
+std::size_t extent_of(const BorrowedTensor& tensor) {
+  std::int64_t count = 1;
+  std::int64_t last = 0;
+  for (std::int32_t i = 0; i < tensor.dimensions; ++i) {
+    count *= tensor.shape[i];
+    if (tensor.strides != nullptr) last += (tensor.shape[i] - 1) * tensor.strides[i];
+  }
+  if (count == 0) return 0;
+  return static_cast<std::size_t>(tensor.strides != nullptr ? last + 1 : count) *
+         tensor.dtype.bits / 8;
+}
+
+/// PyTorch exports a tensor without asking whether its storage holds it. A wrapper subclass has no
+/// storage, and FSDP shrinks storages to nothing, so the address would be only the offset.
+void require_storage(nb::handle value, const BorrowedTensor& tensor) {
+  const nb::object storage = find_attribute<&kStorageName>(value);
+  const std::size_t extent = extent_of(tensor);
+  if (!storage || extent == 0) return;
+  const std::size_t start =
+      nb::cast<std::size_t>(find_attribute<&kOffsetName>(value)()) * tensor.dtype.bits / 8;
+  if (reinterpret_cast<std::uintptr_t>(tensor.data) == start ||
+      start + extent > nb::cast<std::size_t>(find_attribute<&kSizeName>(storage())())) {
+    throw nb::type_error("the tensor has no memory, or its storage is too small for it");
+  }
+}
 
 void require_cpu(std::int32_t device) {
   if (device != nb::device::cpu::value && device != nb::device::cuda_host::value)
@@ -57,7 +89,10 @@ BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
   }
   nb::capsule owner(managed, [](void* address) noexcept {
     auto* done = static_cast<ManagedTensor*>(address);
-    if (done->release != nullptr) done->release(done);
+    surviving_exit([done] {
+      if (done->release != nullptr) done->release(done);
+      return true;
+    });
   });
   const nb::dlpack::dltensor& tensor = managed->tensor;
   require_cpu(tensor.device.device_type);
@@ -98,10 +133,12 @@ std::optional<BorrowedTensor> borrow_dlpack(nb::handle value) {
       is_negated && is_negated().is(Py_True)) {
     throw nb::value_error("the tensor is a negated view; call resolve_neg() on it");
   }
-  if (api != nullptr) return borrow_by_exchange(*api, value);
-  if (auto writable = borrow_by_protocol<>(value)) return writable;
-  if (auto read_only = borrow_by_protocol<nb::ro>(value)) return read_only;
-  throw nb::type_error("the tensor could not be exported through DLPack");
+  std::optional<BorrowedTensor> tensor =
+      api != nullptr ? borrow_by_exchange(*api, value) : borrow_by_protocol<>(value);
+  if (!tensor) tensor = borrow_by_protocol<nb::ro>(value);
+  if (!tensor) throw nb::type_error("the tensor could not be exported through DLPack");
+  require_storage(value, *tensor);
+  return tensor;
 }
 
 }  // namespace quantjit::python

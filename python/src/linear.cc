@@ -1,6 +1,7 @@
 #include <quantjit/linear.h>
 
 #include "bindings.h"
+#include "linear/stored.h"
 
 namespace quantjit::python {
 namespace {
@@ -47,6 +48,11 @@ nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given) {
   return result(given, out);
 }
 
+nb::tuple linear_parameters(const Linear& layer) {
+  const LinearWeights stored = stored_weights(layer);
+  return nb::make_tuple(to_array<float>(weight_values(stored)), to_array<float>(stored.bias));
+}
+
 }  // namespace
 
 void bind_linear(nb::module_& module) {
@@ -56,6 +62,7 @@ void bind_linear(nb::module_& module) {
       .def_static("from_quantized", &import_linear, nb::arg("codes"), nb::arg("scales"),
                   nb::arg("zero_points"), nullable("bias"), nb::arg("options"))
       .def("run", &run_linear, nullable("x"), nullable("out"))
+      .def("parameters", &linear_parameters)
       .def_prop_ro("inputs", [](const Linear& layer) { return layer.shape().inputs; })
       .def_prop_ro("outputs", [](const Linear& layer) { return layer.shape().outputs; });
 }

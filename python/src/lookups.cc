@@ -22,13 +22,10 @@ std::vector<std::int32_t> checked_row_map(nb::handle row_map) {
 EmbeddingBag create_bag(const EmbeddingTable& table, nb::handle row_map,
                         const nb::kwargs& keywords) {
   auto options = options_from<EmbeddingBagOptions>(keywords);
-  // A plan borrows its row map but keeps its table alive. So the plan gets a second handle to the
-  // same rows, whose owner holds the map too.
-  using Owner = std::pair<EmbeddingTable, std::vector<std::int32_t>>;
-  const auto owner = std::make_shared<const Owner>(table, checked_row_map(row_map));
-  options.row_map = owner->second;
-  const auto holder = unwrap(EmbeddingTable::from_packed(table.packed(), table.spec(), owner));
-  return unlocked([&] { return EmbeddingBag::create(holder, options); });
+  const auto map = std::make_shared<const std::vector<std::int32_t>>(checked_row_map(row_map));
+  options.row_map = *map;
+  options.row_map_owner = map;
+  return unlocked([&] { return EmbeddingBag::create(table, options); });
 }
 
 /// The checked arguments of one call. Where the indices are a matrix, each of its rows is a bag,

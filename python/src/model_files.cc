@@ -1,6 +1,9 @@
+#include <nanobind/stl/optional.h>
+
 #include <quantjit/model_file.h>
 
 #include "bindings.h"
+#include "model/notes.h"
 
 namespace quantjit::python {
 namespace {
@@ -20,11 +23,19 @@ nb::list list_entries(const ModelFile& file) {
   return entries;
 }
 
-template <class T>
-nb::object vector_as_array(const std::vector<T>& values, Element element) {
-  const Array out = Array::output(nb::none(), std::array{values.size()}, element);
-  std::ranges::copy(values, out.span<T>().begin());
-  return out.object();
+/// A read-only view of a plain tensor's bytes, as a matrix with one row.
+nb::object bytes_in_place(nb::handle_t<ModelFile> file, std::string_view name) {
+  const auto bytes = unwrap(nb::cast<const ModelFile&>(file).bytes(name)).bytes;
+  return Array::of_bytes(bytes.empty() ? nullptr : bytes.data(), 1, bytes.size(), bytes.size(),
+                         file);
+}
+
+void add_bytes(ModelWriter& writer, std::string_view name, std::string_view dtype, nb::handle bytes,
+               const Shape& shape) {
+  const Array array = Array::in_place(bytes, "the tensor");
+  require(array.element() == Element::uint8, "the tensor must come as bytes");
+  unwrap(writer.add(name, dtype, {array.span<const std::uint8_t>(), shared_owner(array.object())},
+                    shape));
 }
 
 template <auto kLoad>
@@ -54,12 +65,15 @@ void bind_model_files(nb::module_& module) {
                     return unlocked([text = path_from(path)] { return ModelFile::open(text); });
                   })
       .def("entries", &list_entries)
+      .def("bytes", &bytes_in_place)
+      .def("note", &find_note)
       .def("floats",
            [](const ModelFile& self, std::string_view name) {
-             return vector_as_array(unlocked([&] { return self.floats(name); }), Element::float32);
+             return to_array<float>(unlocked([&] { return self.floats(name); }));
            })
       .def("integers", [](const ModelFile& self, std::string_view name) {
-        return vector_as_array(unlocked([&] { return self.integers(name); }), Element::int64);
+        return to_array<std::int64_t>(unlocked([&] { return self.integers(name); }),
+                                      Element::int64);
       });
   bind_loader<&ModelFile::table>(file, "table");
   bind_loader<&ModelFile::embedding_bag>(file, "embedding_bag");
@@ -70,6 +84,8 @@ void bind_model_files(nb::module_& module) {
 
   nb::class_<ModelWriter> writer(module, "Writer");
   writer.def(nb::init<>())
+      .def("add_bytes", &add_bytes)
+      .def("add_note", &add_note)
       .def("add_floats",
            [](ModelWriter& self, std::string_view name, nb::handle values) {
              const Array array = Array::input(values, Role::floats, "the tensor");

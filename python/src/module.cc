@@ -22,7 +22,13 @@ void translate_failure(const std::exception_ptr& error, void* /*payload*/) {
     // A path in the message need not be UTF-8.
     const nb::object message =
         nb::steal(PyUnicode_DecodeFSDefault(failure.status.message().c_str()));
-    if (message) PyErr_SetObject(exception_type(failure.status.code()), message.ptr());
+    if (!message) return;
+    // Given an errno, OSError turns itself into the subclass that fits, such as PermissionError.
+    const bool has_errno =
+        failure.status.code() == StatusCode::io_error && failure.status.error_number() != 0;
+    const nb::object arguments =
+        has_errno ? nb::make_tuple(failure.status.error_number(), message) : message;
+    PyErr_SetObject(exception_type(failure.status.code()), arguments.ptr());
   }
 }
 

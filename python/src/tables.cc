@@ -27,14 +27,15 @@ EmbeddingTable with_padding_hidden(const EmbeddingTable& table) {
 
 EmbeddingTable quantize_table(nb::handle weight, const nb::kwargs& keywords) {
   TableSpec spec;
-  QuantizeOptions options{.executor = &default_pool()};
+  InterruptiblePool pool;
+  QuantizeOptions options{.executor = &pool};
   fill_options(keywords, spec, options);
   const Array values = Array::input(weight, Role::floats, "weight");
   values.require_dimensions(2, "(rows, dim)");
   spec.rows = values.shape()[0];
   spec.dim = values.shape()[1];
   return with_padding_hidden(
-      unlocked([&] { return EmbeddingTable::quantize(values.floats(), spec, options); }));
+      pool.run([&] { return EmbeddingTable::quantize(values.floats(), spec, options); }));
 }
 
 /// The copy's `packed` shows padding only if the original's does.
@@ -68,12 +69,8 @@ EmbeddingTable borrow_table(nb::handle packed, const nb::kwargs& keywords) {
   // the scale. That is why its width must match exactly.
   require(spec.layout == RowLayout::tbe ? width >= needed : width == needed, "packed has rows of ",
           width, " bytes, but dim ", spec.dim, " needs ", needed);
-  // The last plan that uses the table may be destroyed on a thread that does not hold the GIL.
-  const std::shared_ptr<PyObject> owner(rows.object().inc_ref().ptr(), [](PyObject* array) {
-    const nb::gil_scoped_acquire lock;
-    Py_DECREF(array);
-  });
-  return unwrap(EmbeddingTable::from_packed(rows.span<const std::uint8_t>(), spec, owner));
+  return unwrap(EmbeddingTable::from_packed(rows.span<const std::uint8_t>(), spec,
+                                            shared_owner(rows.object())));
 }
 
 nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
@@ -87,11 +84,12 @@ nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
 
 nb::object dequantize_table(const EmbeddingTable& table, nb::handle out_type,
                             const nb::kwargs& keywords) {
-  DequantizeOptions options{.executor = &default_pool()};
+  InterruptiblePool pool;
+  DequantizeOptions options{.executor = &pool};
   fill_options(keywords, options);
   const Array out = Array::output(nb::none(), std::array{table.spec().rows, table.spec().dim},
                                   element_of(enumerator_from<FloatType>(out_type, "out_dtype")));
-  unlocked([&] { return table.dequantize(out.floats(), options); });
+  pool.run([&] { return table.dequantize(out.floats(), options); });
   return out.object();
 }
 

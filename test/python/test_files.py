@@ -1,3 +1,5 @@
+import errno
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -74,3 +76,36 @@ def test_errors(table, path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(ValueError, match=path.name):
         qj.load(path)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int8", "uint8", "int16", "uint64", "bool"])
+def test_other_types_are_read_as_they_are(path, dtype):
+    values = (np.arange(6).reshape(2, 3) / 3).astype(dtype)
+    save_file({"values": values, "none": values[:0]}, path)
+    assert_array_equal(qj.load(path).tensor("values"), values, strict=True)
+    assert qj.load(path).tensor("none").shape == (0, 3)
+
+
+def test_rows_that_another_program_packed_are_used_in_place(table, path):
+    save_file({"rows": table.packed.copy()}, path)
+    rows = qj.load(path).tensor("rows")
+    assert not rows.flags.owndata and not rows.flags.writeable
+    assert_array_equal(qj.EmbeddingTable.from_packed(rows).dequantize(), table.dequantize())
+
+
+def test_a_slice_is_saved_without_its_surroundings(floats, path):
+    big = floats(1000, 20)
+    for rows in (big[:, :16], big[::100]):
+        qj.save(path, {"t": qj.EmbeddingTable.from_packed(rows, "float32")})
+        assert load_file(path)["t"].tobytes() == rows.tobytes()
+
+
+def test_errors_of_the_system_have_their_number(table, path):
+    for name, number in [
+        ("x" * 300, errno.ENAMETOOLONG),
+        ("no/file", errno.ENOENT),
+        ("", errno.EISDIR),
+    ]:
+        with pytest.raises(OSError) as raised:
+            qj.save(path.parent / name, {"t": table})
+        assert raised.value.errno == number

@@ -124,3 +124,11 @@ def test_conv2d_refuses_other_layouts(floats):
         qj.Conv2d(weight, layout="nchw")
     with pytest.raises(ValueError, match="NHWC"):
         qj.Conv2d(weight, layout="nhwc")(floats(1, 3, 8, 8))
+
+
+@pytest.mark.parametrize("mode", ["balanced", "fast"])
+def test_int8_modes(floats, isa, mode):
+    weight, x = floats(40, 200), floats(5, 200)
+    layer = qj.Linear(weight, int8_mode=mode, isa=isa)
+    assert layer.int8_mode == mode and (layer(x) != qj.Linear(weight)(x)).any()
+    assert np.linalg.norm(layer(x) - x @ weight.T) < 0.025 * np.linalg.norm(x @ weight.T)

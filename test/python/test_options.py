@@ -53,7 +53,7 @@ FUNCTIONS = [
         omitted=("rows", "dim", "row_stride"),
     ),
     Function(TABLE.dequantize, ["DequantizeOptions"], omitted=("executor",)),
-    Function(qj.EmbeddingBag, ["EmbeddingBagOptions"], lambda: [TABLE]),
+    Function(qj.EmbeddingBag, ["EmbeddingBagOptions"], lambda: [TABLE], omitted=("row_map_owner",)),
     Function(qj.Linear, ["LinearOptions"], lambda: [MATRIX]),
     Function(
         qj.Linear.from_quantized,
