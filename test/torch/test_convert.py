@@ -218,31 +218,12 @@ class Doubling(nn.Linear):
         return 2 * super().forward(x)
 
 
-class Tied(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.table = nn.Embedding(5, 4)
-
-    def forward(self, x):
-        return self.decode(self.table(x))
-
-    def decode(self, x):
-        return x @ self.table.weight.T
-
-
-class Listed(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layers = nn.ModuleList([nn.Linear(2, 2)])
-
-    def forward(self, x):
-        return sum(x @ layer.weight for layer in self.layers)
-
-
 def test_what_cannot_be_converted_is_left_and_listed():
-    hooked, broken = nn.Linear(2, 2), nn.Embedding(2, 2)
+    hooked, broken = nn.Linear(2, 2), nn.Embedding(2, 4)
     hooked.register_forward_hook(lambda *_: None)
     broken.weight.data[1] = torch.nan
+    attached = nn.Linear(2, 2)
+    attached.register_buffer("mask", torch.ones(2))
     layers = {
         "Doubling": Doubling(2, 2),
         "hooks": hooked,
@@ -252,8 +233,7 @@ def test_what_cannot_be_converted_is_left_and_listed():
         "reflect": nn.Conv2d(1, 1, 1, padding_mode="reflect"),
         "statistics": nn.BatchNorm1d(2, track_running_stats=False),
         "LayerNorm": nn.LayerNorm(2),
-        "directly": Tied(),
-        "reads": Listed(),
+        "of its own": attached,
         "it has": prune.l1_unstructured(nn.Linear(2, 2), "weight", 0.5),
     }
     converted = convert(nn.ModuleDict(layers))

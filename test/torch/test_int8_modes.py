@@ -28,7 +28,7 @@ def test_a_mode_for_all_layers_passes_tables_by_and_is_saved(tmp_path):
     assert torch.equal(qj.torch.load(make_model(), tmp_path / "model")(ids), converted(ids))
 
 
-def test_a_mode_does_not_make_an_unfit_table_an_error():
+def test_a_mode_does_not_make_an_unfit_layer_an_error():
     model = make_model()
     model[0].weight.data[3, 0] = float("nan")
     assert list(qj.torch.unconverted(qj.torch.convert(model, precision=FAST))) == ["0"]

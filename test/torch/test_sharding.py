@@ -2,8 +2,10 @@
 
 import datetime
 import os
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,6 +31,16 @@ class Model(nn.Module):
         assert not fail, "told to fail"
         parts = [self.tables(sparse).values(), self.bag(matrix), self.words(matrix).sum(1)]
         return self.top(torch.cat(parts, 1))
+
+
+def seeded(seed, make=Model):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return make()
+
+
+def raise_timeout(*_):
+    raise TimeoutError
 
 
 def request(batch):
@@ -100,6 +112,49 @@ class Rank:
     def ranks_out_of_step_fail(self):
         with pytest.raises(RuntimeError, match="out of step"):
             (self.sharded.bag, self.sharded.words)[self.rank](torch.tensor([[1]]))
+        self.same_bits()
+
+    def models_work_at_once(self):
+        requests = [request(batch) for batch in range(1, 15)]
+        models = [seeded(seed) for seed in (5, 6, 7)]
+        groups = [dist.group.WORLD, dist.group.WORLD, dist.new_group()]
+        sharded = [convert(m, process_group=group) for m, group in zip(models, groups, strict=True)]
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(lambda model: [model(*inputs) for inputs in requests], sharded))
+        for whole, outputs in zip(map(convert, models), results, strict=True):
+            assert all(map(torch.equal, outputs, [whole(*inputs) for inputs in requests]))
+
+    def an_interrupted_call_leaves_the_model_usable(self):
+        dist.barrier()
+        if self.rank == 0:
+            signal.signal(signal.SIGALRM, raise_timeout)
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+        else:
+            time.sleep(2)
+        with pytest.raises(
+            (TimeoutError, RuntimeError)[self.rank], match=(None, "rank 0: Timeout")[self.rank]
+        ):
+            self.sharded(*request(4))
+        self.same_bits()
+
+    def different_models_are_refused_at_set_up(self):
+        group, path = dist.group.WORLD, self.folder / f"version{self.rank}"
+        versions = [seeded(0), seeded(0)]
+        versions[1].words.weight.data[77, 1] += 1
+        sharded = [convert(version, process_group=group) for version in versions]
+        for saved in (convert(versions[self.rank]), sharded[self.rank]):
+            save(saved, path)
+            with pytest.raises(ValueError, match="weights or format of the table words"):
+                load(Model(), path, process_group=group)
+        with pytest.raises(ValueError, match="precision of the table bag"):
+            convert(seeded(0), precision={"bag": ("int8", "int4")[self.rank]}, process_group=group)
+        with pytest.raises(ValueError, match="the layer top"):
+            convert(seeded(self.rank), process_group=group)
+        versions[1].bag.mode = "sum"
+        with pytest.raises(ValueError, match="mode of the table bag: mean, but sum on rank 1"):
+            convert(versions[self.rank], process_group=group)
+        with pytest.raises((RuntimeError, OSError)[self.rank], match="missing"):
+            load(Model(), (path, self.folder / "missing")[self.rank], process_group=group)
         self.same_bits()
 
     def a_dead_rank_is_an_error(self):

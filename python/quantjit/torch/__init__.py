@@ -3,6 +3,7 @@
 from quantjit.torch._assembly import unconverted
 from quantjit.torch._compare import Comparison, LayerComparison, compare
 from quantjit.torch._convert import convert
-from quantjit.torch._files import load, save
+from quantjit.torch._loading import load
+from quantjit.torch._saving import save
 
 __all__ = ["Comparison", "LayerComparison", "compare", "convert", "load", "save", "unconverted"]

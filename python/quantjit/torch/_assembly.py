@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch.distributed as dist
+import torch
 from torch import nn
 
 import quantjit as qj
-from quantjit.torch import _modules, _plans, _sharding, _torchrec
+from quantjit.torch import _folded, _modules, _plans, _sharding, _torchrec
 from quantjit.torch._exchange import Lockstep
-from quantjit.torch._survey import Layer, Survey
+from quantjit.torch._survey import Layer, Survey, unregistered_modules
 
 
 @dataclass
@@ -18,16 +18,18 @@ class Placement:
     """Which rank has each table, by the table's name. Without a group, this process has all."""
 
     group: Any = None
+    lockstep: Lockstep | None = None
     owners: dict[str, int] = field(default_factory=dict)
+    # What this rank knows of each table, be it its own or not. The ranks compare these.
+    formats: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def balanced(cls, layers: list[Layer], group: Any) -> "Placement":
         if group is None:
             return cls()
-        if not isinstance(group, dist.ProcessGroup):
-            raise TypeError(f"process_group must be a process group, not {type(group).__name__}")
         sizes = {name: size for layer in layers for name, size in layer.tables.items()}
-        return cls(group, _sharding.place(sizes, group.size()))
+        return cls(group, Lockstep(), _sharding.place(sizes, group.size()))
 
     def is_local(self, table: str) -> bool:
         return self.group is None or self.owners[table] == self.group.rank()
@@ -35,8 +37,13 @@ class Placement:
 
 def table_module(
     layer: Layer, placement: Placement, make_bag: Callable[[int], qj.EmbeddingBag]
-) -> nn.Module:
+) -> _modules.Converted:
     """`make_bag` gets the position of each table that this process holds."""
+    if layer.kind == "sequences":
+        configs = _torchrec.table_configs(layer.module)
+        return _torchrec.EmbeddingCollection(
+            layer.module, {c.name: make_bag(i) for i, c in enumerate(configs)}
+        )
     bags = {i: make_bag(i) for i, name in enumerate(layer.tables) if placement.is_local(name)}
     plans: Any = bags.get(0)
     if layer.kind == "collection":
@@ -47,47 +54,55 @@ def table_module(
         "bag": (_modules.EmbeddingBag, _sharding.ShardedEmbeddingBag),
         "collection": (_torchrec.EmbeddingBagCollection, _sharding.ShardedEmbeddingBagCollection),
     }[layer.kind]
-    if placement.group is None:
-        return whole(layer.module, plans)
+    if placement.lockstep is None:
+        module: _modules.Converted = whole(layer.module, plans)
+        return module
     owners = tuple(placement.owners[name] for name in layer.tables)
-    sharding = _sharding.Sharding(layer.name, placement.group, owners, _plans.out_dtype(layer))
-    return sharded(layer.module, plans, sharding)
-
-
-def takes_relu(layer: Layer) -> bool:
-    return (
-        len(layer.names) == 1 and bool(layer.parents) and _torchrec.applies_relu(layer.parents[-1])
+    sharding = _sharding.Sharding(
+        layer.name, placement.group, placement.lockstep, owners, _plans.out_dtype(layer)
     )
+    module = sharded(layer.module, plans, sharding)
+    return module
 
 
-def _adapt_parent(module: nn.Module) -> None:
+class _WithoutGradients:
+    """Is true where PyTorch would skip the padding of a model whose parameters want gradients."""
+
+    def __bool__(self) -> bool:
+        return not torch.is_grad_enabled()
+
+
+def _adapt_parent(module: nn.Module, wants_gradients: bool) -> None:
     if not any(isinstance(part, _modules.Converted) for part in module.modules()):
         return
-    # PyTorch's fused paths would ask the linear layers for their weights.
-    if isinstance(module, nn.TransformerEncoder):
-        module.use_nested_tensor = False
+    if isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor and wants_gradients:
+        module.use_nested_tensor = _WithoutGradients()
     elif isinstance(module, nn.TransformerEncoderLayer):
-        module.activation_relu_or_gelu = 0
+        module.activation_relu_or_gelu = 0  # Its fused path would unpack the weights at each call.
     elif _torchrec.applies_relu(module) and _modules.clamp_of(module._linear)[0] == 0:
         module._activation_fn = _torchrec.unchanged
 
 
-def assemble(
-    survey: Survey, replacements: Mapping[int, object], left: dict[str, str], placement: Placement
-) -> nn.Module:
-    """Copies the model with its layers replaced. `left` says why each other layer stays."""
-    model = survey.copy(replacements).requires_grad_(False)
-    for name, module in model.named_modules():
-        _adapt_parent(module)
-        if isinstance(module, _modules.Converted):
-            module.source_name = name
-    if placement.group is not None and placement.owners:
-        Lockstep(placement.group).attach(model)
+def adapt(model: nn.Module, survey: Survey, left: dict[str, str]) -> nn.Module:
+    """Finishes a copy whose layers are replaced. `left` says why each other layer stays."""
+    wants_gradients = any(weight.requires_grad for weight in survey.model.parameters())
+    model.requires_grad_(False)
     others = {
         name: f"quantjit has no {_torchrec.type_name(m)}" for name, m in survey.others.items()
     }
+    others |= dict.fromkeys(unregistered_modules(model), "it is not a registered submodule")
     model._quantjit_unconverted = dict(sorted((others | left).items()))
+    for name, module in model.named_modules():
+        _adapt_parent(module, wants_gradients)
+        if isinstance(module, _modules.Converted):
+            module.source_name = name
+    if any(isinstance(module, _folded.FoldedLayer) for module in model.modules()):
+        _folded.use_folds(model)
     return model
+
+
+def assemble(survey: Survey, replacements: Mapping[int, object], left: dict[str, str]) -> nn.Module:
+    return adapt(survey.copy(replacements), survey, left)
 
 
 def unconverted(converted: nn.Module) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quantjit.torch import _modules, _torchrec
+from quantjit.torch import _folded, _modules, _torchrec
 from quantjit.torch._assembly import unconverted
 from quantjit.torch._survey import Survey, join
 
@@ -58,7 +58,11 @@ def call(model: nn.Module, inputs: Any) -> Any:
 
 
 def _floats_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
+    if isinstance(value, _folded.Unnormalized) and value.normalized is not None:
+        yield from _floats_in(value.normalized)
+    elif _modules.is_nested(value):
+        yield from _floats_in(value.unbind())
+    elif isinstance(value, Tensor):
         if value.is_floating_point():
             yield value.detach().flatten().double().clone()
     elif isinstance(value, tuple | list):
@@ -112,16 +116,16 @@ class _Recorder:
         self._recent: list[tuple[Any, str]] = []
 
     def original(self, name: str, new: nn.Module, _: Any, args: Any, kwargs: Any, y: Any) -> None:
-        if isinstance(new, _modules.FoldedBatchNorm):
+        if isinstance(new, _folded.FoldedBatchNorm):
             x = args[0] if args else kwargs["input"]
-            layer = next(layer for output, layer in reversed(self._recent) if output is x)
-            self.expected[layer][-1] = _flat(y)
+            for layer in [layer for output, layer in self._recent if output is x][-1:]:
+                self.expected[layer][-1] = _flat(y)
             return
         self._recent.append((y, name))
         for part, format, values in _parts(name, new, y):
             self.formats[part] = format
             self.expected[part].append(values.clamp(*_modules.clamp_of(new)))
-        for part, _, values in _parts(name, new, new(*args, **kwargs)):
+        for part, _, values in _parts(name, new, _folded.within_call(new, *args, **kwargs)):
             self.own[part].append(values)
 
     def converted(self, name: str, new: nn.Module, _: Any, __: Any, y: Any) -> None:

@@ -1,30 +1,33 @@
 """One round of lookups between ranks: requests go to the tables' owners, and rows come back.
 
-A round is three all-to-all exchanges: of headers, of lookups, and of replies. Each reply starts
-with a status. Every rank takes part in all three whatever goes wrong, and then every rank raises
-the same error. So none is left waiting, and all are still in step for the next request.
+A round is three all-to-all exchanges: of headers, of lookups, and of replies. A header says which
+model, round and tables it is for, and each reply starts with a status. Every rank takes part in all
+three whatever goes wrong, and then every rank raises the same error. So none is left waiting, and
+all are still in step for the next request.
 """
 
 import threading
 import zlib
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, update_wrapper
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 
+from quantjit.torch._channel import Channel
 from quantjit.torch._torchrec import Lookups
 
-_ERRORS = (IndexError, ValueError, TypeError, RuntimeError)
+ERRORS = (IndexError, ValueError, TypeError, RuntimeError)
 _STATUS_BYTES = 512
 _ABSENT = -1
 _FAILED_TAG = -1
-# The collectives of two threads must not interleave.
-_lock = threading.RLock()
+_REPORT_SECONDS = 0.5
+_END = "(the end)"
+Serve = Callable[[Lookups], Tensor]
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,12 @@ class Request:
     reply_bytes: int
 
 
-def _known_to_all(error: Exception) -> Exception:
-    vars(error)["_is_known_to_all_ranks"] = True
-    return error
+Encoded = tuple[list[int], Tensor]
 
 
-def _all_to_all(
-    parts: Sequence[Tensor], sizes: list[int], group: dist.ProcessGroup
-) -> list[Tensor]:
-    received = torch.empty(sum(sizes), dtype=parts[0].dtype)
-    try:
-        dist.all_to_all_single(received, torch.cat(parts), sizes, [len(p) for p in parts], group)
-    except RuntimeError as error:
-        dead = RuntimeError(f"a rank that holds tables is dead or timed out: {error}")
-        raise _known_to_all(dead) from error
-    return list(received.split(sizes))
+def shared_kind(error: BaseException) -> type[Exception]:
+    """The type under which other ranks get to know of an error."""
+    return next((kind for kind in ERRORS if isinstance(error, kind)), RuntimeError)
 
 
 def _integers(tensor: Tensor, name: str) -> Tensor:
@@ -58,7 +52,7 @@ def _integers(tensor: Tensor, name: str) -> Tensor:
     return tensor.reshape(-1).long()
 
 
-def _encode(request: Request | None) -> tuple[list[int], Tensor]:
+def _encode(request: Request | None) -> Encoded:
     """Returns the sizes of the indices, offsets, weights and reply, and those arrays as int64."""
     if request is None:
         return [_ABSENT] * 3 + [0], torch.empty(0, dtype=torch.int64)
@@ -84,11 +78,11 @@ def _decode(sizes: list[int], payload: Tensor) -> Lookups:
 def _status(error: Exception | None) -> Tensor:
     """Encodes an error as one byte for its type (0 for none), followed by its message.
 
-    The type must be one of _ERRORS itself and not a subclass, which `_Round._fail` ensures.
+    The type must be one of ERRORS itself and not a subclass, which `_Round._fail` ensures.
     """
     text = b""
     if error is not None:
-        text = bytes([1 + _ERRORS.index(type(error))]) + str(error).encode(errors="replace")
+        text = bytes([1 + ERRORS.index(type(error))]) + str(error).encode(errors="replace")
     padded = bytearray(text[:_STATUS_BYTES].ljust(_STATUS_BYTES, b"\0"))
     return torch.frombuffer(padded, dtype=torch.uint8)
 
@@ -96,42 +90,32 @@ def _status(error: Exception | None) -> Tensor:
 def _raise_if_failed(status: Tensor) -> None:
     if kind := int(status[0]):
         message = bytes(status[1:].tolist()).rstrip(b"\0").decode(errors="replace")
-        raise _known_to_all(_ERRORS[kind - 1](message))
+        raise ERRORS[kind - 1](message)
 
 
 class _Round:
-    def __init__(self, name: str, group: dist.ProcessGroup) -> None:
-        self._group = group
+    """`stamp` is the model's identity and the round's number, which all ranks must agree on."""
+
+    def __init__(self, channel: Channel, stamp: list[int], name: str) -> None:
+        self._channel = channel
+        self._stamp = stamp
         self._tag = zlib.crc32(name.encode())
-        self.error: Exception | None = None
+        self._error: Exception | None = None
 
-    def _fail(self, sender: int, error: Exception) -> None:
-        kind = next((kind for kind in _ERRORS if isinstance(error, kind)), RuntimeError)
-        self.error = self.error or kind(f"the request of rank {sender}: {error}")
+    def _fail(self, sender: int, error: BaseException) -> None:
+        reason = str(error) or type(error).__name__
+        self._error = self._error or shared_kind(error)(f"the request of rank {sender}: {reason}")
 
-    def send(
-        self, ask: Callable[[], Sequence[Request | None]]
-    ) -> tuple[list[int], list[list[int]]]:
-        """Returns the sizes of the replies to expect, and the headers of the requests to serve."""
-        ranks = self._group.size()
+    def _answer(self, sender: int, header: list[int], payload: Tensor, serve: Serve) -> Tensor:
+        *stamp, tag = header[:-4]
+        *sizes, reply_bytes = header[-4:]
         try:
-            encoded = [_encode(request) for request in ask()]
-        except Exception as error:
-            self._fail(self._group.rank(), error)
-            encoded, self._tag = [_encode(None)] * ranks, _FAILED_TAG
-        own = [torch.tensor([self._tag, *sizes]) for sizes, _ in encoded]
-        headers = [h.tolist() for h in _all_to_all(own, [len(own[0])] * ranks, self._group)]
-        lengths = [sum(max(size, 0) for size in header[1:4]) for header in headers]
-        self._payloads = _all_to_all([payload for _, payload in encoded], lengths, self._group)
-        return [sizes[-1] for sizes, _ in encoded], headers
-
-    def answer(self, sender: int, header: list[int], serve: Callable[[Lookups], Tensor]) -> Tensor:
-        tag, *sizes, reply_bytes = header
-        try:
-            if tag not in (self._tag, _FAILED_TAG):
+            if stamp != self._stamp:
+                raise RuntimeError("it is for another model or round; the ranks are out of step")
+            if self._tag != _FAILED_TAG and tag not in (self._tag, _FAILED_TAG):
                 raise RuntimeError("it is for other tables; the ranks are out of step")
-            if sizes[0] != _ABSENT:
-                rows = serve(_decode(sizes, self._payloads[sender])).reshape(-1)
+            if self._tag != _FAILED_TAG and sizes[0] != _ABSENT:
+                rows = serve(_decode(sizes, payload)).reshape(-1)
                 if rows.nbytes != reply_bytes:
                     raise RuntimeError("the ranks disagree about the shape of the tables")
                 return rows.view(torch.uint8) if reply_bytes else rows.to(torch.uint8)
@@ -139,61 +123,117 @@ class _Round:
             self._fail(sender, error)
         return torch.zeros(reply_bytes, dtype=torch.uint8)
 
-
-def exchange(
-    name: str,
-    group: dist.ProcessGroup,
-    ask: Callable[[], Sequence[Request | None]],
-    serve: Callable[[Lookups], Tensor],
-) -> list[Tensor]:
-    """Returns the bytes of each rank's reply. `ask` gives this rank's request to each rank."""
-    with _lock:
-        state = _Round(name, group)
-        reply_sizes, headers = state.send(ask)
-        answers = [state.answer(sender, header, serve) for sender, header in enumerate(headers)]
-        status = _status(state.error)
-        replies = _all_to_all(
+    def run(self, requests: list[Encoded] | BaseException, serve: Serve) -> list[Tensor]:
+        """Returns each rank's reply, status first. An error takes the place of the requests."""
+        channel = self._channel
+        if isinstance(requests, BaseException):
+            self._fail(channel.rank, requests)
+            requests, self._tag = [_encode(None)] * channel.ranks, _FAILED_TAG
+        own = [torch.tensor([*self._stamp, self._tag, *sizes]) for sizes, _ in requests]
+        headers = [h.tolist() for h in channel.all_to_all(own, [len(own[0])] * channel.ranks)]
+        lengths = [sum(max(size, 0) for size in header[-4:-1]) for header in headers]
+        payloads = channel.all_to_all([payload for _, payload in requests], lengths)
+        answers = [self._answer(r, headers[r], payloads[r], serve) for r in range(channel.ranks)]
+        status = _status(self._error)
+        return channel.all_to_all(
             [torch.cat([status, answer]) for answer in answers],
-            [_STATUS_BYTES + size for size in reply_sizes],
-            group,
+            [_STATUS_BYTES + sizes[-1] for sizes, _ in requests],
         )
-    for reply in replies:
-        _raise_if_failed(reply[:_STATUS_BYTES])
-    # Copying aligns the bytes, so that the caller can view them as any type.
-    return [reply[_STATUS_BYTES:].clone() for reply in replies]
+
+
+@dataclass(eq=False)
+class _Call:
+    """One call of a model. Only the channel's thread changes it."""
+
+    has_ended: bool = False
+
+
+def _serve_nothing(lookups: Lookups) -> Tensor:
+    return lookups.indices
 
 
 class Lockstep:
-    """Ends each call of a model with an empty round, which reports errors raised outside tables.
+    """Keeps one model's rounds in the same order on every rank.
 
+    Each call of the model ends with an empty round, which reports errors raised outside tables.
     Without it, the other ranks would wait at their next table for a rank that has given up.
     """
 
-    def __init__(self, group: dist.ProcessGroup) -> None:
-        self._group = group
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # Threads that share the model take turns.
+        self._call: _Call | None = None
+        # The channel's thread owns these two.
+        self._rounds = 0
+        self._last_call: _Call | None = None
 
     def __deepcopy__(self, memo: object) -> "Lockstep":
         return self
 
-    def attach(self, model: nn.Module) -> None:
-        model.forward = update_wrapper(partial(self._call, model.forward), model.forward)
+    def connect(self, model: nn.Module, channel: Channel, identity: int) -> None:
+        self._channel, self._identity = channel, identity
+        model.forward = update_wrapper(partial(self._forward, model.forward), model.forward)
 
-    def _call(self, forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-        with _lock:
+    def exchange(
+        self, name: str, ask: Callable[[], Sequence[Request | None]], serve: Serve
+    ) -> list[Tensor]:
+        """Returns the bytes of each rank's reply. `ask` gives this rank's request to each rank."""
+        requests: list[Encoded] | Exception
+        try:
+            requests = [_encode(request) for request in ask()]
+        except Exception as error:
+            requests = error
+        with self._lock:
+            task = partial(self._round, self._call, name, requests, serve)
+            return self._channel.submit(task).result()
+
+    def _forward(self, forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+        with self._lock:
+            outer, call = self._call, self._call or _Call()
             try:
+                self._call = call
                 result = forward(*arguments, **named)
-            except Exception as error:
-                if not hasattr(error, "_is_known_to_all_ranks"):
-                    with suppress(*_ERRORS):  # This rank raises its own error below.
-                        self._final_round(error)
+                if outer is None:
+                    self.exchange(_END, lambda: [None] * self._channel.ranks, _serve_nothing)
+                return result
+            except BaseException as error:
+                if outer is None:
+                    self._report(call, error)
                 raise
-            self._final_round(None)
-            return result
+            finally:
+                self._call = outer
 
-    def _final_round(self, error: Exception | None) -> None:
-        def ask() -> list[None]:
-            if error is not None:
-                raise error
-            return [None] * self._group.size()
+    def _report(self, call: _Call, error: BaseException) -> None:
+        """Waits a moment for the others to hear, since this process may exit next.
 
-        exchange("(the end)", self._group, ask, lambda lookups: lookups.indices)
+        It cannot wait for good, since the error may be a signal that was meant to end a wait.
+        """
+        wait([self._channel.submit(partial(self._give_up, call, error))], _REPORT_SECONDS)
+
+    # These two run on the channel's thread.
+
+    def _round(
+        self, call: _Call | None, name: str, requests: list[Encoded] | BaseException, serve: Serve
+    ) -> list[Tensor]:
+        # A second signal may have kept an interrupted call from giving up.
+        if self._last_call is not None and self._last_call is not call:
+            self._give_up(self._last_call, RuntimeError("it was interrupted"))
+        self._last_call = call
+        self._rounds += 1
+        has_succeeded = False
+        try:
+            stamp = [self._identity, self._rounds]
+            replies = _Round(self._channel, stamp, name).run(requests, serve)
+            for reply in replies:
+                _raise_if_failed(reply[:_STATUS_BYTES])
+            has_succeeded = True
+        finally:
+            if call is not None:
+                call.has_ended = name == _END or not has_succeeded
+        # Copying aligns the bytes, so that the caller can view them as any type.
+        return [reply[_STATUS_BYTES:].clone() for reply in replies]
+
+    def _give_up(self, call: _Call, error: BaseException) -> None:
+        """Tells the other ranks, unless a failed round has told them already."""
+        if not call.has_ended:
+            with suppress(*ERRORS):
+                self._round(call, _END, error, _serve_nothing)

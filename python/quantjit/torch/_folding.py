@@ -1,6 +1,11 @@
-"""Finds the batch norms that can safely be folded into the layer before them."""
+"""Finds the batch norms that are worth folding into the layer before them.
+
+That is where nothing else seems to use the layer's output. A wrong guess costs time, and nothing
+more; see _folded.py.
+"""
 
 import inspect
+import sys
 from collections import Counter
 from collections.abc import Callable, Collection
 from typing import Any
@@ -8,40 +13,63 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-from quantjit.torch._source_code import escapes_tracing
+from quantjit.torch._objects import ObjectGraph
 from quantjit.torch._survey import Layer, Survey, has_hooks
 
 _PAIRS = {(nn.Conv2d, nn.BatchNorm2d), (nn.Linear, nn.BatchNorm1d)}
+Chains = set[tuple[str, str]]
 
 
-def _trace(model: nn.Module) -> fx.Graph | None:
-    """The graph of `forward`, or None if tracing fails or could miss a branch."""
-    parameters = inspect.signature(model.forward).parameters.values()
-    # A trace takes each argument for a tensor, and so misses the branch for a default of None.
-    if any(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters):
-        return None
-    tracer = fx.Tracer()
-    traced = [m for m in model.modules() if m is model or not tracer.is_leaf_module(m, "")]
-    if any(has_hooks(module) or escapes_tracing(module.__class__) for module in traced):
-        return None
+class _TensorProxy(fx.Proxy):
+    """Passes for a tensor in the model's own type tests, so the trace takes the true branch."""
+
+    @property  # type: ignore[misc,unused-ignore]
+    def __class__(self) -> type:
+        caller = sys._getframe(1)
+        is_pytorch = caller.f_globals.get("__name__", "").startswith("torch.")
+        return _TensorProxy if is_pytorch else torch.Tensor  # type: ignore[no-any-return,unused-ignore]
+
+
+class _Tracer(fx.Tracer):
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _TensorProxy(node, self)
+
+
+def _chains(model: nn.Module, absent: Collection[str] = ()) -> Chains | None:
+    """The pairs of modules that each run once, where only the second sees the first's output.
+
+    The arguments in `absent` are None. The result is None if the model cannot be traced so.
+    """
     try:
-        return tracer.trace(model)
+        graph = _Tracer().trace(model, dict.fromkeys(absent))
     except Exception:  # The model's own code runs on proxies, and may raise anything.
         return None
-
-
-def _chains(graph: fx.Graph) -> list[tuple[str, str]]:
-    """The pairs of modules that each run once, where only the second sees the first's output."""
     calls = [node for node in graph.nodes if node.op == "call_module"]
     uses = Counter(node.target for node in calls)
     uses.update(n.target.rpartition(".")[0] for n in graph.nodes if n.op == "get_attr")
+    kept = {
+        value.node for value in ObjectGraph(model).objects.values() if type(value) is _TensorProxy
+    }
     single = [node for node in calls if uses[node.target] == 1]
-    return [
+    return {
         (node.target, user.target)
         for node in single
         for user in node.users
-        if len(node.users) == 1 and user in single
-    ]
+        if len(node.users) == 1 and user in single and node not in kept
+    }
+
+
+def _chains_for_any_arguments(survey: Survey) -> Chains:
+    model = survey.float_copy()
+    traced = [m for m in model.modules() if m is model or not _Tracer().is_leaf_module(m, "")]
+    if any(map(has_hooks, traced)):
+        return set()
+    chains = _chains(model) or set()
+    # A trace takes each argument for a tensor, and so misses a branch for None.
+    for name in list(inspect.signature(model.forward).parameters)[1:] if chains else ():
+        if (without := _chains(survey.float_copy(), [name])) is not None:
+            chains &= without
+    return chains
 
 
 def _given_matrices(model: nn.Module, run: Callable[[nn.Module], Any]) -> set[str]:
@@ -68,11 +96,10 @@ def find_folds(
     unshared = {layer.name: layer for layer in layers if len(layer.names) == 1}
     if not any(layer.kind == "norm" for layer in layers):
         return {}
-    graph = _trace(survey.float_copy())
     flat = set() if run_example is None else _given_matrices(survey.float_copy(), run_example)
     return {
         first: unshared[second]
-        for first, second in ([] if graph is None else _chains(graph))
+        for first, second in sorted(_chains_for_any_arguments(survey))
         if first in unshared and second in unshared
         if (type(unshared[first].module), type(unshared[second].module)) in _PAIRS
         if unshared[first].kind == "conv" or second in flat

@@ -1,6 +1,9 @@
 """The modules that stand in for PyTorch's."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NoReturn
 
@@ -9,6 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from quantjit._arrays import Array
+from quantjit.torch._deferred import Weight, plain
+
+# What every module has.
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
+CALL_ERRORS = (IndexError, ValueError, TypeError)
 
 
 def tensor_of(array: Array) -> Tensor:
@@ -21,6 +29,7 @@ def data_of(tensor: Tensor) -> Tensor:
     # A tracer would record the result as a constant, and then give it for every input.
     if torch._C._get_tracing_state() is not None:
         raise RuntimeError("a converted model cannot be traced; use quantjit.torch.save")
+    tensor = plain(tensor)
     return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
 
@@ -28,21 +37,83 @@ def tensors_in(module: nn.Module) -> Iterator[Tensor]:
     return chain(module.parameters(), module.buffers())
 
 
+def is_quantized(module: nn.Module) -> bool:
+    """Whether PyTorch or TorchRec keeps the module's weights in a packed form of its own."""
+    return any(hasattr(module, x) for x in ("_packed_params", "_emb_modules", "_all_weight_values"))
+
+
+def extra_attributes(module: nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in MODULE_ATTRIBUTES}
+
+
+def is_nested(value: object) -> bool:
+    return getattr(value, "is_nested", False) is True
+
+
+def _map_nested(compute: Callable[[Tensor], Tensor], nested: Tensor, inner: int) -> Tensor:
+    """Applies a function of the last `inner` dimensions to all parts of a nested tensor at once."""
+    if nested.layout == torch.jagged:
+        if nested._ragged_idx >= nested.dim() - inner:
+            raise ValueError("the input is ragged in the dimension that the layer sums over")
+        return torch.nested.nested_tensor_from_jagged(
+            compute(nested.values()), nested.offsets(), nested.lengths(), nested._ragged_idx
+        )
+    parts = nested.unbind()
+    outer = [part.shape[: part.dim() - inner] for part in parts]
+    rows = [
+        p.reshape(shape.numel(), *p.shape[len(shape) :])
+        for p, shape in zip(parts, outer, strict=True)
+    ]
+    results = compute(torch.cat(rows)).split([shape.numel() for shape in outer])
+    shaped = [r.view(*shape, r.shape[-1]) for r, shape in zip(results, outer, strict=True)]
+    return torch.nested.as_nested_tensor(shaped)
+
+
+@dataclass(frozen=True)
+class Tie:
+    """Says that a layer's plan can be rebuilt from another entry, and need not be saved."""
+
+    leader: str
+    digest: int  # The leader's, when the plan was made from it.
+    options: dict[str, Any]
+
+
 class Converted(nn.Module):
-    """Runs `plan`, and keeps the plain attributes of `source`, such as `in_features`."""
+    """Runs `plan`, and answers for `source` as far as it can.
+
+    It has the source's attributes, passes for its class in `isinstance`, and makes its parameters
+    from the plan when they are read. So code around it need not be understood to stay right.
+    """
+
+    # The source's parameters and buffers, in the order of `_parameter_values`.
+    _PARAMETERS: tuple[str, ...] = ("weight",)
 
     def __init__(self, source: nn.Module, plan: Any) -> None:
         super().__init__()
-        for name, value in vars(source).items():
-            if not name.startswith("_") and isinstance(value, int | float | str | tuple | None):
-                setattr(self, name, value)
+        self._source_class = type(source)
+        self._is_packed = is_quantized(source)
+        for name, value in extra_attributes(source).items():
+            is_simple = isinstance(value, int | float | str | tuple | None)
+            if not hasattr(type(self), name) and (is_simple or not self._is_packed):
+                self.__dict__[name] = value
         self.plan = plan
         self.source_name = ""
+        self.tie: Tie | None = None
+        self._shapes = {} if self._is_packed else self._shapes_in(source)
+        self._has_warned = False
+        floats = [] if self._is_packed else [t for t in tensors_in(source) if t.is_floating_point()]
+        self._dtype = floats[0].dtype if floats else torch.float32
         # Models commonly ask `next(self.parameters())` for their device and type.
-        self._dtype = next(
-            (t.dtype for t in tensors_in(source) if t.is_floating_point()), torch.float32
-        )
         self._empty = nn.Parameter(torch.empty(0, dtype=self._dtype, device="cpu"), False)
+
+    def _shapes_in(self, source: nn.Module) -> dict[str, tuple[int, ...] | None]:
+        tensors = {name: getattr(source, name) for name in self._PARAMETERS}
+        return {name: None if t is None else tuple(t.shape) for name, t in tensors.items()}
+
+    @property  # type: ignore[misc,unused-ignore]
+    def __class__(self) -> type:
+        source_class: type = vars(self).get("_source_class", type(self))
+        return source_class
 
     def entries(self) -> dict[str, Any]:
         """The entries to save. Each key is appended to the module's name to name the entry."""
@@ -54,20 +125,107 @@ class Converted(nn.Module):
     def _get_name(self) -> str:
         return f"quantjit.{type(self).__name__}"
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "weight":
-            raise AttributeError(
-                f"a converted {type(self).__name__} has no weight; to keep a layer as it is, "
-                f"give convert precision={{{self.source_name!r}: None}}"
+    def _call_impl(self, *arguments: Any, **named: Any) -> Any:
+        try:
+            return super()._call_impl(*arguments, **named)
+        except CALL_ERRORS as error:
+            if self.source_name and type(error) in CALL_ERRORS:
+                error.args = (f"{self.source_name}: {error}",)
+            raise
+
+    # The parameters.
+
+    def _parameter_values(self) -> Sequence[Array]:
+        values: Sequence[Array] = self.plan._core.parameters()
+        return values
+
+    @cached_property
+    def _vectors(self) -> dict[str, Array]:
+        """Everything but a matrix of weights is small enough to keep."""
+        pairs = zip(self._PARAMETERS, self._parameter_values(), strict=True)
+        return {name: values for name, values in pairs if len(self._shapes.get(name) or "") == 1}
+
+    def _values_of(self, name: str) -> Array:
+        if len(self._shapes[name] or ()) == 1:
+            return self._vectors[name].copy()
+        self._warn_of_cost()
+        return self._parameter_values()[self._PARAMETERS.index(name)]
+
+    def _warn_of_cost(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"the weight of {self.source_name or 'a converted layer'} is unpacked each time "
+                "its values are read, which is slow; to keep a layer as it is, give convert "
+                f"precision={{{self.source_name!r}: None}}",
+                RuntimeWarning,
+                stacklevel=2,
             )
-        return super().__getattr__(name)
+
+    def _weight_like(self, name: str, shape: Sequence[int], values: Callable[[], Array]) -> Tensor:
+        dtype = self._dtype
+        weight = Weight.of(shape, dtype, lambda: torch.from_numpy(values()).view(shape).to(dtype))
+        weight.label = f"{self.source_name}.{name}".lstrip(".")
+        return weight
+
+    def _packed_parameter(self, name: str) -> Tensor:
+        """PyTorch's quantized layers have methods for their parameters. Ours return floats."""
+        return torch.from_numpy(self._parameter_values()[self._PARAMETERS.index(name)])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._PARAMETERS:
+            return super().__getattr__(name)
+        if self._is_packed:
+            return partial(self._packed_parameter, name)
+        shape = self._shapes[name]
+        return (
+            None
+            if shape is None
+            else self._weight_like(name, shape, partial(self._values_of, name))
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._PARAMETERS:
+            raise AttributeError(
+                f"the {name} of {self.source_name!r} is read-only, since it is converted"
+            )
+        super().__setattr__(name, value)
+
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> nn.Module:
+        """`to`, `half` and their like change the type of the results, but not the plan."""
+        changed = function(torch.empty(0, dtype=self._dtype, device="cpu"))
+        if changed.device.type != "cpu":
+            raise ValueError(f"{self.source_name or 'a converted layer'} runs on the CPU only")
+        self._dtype = self._dtype if self._is_packed else changed.dtype
+        return super()._apply(function, recurse)
 
     def _save_to_state_dict(self, *_: object) -> NoReturn:
         raise TypeError("a state_dict would lack the converted layers; use quantjit.torch.save")
 
+    def _load_from_state_dict(self, state: Any, prefix: str, *_: object) -> None:
+        if any(key.startswith(prefix) for key in state):
+            raise TypeError(
+                f"{prefix[:-1] or 'the model'} is converted; load a state_dict before convert"
+            )
+
+    # The results.
+
     def _require_eval(self) -> None:
         if self.training:
             raise RuntimeError("a converted model is for inference only; call eval() on it")
+
+    def _typed(self, result: Tensor) -> Tensor:
+        return result if self._is_packed or result.dtype is self._dtype else result.to(self._dtype)
+
+    def _autocast(self, result: Tensor) -> Tensor:
+        """The result of a product, in the type that PyTorch would give it."""
+        if (
+            torch.is_autocast_enabled("cpu")
+            and not self._is_packed
+            and self._dtype != torch.float64
+        ):
+            return result.to(torch.get_autocast_dtype("cpu"))
+        return self._typed(result)
 
 
 class Table(Converted):
@@ -78,23 +236,59 @@ class Table(Converted):
             named["input"] = named.pop("indices")
         return super().__call__(*arguments, **named)
 
+    def _parameter_values(self) -> Sequence[Array]:
+        if self.plan is None:
+            raise RuntimeError(f"the weight of {self.source_name} is on another rank")
+        return [self.plan.table.dequantize()]
+
 
 class Embedding(Table):
+    def _look_up(self, input: Tensor) -> Tensor:
+        return self._typed(tensor_of(self.plan(data_of(input))))
+
     def forward(self, input: Tensor) -> Tensor:
-        return tensor_of(self.plan(data_of(input)))
+        return _map_nested(self._look_up, input, 0) if is_nested(input) else self._look_up(input)
 
 
 class EmbeddingBag(Table):
+    def _look_up(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Tensor:
+        weights = None if weights is None else data_of(weights)
+        return self._typed(tensor_of(self.plan(data_of(input), offsets, weights)))
+
+    def _flattened(
+        self, bags: Tensor, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        if bags.layout != torch.jagged or bags.lengths() is not None:
+            raise ValueError("a nested input must be jagged, and have no holes")
+        if weights is not None and not (
+            is_nested(weights) and weights.offsets().equal(bags.offsets())
+        ):
+            raise ValueError("per_sample_weights must be nested as the input is")
+        offsets = bags.offsets() if self.include_last_offset else bags.offsets()[:-1]
+        return bags.values(), offsets, None if weights is None else weights.values()
+
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        weights = None if per_sample_weights is None else data_of(per_sample_weights)
-        return tensor_of(self.plan(data_of(input), offsets, weights))
+        if is_nested(input):
+            return self._look_up(*self._flattened(input, per_sample_weights))
+        return self._look_up(input, offsets, per_sample_weights)
 
 
 class Linear(Converted):
+    _PARAMETERS = ("weight", "bias")
+
+    def _parameter_values(self) -> Sequence[Array]:
+        weight, bias = super()._parameter_values()
+        return weight.reshape(len(bias), -1), bias
+
+    def run(self, plan: Any, input: Tensor) -> Tensor:
+        if is_nested(input):
+            return _map_nested(partial(self.run, plan), input, 1)
+        return self._autocast(tensor_of(plan(data_of(input))))
+
     def forward(self, input: Tensor) -> Tensor:
-        return tensor_of(self.plan(data_of(input)))
+        return self.run(self.plan, input)
 
 
 def _is_channels_last(tensor: Tensor) -> bool:
@@ -108,26 +302,34 @@ def _is_channels_last(tensor: Tensor) -> bool:
 class Conv2d(Converted):
     """The output has the input's memory format. Only channels-last needs no copy."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    _PARAMETERS = ("weight", "bias")
+
+    def run(self, plan: Any, input: Tensor) -> Tensor:
         if input.dim() == 3:
-            return self.forward(input[None])[0]
+            return self.run(plan, input[None])[0]
         if input.dim() != 4 or input.shape[1] != self.in_channels:
             raise ValueError(
                 f"the input has the shape {tuple(input.shape)}, "
                 f"but must be (batch, {self.in_channels}, height, width)"
             )
-        images = data_of(input).permute(0, 2, 3, 1).contiguous()
-        result = tensor_of(self.plan(images)).permute(0, 3, 1, 2)
+        images = data_of(input).permute(0, 2, 3, 1).contiguous().float()
+        result = self._autocast(tensor_of(plan(images))).permute(0, 3, 1, 2)
         return result if _is_channels_last(input) else result.contiguous()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self.run(self.plan, input)
 
 
 class BatchNorm(Converted):
     """`plan` is for channels first, and `last_plan` for channels last."""
 
+    _PARAMETERS = ("weight", "bias", "running_mean", "running_var")
+
     def __init__(self, source: nn.Module, plan: Any, last_plan: Any) -> None:
         super().__init__(source, plan)
         self.last_plan = last_plan
         self.dimensions = (4,) if isinstance(source, nn.BatchNorm2d) else (2, 3)
+        self._plan_dtype = plan and getattr(torch, plan._core.option("type"))
 
     def entries(self) -> dict[str, Any]:
         return {"": self.plan, ".channels_last": self.last_plan}
@@ -139,38 +341,12 @@ class BatchNorm(Converted):
             raise ValueError(f"the input has {input.dim()} dimensions, not {expected}")
         if not input.is_floating_point():
             raise TypeError(f"the input must hold floats, not {input.dtype}")
-        x = data_of(input).to(self._dtype)  # Mixed precision keeps batch norms in float32.
+        x = data_of(input).to(self._plan_dtype)  # Mixed precision keeps batch norms in float32.
         if _is_channels_last(input):
             y = tensor_of(self.last_plan(x.movedim(1, -1).contiguous())).movedim(-1, 1)
         else:
             y = tensor_of(self.plan(x.contiguous()))
         return y.to(input.dtype)
-
-
-class FoldedBatchNorm(Converted):
-    """Stands in for a batch norm that was folded into the layer before it.
-
-    It returns its input, after checking that it has as many dimensions as folding assumed.
-    """
-
-    def __init__(self, source: nn.Module) -> None:
-        super().__init__(source, None)
-        self.dimensions = 4 if isinstance(source, nn.BatchNorm2d) else 2
-
-    def entries(self) -> dict[str, Any]:
-        return {".folded": np.array([self.dimensions])}
-
-    def extra_repr(self) -> str:
-        return ""
-
-    def forward(self, input: Tensor) -> Tensor:
-        self._require_eval()
-        if input.dim() != self.dimensions:
-            raise ValueError(
-                f"the input has {input.dim()} dimensions, but this batch norm was folded for "
-                f"{self.dimensions}"
-            )
-        return input
 
 
 def clamp_of(module: nn.Module) -> tuple[float, float]:

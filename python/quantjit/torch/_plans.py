@@ -4,15 +4,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.ao.nn.intrinsic.quantized.dynamic import LinearReLU
 
 import quantjit as qj
 from quantjit import _core
 from quantjit.torch import _torchrec
-from quantjit.torch._survey import Layer, is_quantized
+from quantjit.torch._modules import is_quantized
+from quantjit.torch._survey import QUANTIZED_LINEAR_RELU, Layer
 
 
 def out_dtype(layer: Layer) -> torch.dtype:
+    if layer.out_type is not None:
+        return getattr(torch, layer.out_type)
     if layer.kind == "collection" or is_quantized(layer.module):
         return getattr(layer.module, "_output_dtype", torch.float32)
     return layer.module.running_mean.dtype if layer.kind == "norm" else layer.module.weight.dtype
@@ -28,14 +30,35 @@ def _statistics(norm: nn.Module) -> list[Any]:
     return [_values(t) for t in (norm.running_mean, norm.running_var, norm.weight, norm.bias)]
 
 
-def _weights(module: nn.Module, norm: nn.Module | None) -> tuple[Any, Any]:
-    """The weight and the bias, with `norm` folded in."""
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in (Tensor, nn.Parameter)
+
+
+def weight_of(module: nn.Module) -> Tensor:
+    """The weight's values. Libraries such as torchao hide their codes in subclasses of Tensor."""
     weight = _values(module.weight)
-    bias = _values(module.bias)
-    if norm is not None:
-        weight = weight.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
-        bias = torch.zeros(len(weight)) if bias is None else bias.to(torch.float32, copy=True)
-        _core.fold(_core.NormParameters(*_statistics(norm)), norm.eps, weight, bias)
+    if is_plain(module.weight):
+        return weight
+    try:
+        if isinstance(module, nn.Linear):
+            # This includes any scales that the subclass applies to the input.
+            identity = torch.eye(module.in_features, dtype=weight.dtype)
+            return nn.functional.linear(identity, weight).T.contiguous()
+        return weight.dequantize()
+    except Exception as error:  # The subclass's own code may raise anything.
+        raise TypeError(
+            f"its weight is a {type(weight).__name__} that cannot be read: {error}"
+        ) from error
+
+
+def bias_of(module: nn.Module) -> Tensor | None:
+    return _values(module.bias)
+
+
+def folded(weight: Tensor, bias: Tensor | None, norm: nn.Module) -> tuple[Tensor, Tensor]:
+    weight = weight.to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+    bias = torch.zeros(len(weight)) if bias is None else bias.to(torch.float32, copy=True)
+    _core.fold(_core.NormParameters(*_statistics(norm)), norm.eps, weight, bias)
     return weight, bias
 
 
@@ -50,24 +73,6 @@ def _quantized_table(module: nn.Module) -> qj.EmbeddingTable:
     return qj.EmbeddingTable.from_packed(rows, "int4" if is_int4 else "int8").clone()
 
 
-def bag(layer: Layer, options: dict[str, Any], isa: str | None) -> qj.EmbeddingBag:
-    module = layer.module
-    if is_quantized(module):
-        table = _quantized_table(module)
-    else:
-        table = qj.EmbeddingTable.quantize(_values(module.weight), **options, isa=isa)
-    if layer.kind == "embedding":  # Its padding_idx concerns gradients only.
-        return qj.EmbeddingBag(table, mode="none", out_dtype=out_dtype(layer), isa=isa)
-    return qj.EmbeddingBag(
-        table,
-        mode=module.mode,
-        include_last_offset=module.include_last_offset,
-        padding_idx=getattr(module, "padding_idx", None),
-        out_dtype=out_dtype(layer),
-        isa=isa,
-    )
-
-
 def _tbe_table(collection: nn.Module, position: int) -> qj.EmbeddingTable:
     config = _torchrec.table_configs(collection)[position]
     formats = {"FP32": "float32", "FP16": "float16"}
@@ -78,21 +83,54 @@ def _tbe_table(collection: nn.Module, position: int) -> qj.EmbeddingTable:
     return qj.EmbeddingTable.from_packed(rows, format, dim=dim, layout="tbe").clone()
 
 
-def collection_bag(
+def table_source(layer: Layer, position: int) -> nn.Module:
+    """The module that holds one of the float tables of a layer."""
+    if layer.kind != "collection":
+        return layer.module
+    return layer.module.embedding_bags[_torchrec.table_configs(layer.module)[position].name]
+
+
+def table(
     layer: Layer, position: int, options: dict[str, Any], isa: str | None
-) -> qj.EmbeddingBag:
-    config = _torchrec.table_configs(layer.module)[position]
-    if is_quantized(layer.module):
-        table = _tbe_table(layer.module, position)
-    else:
-        weight = _values(layer.module.embedding_bags[config.name].weight)
-        table = qj.EmbeddingTable.quantize(weight, **options, isa=isa)
-    mode = config.pooling.name.lower()
-    return qj.EmbeddingBag(table, mode=mode, use_lengths=True, out_dtype=out_dtype(layer), isa=isa)
+) -> qj.EmbeddingTable:
+    if not is_quantized(layer.module):
+        return qj.EmbeddingTable.quantize(
+            weight_of(table_source(layer, position)), **options, isa=isa
+        )
+    if layer.kind in ("collection", "sequences"):
+        return _tbe_table(layer.module, position)
+    return _quantized_table(layer.module)
 
 
-def _quantized_linear(module: nn.Module, options: dict[str, Any], **common: Any) -> qj.Linear:
-    weight, bias = module.weight(), _values(module.bias())
+def bag(layer: Layer, position: int, rows: qj.EmbeddingTable, isa: str | None) -> qj.EmbeddingBag:
+    module = layer.module
+    options: dict[str, Any] = {
+        "mode": "none"
+    }  # An Embedding's padding_idx concerns gradients only.
+    if layer.kind == "bag":
+        options = {
+            "mode": module.mode,
+            "include_last_offset": module.include_last_offset,
+            "padding_idx": getattr(module, "padding_idx", None),
+        }
+    elif layer.kind == "collection":
+        mode = _torchrec.table_configs(module)[position].pooling.name.lower()
+        options = {"mode": mode, "use_lengths": True}
+    if layer.kind in ("collection", "sequences") and is_quantized(module):
+        options["pruning"] = "minus_one"
+    return qj.EmbeddingBag(rows, **options, out_dtype=out_dtype(layer), isa=isa)
+
+
+def _linear_settings(layer: Layer, isa: str | None) -> dict[str, Any]:
+    has_relu = _torchrec.type_name(layer.module) == QUANTIZED_LINEAR_RELU or (
+        len(layer.names) == 1 and bool(layer.parents) and _torchrec.applies_relu(layer.parents[-1])
+    )
+    return {"activation": "relu" if has_relu else None, "out_dtype": out_dtype(layer), "isa": isa}
+
+
+def quantized_linear(layer: Layer, options: dict[str, Any], isa: str | None) -> qj.Linear:
+    common = _linear_settings(layer, isa)
+    weight, bias = layer.module.weight(), _values(layer.module.bias())
     if not weight.is_quantized:
         return qj.Linear(weight.detach(), bias, weight_type="float16", **common)
     if weight.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric):
@@ -105,25 +143,19 @@ def _quantized_linear(module: nn.Module, options: dict[str, Any], **common: Any)
 
 
 def linear(
-    layer: Layer, norm: nn.Module | None, relu: bool, options: dict[str, Any], isa: str | None
+    layer: Layer, weight: Any, bias: Any, options: dict[str, Any], isa: str | None
 ) -> qj.Linear:
-    common: dict[str, Any] = {
-        "activation": "relu" if relu or isinstance(layer.module, LinearReLU) else None,
-        "out_dtype": out_dtype(layer),
-        "isa": isa,
-    }
-    if is_quantized(layer.module):
-        return _quantized_linear(layer.module, options, **common)
-    weight, bias = _weights(layer.module, norm)
-    return qj.Linear(weight, bias, **options, **common)
+    return qj.Linear(weight, bias, **options, **_linear_settings(layer, isa))
 
 
-def conv(layer: Layer, norm: nn.Module | None, isa: str | None) -> qj.Conv2d:
-    geometry = {k: getattr(layer.module, k) for k in ("stride", "padding", "dilation", "groups")}
-    return qj.Conv2d(*_weights(layer.module, norm), layout="nhwc", **geometry, isa=isa)
+def conv(module: nn.Module, weight: Any, bias: Any, isa: str | None) -> qj.Conv2d:
+    geometry = {k: getattr(module, k) for k in ("stride", "padding", "dilation", "groups")}
+    return qj.Conv2d(weight, bias, layout="nhwc", **geometry, isa=isa)
 
 
-def batch_norm(layer: Layer, channel_axis: Any, isa: str | None) -> qj.BatchNorm:
+def batch_norms(layer: Layer, isa: str | None) -> list[qj.BatchNorm]:
+    """The plans for channels first and for channels last."""
     statistics = _statistics(layer.module)
-    eps, dtype = layer.module.eps, out_dtype(layer)
-    return qj.BatchNorm(*statistics, eps=eps, channel_axis=channel_axis, dtype=dtype, isa=isa)
+    common = {"eps": layer.module.eps, "dtype": out_dtype(layer), "isa": isa}
+    axes: tuple[Any, ...] = (1, -1)
+    return [qj.BatchNorm(*statistics, channel_axis=axis, **common) for axis in axes]

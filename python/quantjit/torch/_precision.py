@@ -22,6 +22,7 @@ _LINEAR_OPTIONS = (
 # One scale for a whole row of weights is too coarse at 4 bits.
 _INT4_GROUP = 32
 _LEAST_INLINE_DIM = 32
+_INT8_TERM_BYTES = 8
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -77,14 +78,8 @@ class Precision:
 
         return max(reversed(covering), key=rank, default=None)  # The last one wins a tie.
 
-    def is_set(self, names: list[str], is_linear: bool) -> bool:
-        """Whether the user chose anything for this layer, rather than for those of another kind."""
-        pattern = self._winner(names)
-        if pattern is None:
-            return False
-        options = self._settings[pattern]
-        known = _LINEAR_OPTIONS if is_linear else _TABLE_OPTIONS
-        return pattern in names or not options or any(option in known for option in options)
+    def names_in_full(self, names: list[str]) -> bool:
+        return any(name in self._settings for name in names)
 
     def leaves_alone(self, names: list[str]) -> bool:
         pattern = self._winner(names)
@@ -97,29 +92,32 @@ class Precision:
         # other. A full name means a single layer, for which such an option is a mistake.
         if pattern in names and (unfit := set(options).difference(known)):
             raise ValueError(f"this layer has no option {unfit.pop()!r}")
-        return {"format": "int8"} | {key: options[key] for key in known if key in options}
+        return {key: options[key] for key in known if key in options}
 
     def require_float32(self, names: list[str]) -> None:
         for name in names:
             if self._settings.get(name) not in (None, {"format": "float32"}):
                 raise ValueError("its precision can only be float32 or None")
 
-    def for_table(self, names: list[str], dim: int) -> dict[str, Any]:
-        """Arguments for `EmbeddingTable.quantize`."""
-        options = self._options(names, _TABLE_OPTIONS)
+    def for_table(self, names: list[str], dim: int, dtype: str) -> dict[str, Any]:
+        """Arguments for `EmbeddingTable.quantize`, for a table that now has this type."""
+        # In a narrow row, int8's scale and bias would take more room than the codes save.
+        would_grow = dim + _INT8_TERM_BYTES > dim * (4 if dtype == "float32" else 2)
+        default = dtype if would_grow else "int8"
+        options = {"format": default} | self._options(names, _TABLE_OPTIONS)
         if options["format"] == "int8_inline" and dim < _LEAST_INLINE_DIM:
             if (pattern := self._winner(names)) in names:
                 raise ValueError(
                     f"precision asks for int8_inline in {pattern!r}, whose dim is {dim}, "
                     f"but that format needs at least {_LEAST_INLINE_DIM}"
                 )
-            options["format"] = "int8"
+            options["format"] = default
         return options
 
     def for_linear(self, names: list[str]) -> dict[str, Any]:
         """Arguments for `Linear`."""
         options = self._options(names, _LINEAR_OPTIONS)
-        options["weight_type"] = options.pop("format")
+        options["weight_type"] = options.pop("format", "int8")
         # The format is for tables, and a pattern that is meant for those may cover this layer too.
         if options["weight_type"] == "int8_inline" and self._winner(names) not in names:
             options["weight_type"] = "int8"

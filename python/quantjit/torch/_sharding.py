@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit.torch import _torchrec
-from quantjit.torch._exchange import Request, exchange
-from quantjit.torch._modules import Table, data_of
+from quantjit.torch._exchange import Lockstep, Request
+from quantjit.torch._modules import Embedding, EmbeddingBag, Table, data_of
 from quantjit.torch._torchrec import Lookups
 
 OWNERS = ".owners"
@@ -33,6 +33,7 @@ class Sharding:
 
     name: str
     group: Any
+    lockstep: Lockstep
     owners: tuple[int, ...]
     dtype: torch.dtype
 
@@ -77,19 +78,16 @@ class _ShardedTable(Table):
         def serve(lookups: Lookups) -> Tensor:
             return lookups.run(self.plan)
 
-        replies = exchange(sharding.name, sharding.group, ask, serve)
-        return sharding.rows(replies[sharding.owners[0]], *shape)
+        replies = sharding.lockstep.exchange(sharding.name, ask, serve)
+        return self._typed(sharding.rows(replies[sharding.owners[0]], *shape))
 
 
-class ShardedEmbedding(_ShardedTable):
+class ShardedEmbedding(_ShardedTable, Embedding):
     def _describe(self, *arguments: Any) -> tuple[Lookups, tuple[int, ...]]:
         return Lookups(data_of(arguments[0])), tuple(arguments[0].shape)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._look_up(input)
 
-
-class ShardedEmbeddingBag(_ShardedTable):
+class ShardedEmbeddingBag(_ShardedTable, EmbeddingBag):
     def _describe(self, *arguments: Any) -> tuple[Lookups, tuple[int, ...]]:
         indices, offsets, weights = arguments
         if indices.dim() != (2 if offsets is None else 1) or getattr(offsets, "ndim", 1) != 1:
@@ -101,11 +99,6 @@ class ShardedEmbeddingBag(_ShardedTable):
             offsets = torch.arange(len(indices) + has_end) * indices.shape[1]
         weights = None if weights is None else data_of(weights)
         return Lookups(data_of(indices), offsets, weights), (max(len(offsets) - has_end, 0),)
-
-    def forward(
-        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
-    ) -> Tensor:
-        return self._look_up(input, offsets, per_sample_weights)
 
 
 class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
@@ -148,7 +141,7 @@ class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
                 raise ValueError("the features differ in batch size")
             return [request[0] if request else None for request in requests]
 
-        replies = exchange(self.sharding.name, self.sharding.group, ask, self._serve)
+        replies = self.sharding.lockstep.exchange(self.sharding.name, ask, self._serve)
         (batch,) = batches
         pieces: dict[int, Tensor] = {}
         for reply, columns in zip(replies, self._columns, strict=True):

@@ -1,37 +1,47 @@
 """Finds a model's layers, and what stands in the way of converting each."""
 
-import copy
-import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
 import torch
-import torch.ao.nn.intrinsic.quantized.dynamic as nniqd
-import torch.ao.nn.quantized as nnq
-import torch.ao.nn.quantized.dynamic as nnqd
-from torch import nn
+from torch import Tensor, nn
 
 from quantjit.torch import _torchrec
-from quantjit.torch._modules import tensors_in
-from quantjit.torch._source_code import ANY_ITEM, children_read_by
+from quantjit.torch._copying import copy_model
+from quantjit.torch._modules import Converted, extra_attributes, is_quantized, tensors_in
+from quantjit.torch._objects import ObjectGraph
 
-Kind = Literal["embedding", "bag", "collection", "linear", "conv", "norm"]
+Kind = Literal["embedding", "bag", "collection", "sequences", "linear", "conv", "norm"]
+
+# PyTorch means to remove its quantized modules, so they are known by name only.
+QUANTIZED_LINEAR_RELU = "torch.ao.nn.intrinsic.quantized.dynamic.modules.linear_relu.LinearReLU"
+_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 
 # A subclass may compute something else, so only exactly these types are converted.
 _KINDS: dict[type | str, Kind] = {
     nn.Embedding: "embedding",
-    nnq.Embedding: "embedding",
+    "torch.ao.nn.quantized.modules.embedding_ops.Embedding": "embedding",
     nn.EmbeddingBag: "bag",
-    nnq.EmbeddingBag: "bag",
+    "torch.ao.nn.quantized.modules.embedding_ops.EmbeddingBag": "bag",
     _torchrec.COLLECTION: "collection",
     _torchrec.QUANTIZED_COLLECTION: "collection",
+    _torchrec.QUANTIZED_SEQUENCES: "sequences",
     nn.Linear: "linear",
-    nnqd.Linear: "linear",
-    nniqd.LinearReLU: "linear",
+    "torch.ao.nn.quantized.dynamic.modules.linear.Linear": "linear",
+    QUANTIZED_LINEAR_RELU: "linear",
     nn.Conv2d: "conv",
     nn.BatchNorm1d: "norm",
     nn.BatchNorm2d: "norm",
+}
+_USUAL_PARTS = {
+    "weight",
+    "bias",
+    "running_mean",
+    "running_var",
+    "num_batches_tracked",
+    "embedding_bags",
 }
 _FLOAT_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -44,6 +54,7 @@ class Layer:
     kind: Kind
     names: list[str] = field(default_factory=list)
     parents: list[nn.Module] = field(default_factory=list)
+    out_type: str | None = None  # Set if its plan is to have another than the module's own.
 
     @property
     def name(self) -> str:
@@ -65,23 +76,23 @@ def join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-def is_quantized(module: nn.Module) -> bool:
-    return hasattr(module, "_packed_params") or hasattr(module, "_emb_modules")
-
-
 def has_hooks(module: nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
 
 
-def _is_read_directly(layer: Layer) -> bool:
-    own = {name.rpartition(".")[2] for name in layer.names}
-    if any(own & children_read_by(parent.__class__) for parent in layer.parents):
-        return True
-    if len(layer.parents) < 2:
+def _has_state_of_its_own(module: nn.Module) -> bool:
+    """Whether someone has attached tensors or modules to the layer, which its plan would lack."""
+    if is_quantized(module):
         return False
-    owner, holder = layer.parents[-2:]
-    is_list = isinstance(holder, nn.ModuleList | nn.ModuleDict | nn.Sequential)
-    return is_list and ANY_ITEM in children_read_by(owner.__class__)
+    holder = nn.Module()
+    vars(holder)["parts"] = [
+        x for name, x in extra_attributes(module).items() if name != "extra_repr"
+    ]
+    attached = ObjectGraph(holder).of_type(Tensor | np.ndarray | nn.Module)
+    return (
+        len(attached) > 1
+        or not {*module._parameters, *module._buffers, *module._modules} <= _USUAL_PARTS
+    )
 
 
 def obstacle(layer: Layer) -> str | None:
@@ -93,10 +104,10 @@ def obstacle(layer: Layer) -> str | None:
         return "it has hooks"
     if others := dtypes.difference(allowed):
         return f"it is {others.pop()}"
-    if any(inspect.isfunction(vars(parent).get("forward")) for parent in layer.parents):
-        return "a module above it has a forward function of its own, which a copy would share"
-    if _is_read_directly(layer):
-        return "the model reads its parameters directly"
+    if _has_state_of_its_own(module):
+        return "it has tensors or modules of its own"
+    if _torchrec.has_virtual_tables(module):
+        return "its tables are virtual"
     if getattr(module, "max_norm", None) is not None:
         return "max_norm rewrites rows as they are read"
     if getattr(module, "padding_mode", "zeros") != "zeros":
@@ -104,6 +115,11 @@ def obstacle(layer: Layer) -> str | None:
     if layer.kind == "norm" and module.running_mean is None:
         return "it keeps no running statistics"
     return None
+
+
+def _holds_weights(module: nn.Module) -> bool:
+    is_packed = any(isinstance(value, torch.ScriptObject) for value in vars(module).values())
+    return is_packed or is_quantized(module) or bool(list(module.parameters(recurse=False)))
 
 
 class Survey:
@@ -115,38 +131,51 @@ class Survey:
         self.model = model
         self.others: dict[str, nn.Module] = {}
         self._layers: dict[int, Layer] = {}
-        self._cross_nets: dict[int, nn.Module] = {}
+        self._substitutes: dict[int, nn.Module] = {}
         self._visit(model, "", [])
         self.layers = list(self._layers.values())
 
-    def _visit(self, module: nn.Module, name: str, parents: list[nn.Module]) -> None:
+    def _substitute_for(self, module: nn.Module) -> nn.Module:
+        """Takes a compiled module out of its wrapper, and rewrites a cross net as linear layers."""
         type_name = _torchrec.type_name(module)
+        if type_name == _COMPILED:
+            self._substitutes[id(module)] = module._orig_mod
+            return self._substitute_for(module._orig_mod)
         if type_name == _torchrec.CROSS_NET and not has_hooks(module):
-            module = self._cross_nets.setdefault(id(module), _torchrec.CrossNet(module))
-        if kind := _KINDS.get(type(module)) or _KINDS.get(type_name):
+            return self._substitutes.setdefault(id(module), _torchrec.CrossNet(module))
+        return module
+
+    def _visit(self, module: nn.Module, name: str, parents: list[nn.Module]) -> None:
+        if isinstance(module, Converted):
+            return
+        module = self._substitute_for(module)
+        if kind := _KINDS.get(type(module)) or _KINDS.get(_torchrec.type_name(module)):
             layer = self._layers.setdefault(id(module), Layer(module, kind))
             layer.names.append(name)
             layer.parents += parents
             return
-        if is_quantized(module) or list(module.parameters(recurse=False)):
+        if _holds_weights(module) and not any(map(is_quantized, parents)):
             self.others[name] = module
+        above = [*parents, module]
         for child_name, child in module._modules.items():
-            if child is not None:
-                self._visit(child, join(name, child_name), [*parents, module])
+            if child is not None and not any(child is parent for parent in above):
+                self._visit(child, join(name, child_name), above)
 
     def copy(self, replacements: Mapping[int, object]) -> nn.Module:
-        """Copies the model in eval mode, with each cross net rewritten as linear layers.
+        """Copies the model in eval mode.
 
         `replacements` maps the id of a module or a tensor to what the copy has in its place.
         """
-        # Pruning leaves computed tensors on modules, which deepcopy refuses.
-        attributes = (value for module in self.model.modules() for value in vars(module).values())
-        computed = [t for t in attributes if isinstance(t, torch.Tensor) and not t.is_leaf]
-        memo: dict[int, object] = {id(t): t.detach().clone() for t in computed} | dict(replacements)
-        for original, expanded in self._cross_nets.items():
-            memo[original] = copy.deepcopy(expanded, memo)
-        return copy.deepcopy(self.model, memo).eval()
+        return copy_model(self.model, replacements, self._substitutes).eval()
 
     def float_copy(self) -> nn.Module:
         """An unconverted copy. It shares parameters, but not buffers, which a call may change."""
         return self.copy({id(weight): weight for weight in self.model.parameters()})
+
+
+def unregistered_modules(model: nn.Module) -> dict[str, Any]:
+    """The modules with weights that the model holds in a plain container or a closure, by path."""
+    registered = {id(module) for module in model.modules()}
+    graph = ObjectGraph(model, closed={id(m) for m in model.modules() if is_quantized(m)})
+    modules = (m for m in graph.of_type(nn.Module) if id(m) not in registered)
+    return {graph.name(m): m for m in modules if not isinstance(m, Converted) and _holds_weights(m)}

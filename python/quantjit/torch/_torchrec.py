@@ -4,16 +4,20 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 import quantjit as qj
+from quantjit._arrays import Array
 from quantjit.torch._modules import Converted, data_of, tensor_of
 
 COLLECTION = "torchrec.modules.embedding_modules.EmbeddingBagCollection"
 QUANTIZED_COLLECTION = "torchrec.quant.embedding_modules.EmbeddingBagCollection"
+QUANTIZED_SEQUENCES = "torchrec.quant.embedding_modules.EmbeddingCollection"
 CROSS_NET = "torchrec.modules.crossnet.LowRankCrossNet"
 PERCEPTRON = "torchrec.modules.mlp.Perceptron"
 
@@ -39,7 +43,9 @@ class CrossNet(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         crossed = input
         for down, up in zip(self.V_kernels, self.W_kernels, strict=True):
-            crossed = up(down(crossed)).mul_(input).add_(crossed)
+            product = up(down(crossed))
+            # Under autocast the product is narrower than the input, and the sum must not be.
+            crossed = product.to(torch.result_type(product, input)).mul_(input).add_(crossed)
         return crossed
 
 
@@ -57,6 +63,22 @@ def table_configs(collection: nn.Module) -> list[Any]:
     if type_name(collection) == COLLECTION:
         return list(collection.embedding_bag_configs())
     return [config for group in collection._key_to_tables.values() for config in group]
+
+
+def has_virtual_tables(module: nn.Module) -> bool:
+    """Such a table is a hash map, whose ids are not row numbers."""
+    is_quantized = type_name(module) in (QUANTIZED_COLLECTION, QUANTIZED_SEQUENCES)
+    return is_quantized and any(
+        getattr(c, "use_virtual_table", False) for c in table_configs(module)
+    )
+
+
+def row_counts(config: Any) -> set[int]:
+    """How many rows the table may have: all, or those that are left after pruning."""
+    return {
+        config.num_embeddings,
+        getattr(config, "num_embeddings_post_pruning", None) or config.num_embeddings,
+    }
 
 
 def table_suffix(position: int, table: str) -> str:
@@ -98,6 +120,10 @@ def _feature(features: Any, name: str, weighted: bool) -> Lookups:
 def gather(features: Any, names: list[str], weighted: bool) -> Lookups:
     """The lookups of these features of a KeyedJaggedTensor, in this order, with lengths."""
     if not hasattr(features, "variable_stride_per_key"):
+        from torchrec.sparse.tensor_dict import maybe_td_to_kjt
+
+        features = maybe_td_to_kjt(features, None)
+    if not hasattr(features, "variable_stride_per_key"):
         raise TypeError(f"features must be a KeyedJaggedTensor, not {type(features).__name__}")
     if weighted and features.weights_or_none() is None:
         raise ValueError("the tables are weighted, but the input has no weights")
@@ -127,8 +153,92 @@ def naming_features(names: Sequence[str]) -> Iterator[None]:
         raise type(error)(message) from None
 
 
-class EmbeddingBagCollection(Converted):
-    """All the tables in one call. `bags` has the plans by table name."""
+class _Collection(Converted):
+    """`bags` has the plans by table name."""
+
+    _PARAMETERS = ()
+
+    def __init__(self, source: nn.Module, plan: Any, bags: Mapping[str, qj.EmbeddingBag]) -> None:
+        super().__init__(source, plan)
+        self.bags = dict(bags)
+        self._table_configs = table_configs(source)
+        self.tables = [config.name for config in self._table_configs]
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def _table_values(self, table: str) -> Array:
+        if table not in self.bags:
+            raise RuntimeError(f"the table {table} of {self.source_name} is on another rank")
+        self._warn_of_cost()
+        return self.bags[table].table.dequantize()
+
+    def _tables_by_name(self) -> dict[str, Any]:
+        """Stand-ins for the modules in which TorchRec keeps each table's weight."""
+        tables = {}
+        for config in self._table_configs:
+            rows = (
+                self.bags[config.name].table.shape[0]
+                if config.name in self.bags
+                else config.num_embeddings
+            )
+            weight = self._weight_like(
+                config.name, (rows, config.embedding_dim), partial(self._table_values, config.name)
+            )
+            tables[config.name] = SimpleNamespace(
+                weight=weight, num_embeddings=rows, embedding_dim=config.embedding_dim
+            )
+        return tables
+
+
+class EmbeddingCollection(_Collection):
+    """TorchRec's quantized tables without pooling. The float ones are plain Embeddings."""
+
+    def __init__(self, source: nn.Module, bags: Mapping[str, qj.EmbeddingBag]) -> None:
+        super().__init__(source, None, bags)
+        self._configs = source.embedding_configs()
+        self._names_by_table = source.embedding_names_by_table()
+
+    embeddings = property(_Collection._tables_by_name)
+
+    def embedding_configs(self) -> Any:
+        return self._configs
+
+    def embedding_names_by_table(self) -> Any:
+        return self._names_by_table
+
+    def embedding_dim(self) -> int:
+        return int(self._embedding_dim)
+
+    def need_indices(self) -> bool:
+        return bool(self._need_indices)
+
+    def entries(self) -> dict[str, Any]:
+        return {f".embeddings.{table}": bag for table, bag in self.bags.items()}
+
+    def extra_repr(self) -> str:
+        return f"{len(self.bags)} tables"
+
+    def forward(self, features: Any) -> dict[str, Any]:
+        from torchrec.sparse.jagged_tensor import JaggedTensor
+
+        results = {}
+        for config, keys in zip(self._configs, self._names_by_table, strict=True):
+            for feature, key in zip(config.feature_names, keys, strict=True):
+                ids = gather(features, [feature], weighted=False)
+                try:
+                    rows = tensor_of(self.bags[config.name](ids.indices))
+                except IndexError as error:
+                    raise IndexError(f"feature {feature}, {error}") from None
+                results[key] = JaggedTensor(
+                    rows, ids.indices if self._need_indices else None, ids.offsets
+                )
+        return results
+
+
+class EmbeddingBagCollection(_Collection):
+    """All the tables in one call."""
 
     def __init__(self, source: nn.Module, bags: Mapping[str, qj.EmbeddingBag]) -> None:
         from torchrec.sparse.jagged_tensor import KeyedTensor
@@ -136,9 +246,7 @@ class EmbeddingBagCollection(Converted):
         configs = table_configs(source)
         columns = [(config, feature) for config in configs for feature in config.feature_names]
         own = [bags[config.name] for config, _ in columns if config.name in bags]
-        super().__init__(source, qj.EmbeddingBagCollection(own) if own else None)
-        self.bags = dict(bags)
-        self.tables = [config.name for config in configs]
+        super().__init__(source, qj.EmbeddingBagCollection(own) if own else None, bags)
         # These four have one item for each feature of each table.
         self.column_tables = [config.name for config, _ in columns]
         self.features = [feature for _, feature in columns]
@@ -147,6 +255,8 @@ class EmbeddingBagCollection(Converted):
         self._is_weighted = bool(source.is_weighted())
         self._configs = source.embedding_bag_configs()
         self._keyed_tensor = KeyedTensor
+
+    embedding_bags = property(_Collection._tables_by_name)
 
     def embedding_bag_configs(self) -> Any:
         return self._configs

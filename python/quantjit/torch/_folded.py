@@ -1,0 +1,169 @@
+"""A layer with the batch norm after it folded in, which stays right whatever the model does.
+
+The layer's plan gives the normalized result. The layer wraps that in a deferred tensor, and the
+batch norm unwraps it. Anything else that touches the wrapper gets the layer's own output, from a
+second plan that is made when it is first needed. So a bad guess about the model costs only time.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial, update_wrapper
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+import quantjit as qj
+from quantjit._arrays import Array
+from quantjit.torch import _modules, _plans
+from quantjit.torch._deferred import Deferred
+
+
+class _Call(threading.local):
+    # The wrappers of the model call that this thread is in, or None outside of one.
+    wrappers: list["weakref.ref[Deferred]"] | None = None
+
+
+_call = _Call()
+
+
+def within_call(forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Folds are used only here, so that no wrapper outlives the input that it may still need."""
+    outer, wrappers = _call.wrappers, list["weakref.ref[Deferred]"]()
+    _call.wrappers = wrappers
+    try:
+        result = forward(*arguments, **named)
+    finally:
+        _call.wrappers = outer
+    for reference in wrappers:
+        if (escaped := reference()) is not None:
+            escaped.computed()
+    return result
+
+
+def use_folds(model: nn.Module) -> None:
+    model.forward = update_wrapper(partial(within_call, model.forward), model.forward)
+
+
+class Unnormalized(Deferred):
+    """A layer's output. `normalized` is what `norm` makes of it, until `norm` has taken that."""
+
+    norm: nn.Module
+    normalized: Tensor | None
+
+
+def norm_scales(norm: _modules.BatchNorm) -> Array:
+    """What a batch norm multiplies each channel by."""
+    weight, _, _, variance = (part.astype(np.float64) for part in norm.plan._core.parameters())
+    with np.errstate(all="ignore"):
+        scales: Array = weight / np.sqrt(variance + norm.plan._core.option("eps"))
+    return scales
+
+
+def can_unfold(norm: _modules.BatchNorm) -> bool:
+    """Whether dividing folded weights by the scales gives back the layer's own."""
+    scales = np.abs(norm_scales(norm))
+    return bool(((scales > 2.0**-60) & (scales < 2.0**60)).all())
+
+
+class FoldedBatchNorm(_modules.BatchNorm):
+    """Its plans are None if it comes from a file of release 0.1, which lacks its parameters."""
+
+    def __init__(self, source: nn.Module, plan: Any, last_plan: Any) -> None:
+        super().__init__(source, plan, last_plan)
+        self.folded_dimensions = self.dimensions[0]
+
+    def entries(self) -> dict[str, Any]:
+        # No plan has the module's own name, so that a reader of the file does not apply it again.
+        own = {f".unfolded{end}": plan for end, plan in super().entries().items() if plan}
+        return {".folded": np.array([self.folded_dimensions])} | own
+
+    def _parameter_values(self) -> Sequence[Array]:
+        if self.plan is None:
+            raise RuntimeError(
+                f"the file lacks the parameters of {self.source_name}, which is folded"
+            )
+        return super()._parameter_values()
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._require_eval()
+        is_own = isinstance(input, Unnormalized) and input.norm is self
+        if (is_own or self.plan is None) and input.dim() != self.folded_dimensions:
+            raise ValueError(
+                f"the input has {input.dim()} dimensions, but this batch norm was folded for "
+                f"{self.folded_dimensions}"
+            )
+        if is_own and input.normalized is not None and not input.is_computed:
+            result, input.normalized = input.normalized, None
+            return result
+        return input if self.plan is None else super().forward(input)
+
+
+def _version_of(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class FoldedLayer(_modules.Converted):
+    """What the folded linear layer and convolution share. `own_bias` is the one before folding."""
+
+    def __init__(
+        self, source: nn.Module, plan: Any, norm: FoldedBatchNorm, own_bias: Array
+    ) -> None:
+        super().__init__(source, plan)
+        self.__dict__["norm"] = norm  # It is not a child.
+        self.own_bias = own_bias
+
+    def entries(self) -> dict[str, Any]:
+        return super().entries() | {".unfolded_bias": self.own_bias}
+
+    def _parameter_values(self) -> Sequence[Array]:
+        scales = norm_scales(self.norm)
+        weight = super()._parameter_values()[0].reshape(len(scales), -1) / scales[:, None]
+        return weight.astype(np.float32).reshape(self._shapes["weight"] or ()), self.own_bias
+
+    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
+        raise NotImplementedError
+
+    @cached_property
+    def _unfolded(self) -> Any:
+        return self._make_unfolded(*self._parameter_values())
+
+    def _unfold(self, input: Tensor, version: int, dtype: torch.dtype) -> Tensor:
+        if _version_of(input) != version:
+            raise RuntimeError(
+                f"the output of {self.source_name} is needed after its input has changed; "
+                "convert with fold_batch_norms=False"
+            )
+        return self.run(self._unfolded, input).to(dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if _call.wrappers is None or _modules.is_nested(input):
+            return self.run(self._unfolded, input)
+        input = _modules.data_of(input)
+        normalized = self.run(self.plan, input)
+        unfold = partial(self._unfold, input, _version_of(input), normalized.dtype)
+        output = Unnormalized.of(normalized.shape, normalized.dtype, unfold, normalized.stride())
+        output.norm, output.normalized = self.norm, normalized
+        _call.wrappers.append(weakref.ref(output))
+        return output
+
+
+class FoldedLinear(FoldedLayer, _modules.Linear):
+    def _get_name(self) -> str:
+        return "quantjit.Linear"
+
+    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
+        return qj.Linear(weight, bias, weight_type="float32", isa=self.plan.isa)
+
+
+class FoldedConv2d(FoldedLayer, _modules.Conv2d):
+    def _get_name(self) -> str:
+        return "quantjit.Conv2d"
+
+    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
+        return _plans.conv(self, weight, bias, self.plan.isa)
+
+
+FOLDED_LAYERS: dict[str, type[FoldedLayer]] = {"linear": FoldedLinear, "conv": FoldedConv2d}

@@ -1,0 +1,108 @@
+"""Restores all of a model that is not a converted layer: its tensors, arrays and attributes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from quantjit.torch import _attributes
+from quantjit.torch._archive import Archive
+from quantjit.torch._modules import Converted
+from quantjit.torch._objects import ObjectGraph
+from quantjit.torch._saving import state_in
+from quantjit.torch._survey import Survey, join
+
+
+class _Restorer:
+    def __init__(self, archive: Archive, skeleton: nn.Module) -> None:
+        self._archive = archive
+        modules = [m for m in skeleton.modules() if not isinstance(m, Converted)]
+        parts = [(m, name, t) for m in modules for name, t in (m._parameters | m._buffers).items()]
+        self._registered = {id(tensor) for _, _, tensor in parts}
+        # Any checkpoint has these. The constructor may be trusted with the rest.
+        self._essential = {
+            id(t) for m, name, t in parts if name not in m._non_persistent_buffers_set
+        }
+        self.names: dict[int, str] = {}
+
+    def _as_in_old_files(self, values: Tensor, like: Any) -> Tensor:
+        """Release 0.1 kept the bits of float64 in int64, and widened integers and booleans."""
+        dtype = like.dtype if isinstance(like, Tensor) else values.dtype
+        is_bits = dtype == torch.float64 and values.dtype == torch.int64
+        return values.view(dtype) if is_bits else values.to(dtype)
+
+    def restored(self, like: Any, names: list[str], other_names: list[str]) -> Any:
+        """What takes the place of a tensor or an array that the model has under these names."""
+        archive = self._archive
+        entries = archive.entries_for(names) or archive.entries_for(other_names)[:1]
+        is_required = id(like) in (self._registered if archive.has_manifest else self._essential)
+        if not entries:
+            if is_required:
+                archive.take(names[0])
+            return like
+        values = archive.tensor(entries[0])
+        if id(like) in self._registered and not nn.parameter.is_lazy(like):
+            archive.take(entries[0], tuple(like.shape))
+        for other in entries[1:]:
+            if not torch.equal(archive.tensor(other), values):
+                raise ValueError(
+                    f"the model ties {entries[0]} to {other}, but in the file they differ"
+                )
+        if not archive.has_manifest:
+            values = self._as_in_old_files(values, like)
+        if isinstance(like, nn.Parameter) and not isinstance(values, nn.Parameter):
+            values = nn.Parameter(values, False)
+        archive.replace_tensor(entries[0], values)
+        result = values.numpy() if isinstance(like, np.ndarray) else values
+        self.names[id(result)] = entries[0]
+        return result
+
+    def fill_empty_slots(self, graph: ObjectGraph) -> None:
+        """A constructor may register a buffer as None, for a later call to fill."""
+        for module in graph.of_type(nn.Module):
+            for name, value in (module._parameters | module._buffers).items():
+                entries = self._archive.entries_for([join(graph.name(module), name)])
+                if value is None and entries and not isinstance(module, Converted):
+                    tensor = self._archive.tensor(entries[0])
+                    setattr(
+                        module,
+                        name,
+                        nn.Parameter(tensor, False) if name in module._parameters else tensor,
+                    )
+
+
+def _require_nothing_on_meta(model: nn.Module) -> None:
+    graph = ObjectGraph(model)
+    for tensor in graph.of_type(Tensor):
+        if tensor.is_meta:
+            raise ValueError(
+                f"the file lacks {graph.name(tensor)}, which is on the meta device; "
+                "build the model on the CPU"
+            )
+
+
+def restore(survey: Survey, layers: Mapping[int, nn.Module], archive: Archive) -> nn.Module:
+    """Copies the model with these layers replaced, and with all other state from the file."""
+    original = ObjectGraph(survey.model)
+    # The file has the names of the converted model, so a first copy shows what those are.
+    skeleton = survey.copy({id(value): value for value in state_in(original)} | dict(layers))
+    graph, restorer = ObjectGraph(skeleton), _Restorer(archive, skeleton)
+    replacements: dict[int, object] = dict(layers)
+    for value in state_in(graph):
+        other_names = original.names.get(id(value), [])
+        new = restorer.restored(value, graph.names[id(value)], other_names)
+        if new is not value:
+            replacements[id(value)] = new
+    devices = (device for device in original.of_type(torch.device) if device.type == "meta")
+    replacements |= {id(device): torch.device("cpu") for device in devices}
+
+    model = survey.copy(replacements)
+    graph = ObjectGraph(model)
+    restorer.fill_empty_slots(graph)
+    _attributes.restore_attributes(
+        graph, archive.manifest["attributes"], restorer.names, archive.tensor
+    )
+    _require_nothing_on_meta(model)
+    return model
