@@ -24,6 +24,7 @@ class Fault(NamedTuple):
 
 VECTORS = "jit/x86/vector_emitter.cc"
 WALKER = "embedding/row_walker.cc"
+IDS = "embedding/id_window.cc"
 INLINE = "embedding/inline_quantizer.cc"
 FAULTS = [
     Fault(
@@ -47,11 +48,18 @@ FAULTS = [
         "above_equal, attempt.limit, done",
         "above, attempt.limit, done",
     ),
+    Fault("look-ahead trusts a bad index", WALKER, "if (checks_indices()) e_", "if (false) e_"),
+    Fault("remainder not corrected", IDS, "e_.apply(IntOp::min, id, r_.spare);", ""),
+    Fault("id window not rewound", WALKER, "if (window_) window_->rewind();", ""),
+    Fault("id window too short", IDS, "e_.add(r_.scratch, reach_);", "e_.sub(r_.scratch, 1);"),
     Fault(
-        "look-ahead trusts a bad index",
-        WALKER,
-        "e_.jump_if(row_, Cond::above_equal, index_limit_, done);\n  if",
-        "if",
+        "overlay chain cut short",
+        "embedding/overlay_search.cc",
+        "e_.jump_if(spare_, Cond::not_equal, 0, top);",
+        "",
+    ),
+    Fault(
+        "update does not wait", "embedding/live_rows.cc", "readers_.wait_for_earlier_readers();", ""
     ),
     Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
     Fault(

@@ -13,11 +13,12 @@ set(sources
   gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
 
   embedding/bag_desc.cc embedding/bag_pooler.cc embedding/cpu_engine.cc embedding/cpu_table.cc
-  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/inline_quantizer.cc
+  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/id_window.cc
+  embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc
   embedding/lookahead.cc embedding/lookup_generator.cc embedding/lookup_kernel.cc
-  embedding/lookup_plan.cc embedding/quantize_generator.cc embedding/row_packer.cc
-  embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc embedding/table.cc
-  embedding/table_spec.cc
+  embedding/lookup_plan.cc embedding/overlay_search.cc embedding/quantize_generator.cc
+  embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc
+  embedding/table.cc embedding/table_spec.cc
 
   linear/cpu_engine.cc linear/float_engine.cc linear/int8/activation_generator.cc
   linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc
@@ -29,14 +30,14 @@ set(sources
   batch_norm/jit_engine.cc batch_norm/normalize_generator.cc batch_norm/normalizer.cc
   batch_norm/reference_engine.cc batch_norm/statistics.cc batch_norm/training.cc
 
-  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/linear.cc c_api/model.cc
-  c_api/runtime.cc
+  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/linear.cc c_api/live_table.cc
+  c_api/model.cc c_api/runtime.cc
 
   compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
 
-  model/catalog.cc model/elements.cc model/entry_parts.cc model/files.cc model/json.cc
-  model/layout.cc model/model_file.cc model/model_writer.cc model/safetensors_reader.cc
-  model/safetensors_writer.cc)
+  model/apply_delta.cc model/catalog.cc model/delta.cc model/elements.cc model/entry_parts.cc
+  model/files.cc model/json.cc model/layout.cc model/model_file.cc model/model_writer.cc
+  model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
   embedding/x86/row_decoder.cc jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc

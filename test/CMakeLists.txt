@@ -23,15 +23,17 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
     kernels/floats_test.cc kernels/inline_rows_test.cc kernels/linear_cases_test.cc
-    kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/quantize_test.cc)
+    kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
+    kernels/quantize_test.cc kernels/raw_ids_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
-    model/file_system_test.cc model/reader_test.cc model/record_test.cc model/round_trip_test.cc model/version2_test.cc
-    server/process.cc)
+    model/file_system_test.cc model/reader_test.cc model/record_test.cc model/round_trip_test.cc
+    model/serving_test.cc model/version2_test.cc server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 test_program(c_api LINK quantjit::quantjit SOURCES
     c_api/c_api_test.c)
+target_compile_definitions(c_api_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 set_target_properties(c_api_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_compile_options(c_api_test PRIVATE -Wpedantic -Wno-missing-field-initializers)
 test_program(c_options LINK test_support ARGS --gtest_brief=1 SOURCES
@@ -40,7 +42,7 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
-    server/code_memory_test.cc server/cpu_quota_test.cc
+    server/code_memory_test.cc server/cpu_quota_test.cc server/live_table_test.cc
     server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
@@ -51,6 +53,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers d
   target_compile_definitions(allocation_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 endif()
 test_program(soak SOURCES programs/soak.cc server/process.cc LINK test_support ARGS 2)
+test_program(torn_rows SOURCES programs/torn_rows.cc LINK test_support ARGS 3000000)
 test_program(global_lifetime SOURCES programs/global_lifetime.cc LINK test_support)
 add_test(NAME hidden_sys COMMAND global_lifetime_test --hide-sys)
 set_tests_properties(hidden_sys PROPERTIES SKIP_RETURN_CODE 77 FAIL_REGULAR_EXPRESSION ".")

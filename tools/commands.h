@@ -24,4 +24,20 @@ struct QuantizeRequest {
 };
 void quantize(const QuantizeRequest& request, bool as_json);
 
+void diff(const std::string& old_path, const std::string& new_path, const std::string& out,
+          bool as_json);
+/// An empty `out_path` replaces the base.
+void patch(const std::string& base_path, const std::string& delta_path, const std::string& out_path,
+           bool as_json);
+
+struct BenchRequest {
+  std::string path = {};
+  std::size_t batch = 256;
+  std::size_t lookups = 20;
+  std::size_t image = 56;
+  std::string memory = "resident";
+  double seconds = 2;
+};
+void bench(const BenchRequest& request, bool as_json);
+
 }  // namespace quantjit::tool

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <array>
 #include <csignal>
 #include <iostream>
 
@@ -48,6 +49,36 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
       "'*emb*'");
 }
 
+using Paths = std::array<std::string, 3>;
+
+void add_delta_commands(CLI::App& app, Paths& paths) {
+  CLI::App* command = app.add_subcommand("diff", "Write the table rows in which two models differ");
+  command->add_option("OLD", paths[0], "The model that is being served")->required();
+  command->add_option("NEW", paths[1], "The same model with some rows changed")->required();
+  command->add_option("DELTA", paths[2], "The file to write")->required();
+  command = app.add_subcommand("patch", "Apply a delta to a model file");
+  command->add_option("FILE", paths[0], "The model that the delta starts from")->required();
+  command->add_option("DELTA", paths[1], "What diff wrote")->required();
+  command->add_option("OUT", paths[2], "The file to write; by default FILE is replaced");
+}
+
+void add_bench(CLI::App& app, BenchRequest& request, std::size_t& threads) {
+  CLI::App* command = app.add_subcommand("bench", "Time a file's tables and layers on this host");
+  command->option_defaults()->always_capture_default();
+  command->add_option("FILE", request.path, "A model file")->required();
+  command->add_option("--batch", request.batch, "Samples in a call")->check(CLI::Range(1, 1 << 20));
+  command->add_option("--lookups", request.lookups, "Lookups of each sample in each table")
+      ->check(CLI::Range(1, 1 << 20));
+  command->add_option("--image", request.image, "The height and width of a convolution's input")
+      ->check(CLI::Range(1, 1 << 14));
+  command->add_option("--memory", request.memory, "How tables are loaded")
+      ->check(CLI::IsMember({"mapped", "huge_pages", "resident"}));
+  command->add_option("--seconds", request.seconds, "How long to measure")
+      ->check(CLI::Range(0.0, 3600.0));
+  command->add_option("-j,--threads", threads, "Threads for each call; 0 for all")
+      ->check(CLI::Range(0, 1024));
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Prepares and examines models for quantjit's CPU kernels.", "quantjit");
   app.set_version_flag("--version", qj_version());
@@ -64,6 +95,11 @@ int run(int argc, char** argv) {
       ->add_option("FILE", path, "A safetensors file, the index of its shards, or their folder")
       ->required();
   add_quantize(app, request);
+  Paths paths;
+  add_delta_commands(app, paths);
+  BenchRequest timing;
+  std::size_t bench_threads = 1;
+  add_bench(app, timing, bench_threads);
   app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits")
       ->add_option("--isa", isa_names, "Check only this one. May be repeated");
   for (const char* name : {"quantize", "selftest"}) {
@@ -81,10 +117,13 @@ int run(int argc, char** argv) {
 
   bool passed = true;
   const Status status = guarded([&] {
-    unwrap(set_num_threads(threads));
+    unwrap(set_num_threads(app.got_subcommand("bench") ? bench_threads : threads));
     if (app.got_subcommand("info")) info(as_json);
     if (app.got_subcommand("inspect")) inspect(path, as_json);
     if (app.got_subcommand("quantize")) quantize(request, as_json);
+    if (app.got_subcommand("diff")) diff(paths[0], paths[1], paths[2], as_json);
+    if (app.got_subcommand("patch")) patch(paths[0], paths[1], paths[2], as_json);
+    if (app.got_subcommand("bench")) bench(timing, as_json);
     if (app.got_subcommand("selftest")) passed = selftest(isa_names, as_json);
     if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
   });

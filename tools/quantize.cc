@@ -8,6 +8,7 @@
 #include "model/entry_parts.h"
 #include "model/layout.h"
 #include "model/record.h"
+#include "model_rows.h"
 #include "output.h"
 #include "ref/row_geometry.h"
 #include "selection.h"
@@ -129,14 +130,9 @@ void report(const Selection& chosen, std::size_t copied, const std::string& out,
 
 void quantize(const QuantizeRequest& request, bool as_json) {
   const model::Catalog catalog(request.in);
-  for (const std::string& path : catalog.checkpoint().paths) {
-    std::error_code missing;
-    require(!std::filesystem::equivalent(path, request.out, missing),
-            "the output would replace the input, and quantizing loses precision");
-  }
-  {
-    const model::AtomicFile trial(request.out);
-  }  // A bad path fails before any layer is quantized.
+  require_other_file(catalog.checkpoint(), request.out,
+                     "the input, and quantizing loses precision");
+  model::require_writable(request.out);
   Selection chosen = select_tensors(catalog, request);
   write_model(catalog, request, chosen);
   std::size_t copied = catalog.checkpoint().tensors.size() - chosen.tables.size();

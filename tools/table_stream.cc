@@ -1,11 +1,9 @@
 #include "table_stream.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cmath>
 
 #include "base/error.h"
+#include "base/pages.h"
 #include "embedding/row_quantizer.h"
 #include "model/elements.h"
 
@@ -13,13 +11,6 @@ namespace quantjit::tool {
 namespace {
 
 constexpr std::size_t kChunkValues = std::size_t{1} << 21;
-
-/// The pages stay in the page cache; this only keeps them from counting as this process's.
-void release(model::Bytes mapped) {
-  const std::size_t before =
-      reinterpret_cast<std::uintptr_t>(mapped.data()) % static_cast<std::size_t>(getpagesize());
-  madvise(const_cast<std::uint8_t*>(mapped.data() - before), before + mapped.size(), MADV_DONTNEED);
-}
 
 std::vector<float> values_of(model::Bytes packed, const TableSpec& spec) {
   std::vector<float> values(spec.rows * spec.dim);
@@ -65,7 +56,7 @@ QuantizationError stream_table(const model::Tensor& source, const TableSpec& spe
     quantizer.pack_all(packed.data());
     file.write(packed);
     error.add(before, values_of(packed, chunk));
-    release(bytes);
+    release_mapped(bytes);
     on_progress(bytes.size());
   }
   return error;
@@ -76,7 +67,7 @@ void stream_copy(const model::Tensor& source, model::AtomicFile& file,
   for (model::Bytes rest = source.bytes; !rest.empty();) {
     const model::Bytes chunk = rest.first(std::min(rest.size(), 4 * kChunkValues));
     file.write(chunk);
-    release(chunk);
+    release_mapped(chunk);
     on_progress(chunk.size());
     rest = rest.subspan(chunk.size());
   }

@@ -71,12 +71,13 @@ enum { QJ_OFFSETS_STARTS, QJ_OFFSETS_STARTS_AND_END, QJ_OFFSETS_LENGTHS };
 enum { QJ_WEIGHTS_PER_LOOKUP, QJ_WEIGHTS_POSITIONAL };
 enum { QJ_PRUNING_NONE, QJ_PRUNING_MINUS_ONE };
 enum { QJ_BAD_INDEX_FAIL, QJ_BAD_INDEX_SKIP };
+enum { QJ_IDS_ROWS, QJ_IDS_MODULO };
 enum { QJ_LINEAR_INT8, QJ_LINEAR_INT4, QJ_LINEAR_FLOAT16, QJ_LINEAR_BFLOAT16, QJ_LINEAR_FLOAT32 };
 enum { QJ_SCALES_PER_CHANNEL, QJ_SCALES_PER_TENSOR };
 enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
 enum { QJ_INT8_ACCURATE, QJ_INT8_BALANCED, QJ_INT8_FAST };
 enum { QJ_CHANNELS_FIRST, QJ_CHANNELS_LAST };
-enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES };
+enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES, QJ_MEMORY_RESIDENT };
 enum {
   QJ_ENTRY_TENSOR,
   QJ_ENTRY_TABLE,
@@ -146,7 +147,9 @@ typedef struct qj_run_options {
   size_t scratch_size;
   size_t in_stride;  /* Linear layers. */
   size_t out_stride; /* Linear layers and lookups. */
-  size_t* skipped;   /* Lookups. */
+  size_t* skipped;   /* Lookups, as are the next two. */
+  size_t* skipped_per_table;
+  size_t skipped_per_table_size;
 } qj_run_options;
 
 /* Tables. Each kind of handle has a `free` that takes NULL too. A handle keeps alive whatever it
@@ -190,7 +193,34 @@ QUANTJIT_API qj_status qj_table_get_spec(const qj_table* table, qj_table_spec* s
                                          qj_error* error);
 QUANTJIT_API qj_status qj_table_huge_page_bytes(const qj_table* table, size_t* bytes,
                                                 qj_error* error);
+QUANTJIT_API qj_status qj_table_resident_bytes(const qj_table* table, size_t* bytes,
+                                               qj_error* error);
 QUANTJIT_API void qj_table_free(qj_table* table);
+
+/* Live tables. One is a `qj_table` too, and serves wherever a table does. */
+
+typedef struct qj_update_options {
+  size_t struct_size;
+  const qj_executor* executor;
+  int32_t id_mapping; /* QJ_IDS_... */
+  int32_t range;
+  int32_t isa;
+  int32_t reserved;
+} qj_update_options;
+
+QUANTJIT_API qj_status qj_live_table_create(const qj_table* table, qj_table** live,
+                                            qj_error* error);
+QUANTJIT_API qj_status qj_live_table_update(const qj_table* live, qj_indices ids,
+                                            qj_const_floats weights,
+                                            const qj_update_options* options, qj_error* error);
+QUANTJIT_API qj_status qj_live_table_update_packed(const qj_table* live, qj_indices ids,
+                                                   const void* packed, size_t packed_size,
+                                                   const qj_update_options* options,
+                                                   qj_error* error);
+/* `names` and `tables` have `count` elements each. A table is NULL if this process does not serve
+ * it. */
+QUANTJIT_API qj_status qj_apply_delta(const char* path, const char* const* names,
+                                      qj_table* const* tables, size_t count, qj_error* error);
 
 /* Lookups. A getter returns 0 for a NULL handle. */
 
@@ -210,6 +240,8 @@ typedef struct qj_embedding_bag_options {
   int32_t isa;
   qj_output_format output;
   int32_t reserved;
+  int32_t ids;
+  int32_t reserved2;
 } qj_embedding_bag_options;
 
 typedef struct qj_lookups {
@@ -400,6 +432,8 @@ typedef struct qj_load_options {
   size_t struct_size;
   int32_t memory;
   int32_t isa;
+  const int32_t* on_bad_index; /* NULL keeps what was saved, here and in `ids`. */
+  const int32_t* ids;
 } qj_load_options;
 
 /* Its pointers last as long as the model. */

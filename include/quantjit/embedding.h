@@ -63,6 +63,9 @@ struct EmbeddingBagOptions {
   std::optional<Isa> isa = {};
   /// The plan holds a copy of this. A loaded plan's options have it set, so they may be reused.
   std::shared_ptr<const void> row_map_owner = {};
+  /// With `modulo` no index is bad. `padding_idx` and the row map apply to the remainder, and the
+  /// divisor is the row map's size if there is one. An index of -1 is pruned first, if at all.
+  IdMapping ids = IdMapping::rows;
 };
 
 /// One batch. Indices and offsets may each be int32 or int64.
@@ -76,6 +79,8 @@ struct LookupRunOptions {
   std::size_t out_stride = 0;  ///< In elements; 0 puts the output rows back to back.
   Executor* executor = nullptr;
   std::size_t* skipped = nullptr;  ///< On success, receives the number of bad indices skipped.
+  /// Unless it is empty, it has an element for each table, which receives that table's share.
+  std::span<std::size_t> skipped_per_table = {};
 };
 
 /// A plan for lookups in one table. It is immutable and cheap to copy; threads may share it.

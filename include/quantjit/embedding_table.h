@@ -70,7 +70,13 @@ QUANTJIT_API Status quantize_rows(ConstFloatSpan weights, const TableSpec& spec,
                                   std::span<std::uint8_t> packed,
                                   const QuantizeOptions& options = {});
 
-/// A handle to packed rows. Copies are cheap and share the rows, which are never written.
+/// How an index or an id picks a row.
+enum class IdMapping {
+  rows,    ///< It is the row's number.
+  modulo,  ///< It is widened to 64 bits, read as unsigned, and taken modulo the number of rows.
+};
+
+/// A handle to packed rows. Copies are cheap and share the rows, which only a LiveTable changes.
 class QUANTJIT_API EmbeddingTable {
  public:
   /// Uses `packed` in place. It must outlive the table and the plans made from it; `owner`, if
@@ -83,7 +89,8 @@ class QUANTJIT_API EmbeddingTable {
   static Result<EmbeddingTable> quantize(ConstFloatSpan weights, const TableSpec& spec,
                                          const QuantizeOptions& options = {});
 
-  /// Copies the rows into memory of the library's own that asks for huge pages.
+  /// Copies the rows into memory of the library's own that asks for huge pages. The copy of a live
+  /// table is a fixed one, taken between two updates.
   Result<EmbeddingTable> clone() const;
 
   /// Writes all rows x dim values.
@@ -91,12 +98,17 @@ class QUANTJIT_API EmbeddingTable {
 
   /// The shape and format, with `row_stride` filled in.
   const TableSpec& spec() const { return spec_; }
+  /// A live table's bytes may change while they are read, so read those of its `clone`.
   std::span<const std::uint8_t> packed() const { return packed_; }
+  bool is_live() const { return is_live_; }
 
   /// How many of the table's bytes lie on huge pages now. It reads /proc, so call it rarely.
   Result<std::size_t> huge_page_bytes() const;
+  /// How many of them are in memory now, and so need no read from a disk.
+  Result<std::size_t> resident_bytes() const;
 
  private:
+  friend class LiveRows;
   EmbeddingTable(std::span<const std::uint8_t> packed, const TableSpec& spec,
                  std::shared_ptr<const void> owner)
       : packed_(packed), spec_(spec), owner_(std::move(owner)) {}
@@ -104,6 +116,7 @@ class QUANTJIT_API EmbeddingTable {
   std::span<const std::uint8_t> packed_;
   TableSpec spec_;
   std::shared_ptr<const void> owner_;
+  bool is_live_ = false;
 };
 
 }  // namespace quantjit

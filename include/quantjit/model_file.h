@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,6 +16,7 @@
 #include <quantjit/embedding.h>
 #include <quantjit/export.h>
 #include <quantjit/linear.h>
+#include <quantjit/live_table.h>
 
 namespace quantjit {
 
@@ -39,11 +41,17 @@ struct TensorBytes {
 enum class TableMemory {
   mapped,      ///< Used in place, and shared with other processes that map the file.
   huge_pages,  ///< Copied, as by `EmbeddingTable::clone`.
+  /// Mapped, read in at once, and on huge pages that processes share if the system grants them.
+  /// The table's `resident_bytes` and `huge_page_bytes` tell what it got.
+  resident,
 };
 
 struct LoadOptions {
   TableMemory memory = TableMemory::mapped;
   std::optional<Isa> isa = {};
+  // If set, these replace the options that a plan for lookups was saved with.
+  std::optional<OnBadIndex> on_bad_index = {};
+  std::optional<IdMapping> ids = {};
 };
 
 /// An open file. Copies share it, and so may threads. What is loaded from it may outlive it.
@@ -116,5 +124,12 @@ class QUANTJIT_API ModelWriter {
 
   std::unique_ptr<Impl> impl_;
 };
+
+/// Applies a file that `quantjit diff` wrote to live tables, given by their names in the model
+/// file. It changes nothing unless each holds exactly the rows that the delta starts from. Every
+/// table that the delta changes must be named; null stands for one that this process does not
+/// serve.
+QUANTJIT_API Status apply_delta(const std::string& path,
+                                const std::map<std::string, const LiveTable*>& tables);
 
 }  // namespace quantjit

@@ -52,6 +52,8 @@ template <>
 inline constexpr auto kSpellings<Pruning> = spelled("none", "minus_one");
 template <>
 inline constexpr auto kSpellings<OnBadIndex> = spelled("fail", "skip");
+template <>
+inline constexpr auto kSpellings<IdMapping> = spelled("rows", "modulo");
 
 template <>
 inline constexpr auto kFields<TableSpec> = fields(  //
@@ -83,7 +85,14 @@ inline constexpr auto kFields<EmbeddingBagOptions> = fields(  //
     field("row_map", &EmbeddingBagOptions::row_map).not_stored(),  // Files hold it as a tensor.
     field("on_bad_index", &EmbeddingBagOptions::on_bad_index),
     field("isa", &EmbeddingBagOptions::isa).not_stored(),
-    field("row_map_owner", &EmbeddingBagOptions::row_map_owner).not_stored());
+    field("row_map_owner", &EmbeddingBagOptions::row_map_owner).not_stored(),
+    field("ids", &EmbeddingBagOptions::ids));
+
+template <>
+inline constexpr auto kFields<UpdateOptions> = fields(  //
+    field("id_mapping", &UpdateOptions::id_mapping), field("range_method", &UpdateOptions::range),
+    field("executor", &UpdateOptions::executor).not_stored(),
+    field("isa", &UpdateOptions::isa).not_stored());
 
 // The linear layer.
 
@@ -172,11 +181,13 @@ template <>
 inline constexpr auto kSpellings<EntryKind> = spelled("tensor", "table", "linear", "conv2d",
                                                       "local_conv2d", "batch_norm");
 template <>
-inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages");
+inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages", "resident");
 
 template <>
 inline constexpr auto kFields<LoadOptions> = fields(  //
     field("memory", &LoadOptions::memory),            //
-    field("isa", &LoadOptions::isa).not_stored());
+    field("isa", &LoadOptions::isa).not_stored(),
+    field("on_bad_index", &LoadOptions::on_bad_index),  //
+    field("ids", &LoadOptions::ids));
 
 }  // namespace quantjit

@@ -1,13 +1,17 @@
 #include "base/pages.h"
 
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <string>
+#include <utility>
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
@@ -35,6 +39,42 @@ std::size_t huge_kilobytes(const std::string& line) {
   return 0;
 }
 
+// Older headers lack these two, which came with Linux 5.14 and 6.1.
+constexpr int kPopulateRead = 22;
+constexpr int kCollapse = 25;
+
+std::size_t page_size() { return static_cast<std::size_t>(getpagesize()); }
+
+void* pointer_to(std::uintptr_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): for system calls
+}
+
+/// Returns 0 or the error.
+int advise(std::uintptr_t begin, std::uintptr_t end, int advice) {
+  return madvise(pointer_to(begin), end - begin, advice) == 0 ? 0 : errno;
+}
+
+void read_in(std::uintptr_t begin, std::uintptr_t end) {
+  const int error = advise(begin, end, kPopulateRead);
+  if (error == ENOMEM) fail(StatusCode::out_of_memory, "no memory to keep the table resident");
+  if (error == EFAULT || error == EHWPOISON)
+    throw Failure{{StatusCode::io_error, "the table cannot be read; has its file shrunk?", EIO}};
+  for (std::uintptr_t page = begin; error != 0 && page < end; page += page_size())
+    *static_cast<const volatile char*>(pointer_to(page));
+}
+
+/// What was in the page cache before stays on small pages unless it is collapsed. That fails for a
+/// moment while another process reads or collapses the same pages.
+void collapse(std::uintptr_t begin, std::uintptr_t end) {
+  constexpr int kAttempts = 4;
+  const std::size_t size = huge_page_size();
+  for (std::uintptr_t page = round_up(begin, size); page + size <= end; page += size) {
+    for (int attempt = 1; advise(page, page + size, kCollapse) == EAGAIN && attempt < kAttempts;
+         ++attempt)
+      sched_yield();
+  }
+}
+
 }  // namespace
 
 std::size_t huge_page_size() {
@@ -42,7 +82,7 @@ std::size_t huge_page_size() {
   if (known == 0) {
     const std::size_t size =
         read_system_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
-    const auto page = static_cast<std::size_t>(getpagesize());
+    const std::size_t page = page_size();
     // A huge page stands for one page of page-table entries.
     known = size != 0 ? size : page / sizeof(std::uint64_t) * page;
   }
@@ -65,24 +105,64 @@ std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes) {
   return {static_cast<std::uint8_t*>(start), [base, mapped](void*) { munmap(base, mapped); }};
 }
 
+// The huge pages at both ends are taken whole, so that small tables get them too.
+void make_resident(std::span<const std::uint8_t> part, std::span<const std::uint8_t> mapping) {
+  if (part.empty()) return;
+  const std::size_t size = huge_page_size();
+  const std::uintptr_t begin =
+      std::max(ByteRange(part).begin / size * size, ByteRange(mapping).begin);
+  const std::uintptr_t end = std::min(round_up(ByteRange(part).end, size), ByteRange(mapping).end);
+  advise(begin, end, MADV_HUGEPAGE);
+  // Reading forwards would continue the read-ahead that the header started, on small pages.
+  for (std::uintptr_t stop = end; stop > begin;) {
+    const std::uintptr_t start = std::max((stop - 1) / size * size, begin);
+    read_in(start, std::exchange(stop, start));
+  }
+  collapse(begin, end);
+  read_in(begin, end);  // A collapse that fails may leave its pages unmapped.
+}
+
+void release_mapped(std::span<const std::uint8_t> part) {
+  const ByteRange range(part);
+  if (!part.empty()) advise(range.begin / page_size() * page_size(), range.end, MADV_DONTNEED);
+}
+
 std::size_t bytes_on_huge_pages(std::span<const std::uint8_t> memory) {
   std::ifstream smaps("/proc/self/smaps");
   if (!smaps) fail(StatusCode::unsupported, "cannot read /proc/self/smaps");
   const ByteRange range(memory);
-  std::size_t total = 0;
-  std::size_t overlap = 0;  // Of `memory` with the mapping whose fields are being read.
+  double total = 0;
+  double share = 0;  // How much of the mapping whose fields are being read is in `memory`.
   for (std::string line; std::getline(smaps, line);) {
     char* rest = nullptr;
-    const std::uintptr_t begin =
-        std::max<std::uintptr_t>(range.begin, std::strtoull(line.c_str(), &rest, 16));
+    const std::uintptr_t first = std::strtoull(line.c_str(), &rest, 16);
     if (*rest == '-') {
-      const auto end = std::min<std::uintptr_t>(range.end, std::strtoull(rest + 1, nullptr, 16));
-      overlap = begin < end ? end - begin : 0;
+      const std::uintptr_t last = std::strtoull(rest + 1, nullptr, 16);
+      const std::uintptr_t begin = std::max(first, range.begin);
+      const std::uintptr_t end = std::min(last, range.end);
+      share =
+          begin < end ? static_cast<double>(end - begin) / static_cast<double>(last - first) : 0;
     } else {
-      total += std::min(overlap, huge_kilobytes(line) << 10);
+      total += share * static_cast<double>(huge_kilobytes(line) << 10);
     }
   }
-  return std::min(total, memory.size());
+  return std::min(static_cast<std::size_t>(std::round(total)), memory.size());
+}
+
+std::size_t bytes_in_memory(std::span<const std::uint8_t> memory) {
+  const ByteRange range(memory);
+  const std::size_t page = page_size();
+  std::array<unsigned char, 4096> states{};
+  std::size_t total = 0;
+  for (std::uintptr_t at = range.begin / page * page; !memory.empty() && at < range.end;) {
+    const std::size_t pages = std::min(states.size(), ceil_div(range.end - at, page));
+    if (mincore(pointer_to(at), pages * page, states.data()) != 0)
+      fail(StatusCode::unsupported, "the system does not tell which pages are in memory");
+    for (std::size_t i = 0; i < pages; ++i, at += page) {
+      if ((states[i] & 1) != 0) total += std::min(at + page, range.end) - std::max(at, range.begin);
+    }
+  }
+  return total;
 }
 
 }  // namespace quantjit

@@ -15,7 +15,14 @@ std::size_t huge_page_size();
 /// aligned to huge pages and asks for them; the kernel may refuse.
 std::shared_ptr<std::uint8_t> allocate_pages(std::size_t bytes);
 
-/// How many of these bytes lie on huge pages, by /proc/self/smaps.
+/// Reads in `part` of a mapped file, onto huge pages of the page cache where the system allows.
+void make_resident(std::span<const std::uint8_t> part, std::span<const std::uint8_t> mapping);
+/// Keeps pages of a mapped file from counting as this process's. They stay in the page cache.
+void release_mapped(std::span<const std::uint8_t> part);
+
+/// How many of these bytes lie on huge pages. /proc/self/smaps counts them for whole mappings, so a
+/// part of one gets its share.
 std::size_t bytes_on_huge_pages(std::span<const std::uint8_t> memory);
+std::size_t bytes_in_memory(std::span<const std::uint8_t> memory);
 
 }  // namespace quantjit

@@ -23,7 +23,11 @@ qj_status run_lookups(const Handle* handle, const qj_lookups* given, qj_floats o
     RunOptions run(options);
     return value_of(handle).run(
         {to_cpp(lookups.indices), to_cpp(lookups.offsets), {lookups.weights, lookups.weights_size}},
-        to_cpp(out), {run.out_stride, run.threads.get(), run.skipped});
+        to_cpp(out),
+        {run.out_stride,
+         run.threads.get(),
+         run.skipped,
+         {run.skipped_per_table, run.skipped_per_table_size}});
   });
 }
 
@@ -84,6 +88,10 @@ qj_status qj_table_get_spec(const qj_table* table, qj_table_spec* spec, qj_error
 
 qj_status qj_table_huge_page_bytes(const qj_table* table, size_t* bytes, qj_error* error) {
   return call(error, [&] { deref(bytes, "bytes") = unwrap(value_of(table).huge_page_bytes()); });
+}
+
+qj_status qj_table_resident_bytes(const qj_table* table, size_t* bytes, qj_error* error) {
+  return call(error, [&] { deref(bytes, "bytes") = unwrap(value_of(table).resident_bytes()); });
 }
 
 void qj_table_free(qj_table* table) { delete table; }

@@ -22,6 +22,11 @@ inline std::optional<Isa> isa_option(std::int32_t isa) {
   return isa == QJ_ISA_DEFAULT ? std::nullopt : std::optional(Isa{isa - QJ_ISA_REFERENCE});
 }
 
+template <class T, class Integer>
+std::optional<T> if_given(const Integer* value) {
+  return value != nullptr ? std::optional(T{*value}) : std::nullopt;
+}
+
 inline Size2d to_cpp(qj_size2d size) { return {size.height, size.width}; }
 
 inline OutputFormat to_cpp(qj_output_format format) {
@@ -42,7 +47,7 @@ inline TableSpec to_cpp(const qj_table_spec& given) {
           .row_stride = given.row_stride};
 }
 
-// In these two, `executor` wraps `given.executor`. The caller makes it, as it must outlive the
+// In these three, `executor` wraps `given.executor`. The caller makes it, as it must outlive the
 // call.
 
 inline QuantizeOptions quantize_options(const qj_quantize_options& given, Executor* executor) {
@@ -53,17 +58,24 @@ inline DequantizeOptions dequantize_options(const qj_quantize_options& given, Ex
   return {.executor = executor, .isa = isa_option(given.isa)};
 }
 
+inline UpdateOptions update_options(const qj_update_options& given, Executor* executor) {
+  return {.id_mapping = IdMapping{given.id_mapping},
+          .range = RangeMethod{given.range},
+          .executor = executor,
+          .isa = isa_option(given.isa)};
+}
+
 inline EmbeddingBagOptions to_cpp(const qj_embedding_bag_options& given) {
   return {.mode = Pooling{given.mode},
           .offsets = OffsetFormat{given.offsets},
           .weights = WeightFormat{given.weights},
           .output = to_cpp(given.output),
-          .padding_idx =
-              given.padding_idx != nullptr ? std::optional(*given.padding_idx) : std::nullopt,
+          .padding_idx = if_given<std::int64_t>(given.padding_idx),
           .pruning = Pruning{given.pruning},
           .row_map = {given.row_map, given.row_map_size},
           .on_bad_index = OnBadIndex{given.on_bad_index},
-          .isa = isa_option(given.isa)};
+          .isa = isa_option(given.isa),
+          .ids = IdMapping{given.ids}};
 }
 
 inline LinearShape shape_of(const qj_linear_options& given) {
@@ -109,7 +121,10 @@ inline BatchNormOptions to_cpp(const qj_batch_norm_options& given) {
 }
 
 inline LoadOptions to_cpp(const qj_load_options& given) {
-  return {.memory = TableMemory{given.memory}, .isa = isa_option(given.isa)};
+  return {.memory = TableMemory{given.memory},
+          .isa = isa_option(given.isa),
+          .on_bad_index = if_given<OnBadIndex>(given.on_bad_index),
+          .ids = if_given<IdMapping>(given.ids)};
 }
 
 }  // namespace quantjit::c_api

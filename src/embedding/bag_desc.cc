@@ -21,6 +21,7 @@ ref::Table checked_rows(const EmbeddingTable& table, const EmbeddingBagOptions& 
   const std::size_t rows = table.spec().rows;
   const auto limit =
       static_cast<std::int64_t>(options.row_map.empty() ? rows : options.row_map.size());
+  require(limit != 0 || options.ids == IdMapping::rows, "ids cannot be taken modulo 0 rows");
   const std::int64_t padding = options.padding_idx.value_or(0);
   require(!options.padding_idx || (padding >= -limit && padding < limit), "padding_idx is ",
           padding, ", outside [", -limit, ", ", limit, ")");
@@ -42,7 +43,8 @@ BagDesc::BagDesc(const EmbeddingTable& bag_table, const EmbeddingBagOptions& bag
            .has_padding = options.padding_idx.has_value(),
            .prunes_minus_one = options.pruning == Pruning::minus_one,
            .has_row_map = !options.row_map.empty(),
-           .skips_bad_indices = options.on_bad_index == OnBadIndex::skip};
+           .skips_bad_indices = options.on_bad_index == OnBadIndex::skip,
+           .ids = options.ids};
   rows = checked_rows(table, options);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "base/checks.h"
 #include "base/cpu_facts.h"
 #include "embedding/cpu_table.h"
 #include "embedding/engine.h"
@@ -15,6 +16,7 @@ namespace {
 // than it takes to hand the task to a thread and to restart the prefetching.
 constexpr std::uint64_t kTaskCost = std::uint64_t{192} << 10;
 constexpr std::uint64_t kLeastSplitCost = 2 * kTaskCost;
+constexpr std::uint64_t kLiveCost = 4 * kTaskCost;
 constexpr std::size_t kMaxTasks = 128;
 // How many lookups ahead to prefetch across tables: about as many as memory can serve at once.
 constexpr std::uint64_t kCrossTableWindow = 64;
@@ -49,6 +51,33 @@ class CpuLookup {
 
   /// Runs the bags between two boundaries in one table.
   std::uint64_t run_in_table(std::size_t table, Boundary from, Boundary to) const {
+    const bool is_long =
+        tables_[table].table.is_live() && cost_between(table, from, to) > kLiveCost;
+    const std::uint64_t outcome =
+        is_long ? run_in_pieces(table, from, to) : run_kernel(table, from, to);
+    if (outcome != 0 && outcome != kLookupFailed && !call_.skipped_per_table.empty())
+      std::atomic_ref(call_.skipped_per_table[table]) += outcome;
+    return outcome;
+  }
+
+  /// An update waits for the kernels that are running, so in a live table each is kept short.
+  [[gnu::noinline]] std::uint64_t run_in_pieces(std::size_t table, Boundary from,
+                                                Boundary end) const {
+    const std::size_t step =
+        ceil_div(end.bag - from.bag, ceil_div(cost_between(table, from, end), kLiveCost));
+    std::uint64_t skipped = 0;
+    while (from.bag < end.bag) {
+      const Boundary to = bags_.advance(from, std::min(end.bag, from.bag + step));
+      const std::uint64_t outcome =
+          bags_.are_in_order(from, to) ? run_kernel(table, from, to) : kLookupFailed;
+      if (outcome == kLookupFailed) return outcome;
+      skipped += outcome;
+      from = to;
+    }
+    return skipped;
+  }
+
+  std::uint64_t run_kernel(std::size_t table, Boundary from, Boundary to) const {
     const CpuTable& cpu = tables_[table].table;
     const std::size_t size = size_of(call_.out.type());
     const std::size_t first =
@@ -60,7 +89,7 @@ class CpuLookup {
     args.out = static_cast<char*>(call_.out.data()) + first * size;
     args.out_stride_bytes = call_.out_stride * size;
     bags_.select(from, to, args);
-    return cpu.kernel(lookups_).run(args);
+    return cpu.run(lookups_, args);
   }
 
   /// A kernel cannot look ahead into the next table, so at small batches each would start by

@@ -19,6 +19,7 @@ struct LookupCall {
   const FloatSpan& out;
   std::size_t out_stride;
   Executor* executor;
+  const std::span<std::size_t>& skipped_per_table;  ///< Empty, or zeros for the engine to add to.
 };
 
 /// Runs lookups in one table, or in several whose outputs lie side by side.

@@ -120,7 +120,7 @@ class LookupGenerator {
     if (run.passes > 1) set_local(passes_left, run.passes, 0);
     rows_.start_run(run);
     e_.bind(top);
-    e_.mov(position_, start.position);
+    rows_.rewind(start.position);
     e_.mov(bounds_, start.bounds);
     e_.mov(bag_.out, start.out);
     if (run.column_step != 0) {

@@ -50,10 +50,22 @@ LookupCall LookupPlan::checked_call(const Lookups& lookups, const Bags& bags, co
   const std::size_t out_stride = options.out_stride == 0 ? dim_ : options.out_stride;
   const std::size_t extent = matrix_extent(batch, dim_, out_stride, "the output");
   require_size(out, extent, "the output");
-  check_inputs_against({out.data(), extent * size_of(out.type())}, lookups);
+  const ByteRange written(out.data(), extent * size_of(out.type()));
+  check_inputs_against(written, lookups);
   const auto first = static_cast<std::int64_t>(bags.first().position);
   require(first == 0, "bag 0: the first offset is ", first, ", not 0");
-  return {lookups, bags, batch, out, out_stride, options.executor};
+  if (!options.skipped_per_table.empty()) clear_counts(options.skipped_per_table, written, lookups);
+  return {lookups, bags, batch, out, out_stride, options.executor, options.skipped_per_table};
+}
+
+[[gnu::noinline]] void LookupPlan::clear_counts(std::span<std::size_t> counts, ByteRange out,
+                                                const Lookups& lookups) const {
+  require(counts.size() == tables_.size(), "there are ", counts.size(),
+          " counts of skipped indices for ", tables_.size(), " tables");
+  require_valid(counts, "skipped_per_table");
+  require_apart(out, counts, "skipped_per_table");
+  check_inputs_against(counts, lookups);
+  std::ranges::fill(counts, 0);
 }
 
 void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups) const {

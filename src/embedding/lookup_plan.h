@@ -24,6 +24,7 @@ class LookupPlan {
  private:
   LookupCall checked_call(const Lookups& lookups, const Bags& bags, const FloatSpan& out,
                           const LookupRunOptions& options) const;
+  void clear_counts(std::span<std::size_t> counts, ByteRange out, const Lookups& lookups) const;
   void check_inputs_against(ByteRange written, const Lookups& lookups) const;
   [[noreturn, gnu::cold]] void diagnose(const LookupCall& call) const;
 

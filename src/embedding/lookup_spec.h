@@ -29,7 +29,13 @@ struct LookupSpec {
   std::optional<WeightFormat> weights = {};
   bool bounds_are_lengths = false;
   Lookahead lookahead = {};
+  bool has_overlay = false;
 };
+
+/// A kernel for `IdMapping::modulo` keeps the remainders of this many ids; see id_window.h.
+constexpr std::size_t kIdWindowSize = 512;
+/// The window has room to prefetch this far ahead.
+constexpr std::size_t kMostRowsAheadOfIds = 96;
 
 /// A run of consecutive bags in one table. Positions count from the start of `indices`.
 struct LookupArgs {
@@ -47,6 +53,10 @@ struct LookupArgs {
 
   void* out = nullptr;
   std::uint64_t out_stride_bytes = 0;
+
+  // Both are for `IdMapping::modulo` only.
+  std::uint64_t reciprocal = 0;        ///< Of `table.index_limit`, as in Modulus.
+  std::uint64_t* id_window = nullptr;  ///< Scratch memory of kIdWindowSize elements.
 };
 
 /// A kernel returns the number of bad indices that it skipped, or this for a bad index or bound.
@@ -64,6 +74,6 @@ template <>
 inline constexpr auto kFields<LookupSpec> = fields(
     field("", &LookupSpec::rules), field("indices", &LookupSpec::index_type),
     field("weights", &LookupSpec::weights), field("lengths", &LookupSpec::bounds_are_lengths),
-    field("prefetch_", &LookupSpec::lookahead));
+    field("prefetch_", &LookupSpec::lookahead), field("overlay", &LookupSpec::has_overlay));
 
 }  // namespace quantjit

@@ -39,8 +39,11 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
       failed_(failed),
       table_(e.gp(e.arg(offsetof(Args, table.data)))),
       moving_table_(e.gp()),
+      spare_(e.gp(e.arg(offsetof(Args, table.index_limit)))),
       indices_(e.gp(e.arg(offsetof(Args, indices)))),
-      index_limit_(e.gp(e.arg(offsetof(Args, table.index_limit)))),
+      index_limit_(takes_modulo() || spec.has_overlay
+                       ? e.hoist(e.arg(offsetof(Args, table.index_limit)))
+                       : spare_),
       position_(e.gp(e.arg(offsetof(Args, begin)))),
       row_(e.gp()),
       stride_(e.hoist(spec.rules.row.stride)),
@@ -51,6 +54,11 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
     e.mov(row_, 0);
     e.store(skipped_, row_);
   }
+  if (takes_modulo()) {
+    window_.emplace(e, spec, IdWindow::Registers{position_, indices_, row_, spare_},
+                    rules_.has_row_map ? map_distance() : spec.lookahead.rows);
+  }
+  if (spec.has_overlay) overlay_.emplace(e, row_, spare_);
   if (prefetches()) start_prefetching(runs);
 }
 
@@ -76,8 +84,18 @@ void RowWalker::next_pass(const SliceRun& run) {
   e_.add(moving_table_, byte_step(rules_.row, run));
 }
 
+void RowWalker::rewind(Mem position) {
+  e_.mov(position_, position);
+  if (window_) window_->rewind();
+}
+
+void RowWalker::load_index(Mem index, Label out_of_range) {
+  e_.load(row_, index, index_type());
+  if (checks_indices()) e_.jump_if(row_, Cond::above_equal, index_limit_, out_of_range);
+}
+
 Mem RowWalker::index_at(Gp position, std::size_t ahead) const {
-  const std::size_t size = size_of(*spec_.index_type);
+  const std::size_t size = size_of(index_type());
   return at(indices_, position, size) + ahead * size;
 }
 
@@ -96,8 +114,7 @@ Operand RowWalker::limit_for(std::size_t distance) {
 void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets) {
   const Emitter::Scope scope(e_);
   const Label done = e_.label();
-  e_.load(row_, index, *spec_.index_type);
-  e_.jump_if(row_, Cond::above_equal, index_limit_, done);
+  load_index(index, done);
   if (rules_.has_row_map) {
     e_.load(row_, at(row_map_, row_, 4), IndexType::int32);
     e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)), done);
@@ -127,8 +144,7 @@ void RowWalker::prefetch_first_rows(std::span<const std::size_t> offsets) {
 void RowWalker::prefetch_map_entry() {
   const Label done = e_.label();
   e_.jump_if(position_, Cond::above_equal, map_limit_, done);
-  e_.load(row_, index_at(position_, map_distance()), *spec_.index_type);
-  e_.jump_if(row_, Cond::above_equal, index_limit_, done);
+  load_index(index_at(position_, map_distance()), done);
   e_.prefetch(at(row_map_, row_, 4));
   e_.bind(done);
 }
@@ -175,8 +191,10 @@ void RowWalker::check_index(const SliceRun& run, Label no_row) {
     });
     e_.jump_if(row_, Cond::equal, e_.arg(offsetof(Args, table.padding_idx)), padding);
   }
-  e_.jump_if(row_, Cond::above_equal, index_limit_,
-             on_bad_row(run, rules_.prunes_minus_one, no_row));
+  if (checks_indices()) {
+    e_.jump_if(row_, Cond::above_equal, index_limit_,
+               on_bad_row(run, rules_.prunes_minus_one, no_row));
+  }
   if (!rules_.has_row_map) return;
   e_.load(row_, at(row_map_, row_, 4), IndexType::int32);
   e_.jump_if(row_, Cond::above_equal, e_.arg(offsetof(Args, table.rows)),
@@ -184,15 +202,19 @@ void RowWalker::check_index(const SliceRun& run, Label no_row) {
 }
 
 RowAddress RowWalker::next_row(const SliceRun& run, Label no_row) {
+  if (window_) window_->keep_filled();
   if (prefetches()) prefetch_ahead(run);
   if (spec_.index_type) {
-    e_.load(row_, index_at(position_), *spec_.index_type);
+    e_.load(row_, index_at(position_), index_type());
   } else {
     e_.mov(row_, position_);
   }
   e_.add(position_, 1);
   check_index(run, no_row);
+  const Label has_offset = e_.label();
+  if (overlay_) overlay_->redirect(has_offset);
   e_.apply(IntOp::mul, row_, stride_);
+  e_.bind(has_offset);
   const ref::RowGeometry& row = rules_.row;
   const Mem start = e_.hoist_address(at(table_, row_, 1));
   const Mem moved = run.passes > 1 ? e_.hoist_address(at(moving_table_, row_, 1)) : start;

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "embedding/id_window.h"
+#include "embedding/overlay_search.h"
 #include "embedding/slices.h"
 #include "jit/emitter.h"
 
@@ -24,6 +26,8 @@ class RowWalker {
   /// Call these before a run's first pass, and after each pass if it has several.
   void start_run(const SliceRun& run);
   void next_pass(const SliceRun& run);
+  /// Takes the position back to where a pass starts.
+  void rewind(Mem position);
 
   /// Takes one index and advances the position. Jumps to `no_row` unless the index has a row. It
   /// may take registers, so the caller needs a Scope.
@@ -49,6 +53,11 @@ class RowWalker {
   /// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
   /// twice as far ahead.
   std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
+  bool takes_modulo() const { return rules_.ids == IdMapping::modulo; }
+  /// A remainder is always in range.
+  bool checks_indices() const { return !takes_modulo() || rules_.prunes_minus_one; }
+  IndexType index_type() const { return takes_modulo() ? IndexType::int64 : *spec_.index_type; }
+  void load_index(Mem index, Label out_of_range);
   Mem index_at(Gp position, std::size_t ahead = 0) const;
   void start_prefetching(std::span<const SliceRun> runs);
   Operand limit_for(std::size_t distance);
@@ -68,14 +77,19 @@ class RowWalker {
   Gp table_;
   /// The table's address, moved by as many bytes as this pass's slice is from its run's first.
   Gp moving_table_;
+  /// A kernel with a window or an overlay needs a second scratch register. Any other keeps the
+  /// limit of the indices in it.
+  Gp spare_;
   Gp indices_;
-  Gp index_limit_;
+  Operand index_limit_;
   Gp position_;
   Gp row_;
   Operand stride_;
   Mem divisor_;
   Mem skipped_;
   Gp row_map_;
+  std::optional<IdWindow> window_;
+  std::optional<OverlaySearch> overlay_;
   std::vector<Attempt> attempts_;  ///< The nearest is first.
   Mem next_burst_;                 ///< The position at which the next burst of prefetches is due.
   Operand map_limit_ = 0;          ///< Like Attempt::limit, for entries of the row map.

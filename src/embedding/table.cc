@@ -3,6 +3,7 @@
 #include "base/checks.h"
 #include "base/pages.h"
 #include "embedding/dequantize.h"
+#include "embedding/live_rows.h"
 #include "embedding/row_quantizer.h"
 #include "embedding/table_spec.h"
 
@@ -37,18 +38,27 @@ Result<EmbeddingTable> EmbeddingTable::clone() const {
   return guarded([&] {
     const std::size_t size = spec_.rows * spec_.row_stride;
     const std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
+    const auto held = LiveRows::hold(*this);
     std::copy(packed_.begin(), packed_.end(), memory.get());
     return EmbeddingTable({memory.get(), size}, spec_, memory);
   });
 }
 
 Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& options) const {
-  return guarded(
-      [&] { dequantize_rows(packed_, ref::geometry_of(spec_), spec_.rows, out, options); });
+  return guarded([&] {
+    // Holding a live table instead would deadlock an executor that updates it or forks.
+    const EmbeddingTable fixed = is_live_ ? unwrap(clone()) : *this;
+    require(!is_live_ || !ByteRange(out).overlaps(packed_), "the output overlaps the table");
+    dequantize_rows(fixed.packed_, ref::geometry_of(spec_), spec_.rows, out, options);
+  });
 }
 
 Result<std::size_t> EmbeddingTable::huge_page_bytes() const {
   return guarded([&] { return bytes_on_huge_pages(packed_); });
+}
+
+Result<std::size_t> EmbeddingTable::resident_bytes() const {
+  return guarded([&] { return bytes_in_memory(packed_); });
 }
 
 }  // namespace quantjit

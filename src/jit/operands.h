@@ -58,7 +58,9 @@ enum class Cond { equal, not_equal, below, below_equal, above, above_equal };
 
 enum class CacheLevel { l1, l2 };
 
-enum class IntOp { add, sub, mul, bit_and, min };
+/// All take their operands as unsigned. `mul_high` gives the upper half of the product, and needs a
+/// word of memory or a hoisted operand. `shift_right` needs a constant.
+enum class IntOp { add, sub, mul, bit_and, min, mul_high, shift_right };
 
 /// `min` and `max` are the fastest forms: their result for a NaN, and a zero's sign, vary by CPU.
 /// The `_ints` forms take the lanes as int32 and wrap, and `sub_doubles` takes them as fp64.

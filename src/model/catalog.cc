@@ -11,6 +11,13 @@
 
 namespace quantjit::model {
 
+ConstFloatSpan float_view(const Tensor& tensor, std::string_view name) {
+  const std::optional<FloatType> type = tensor.float_type();
+  require(type.has_value(), in_quotes(name), " is ", in_quotes(tensor.dtype),
+          ", not F32, F16 or BF16");
+  return {tensor.bytes.data(), tensor.bytes.size() / size_of(*type), *type};
+}
+
 std::span<const std::string_view> part_suffixes(EntryKind kind) {
   static constexpr auto kTable = spelled("", ".row_map");
   static constexpr auto kLinear = spelled(".weight", ".bias", ".scales", ".zero_points");
@@ -73,6 +80,16 @@ const Tensor& Catalog::part(const ModelEntry& entry, std::string_view suffix) co
   require_of_file(tensor != nullptr, "its tensor ", in_quotes(concat(entry.name, suffix)),
                   " is missing");
   return *tensor;
+}
+
+TableSpec Catalog::table_spec(const ModelEntry& table) const {
+  if (table.kind == EntryKind::table) return from_record<TableSpec>(layout_[table.name]);
+  require(table.format != "U8", in_quotes(table.name),
+          " is 'U8', and the file does not say how its rows are packed; give it to from_packed");
+  const FloatType type = float_view(part(table, ""), table.name).type();
+  require(table.shape.size() == 2, in_quotes(table.name), " has ", table.shape.size(),
+          " dimensions, and a table has 2");
+  return {table.shape[0], table.shape[1], ref::row_format_of(type)};
 }
 
 void Catalog::require_part(const ModelEntry& entry, std::string_view suffix, std::string_view dtype,

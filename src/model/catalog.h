@@ -24,6 +24,8 @@ class Catalog {
   /// Null if the entry lacks this part.
   const Tensor* find_part(const ModelEntry& entry, std::string_view suffix) const;
   const Tensor& part(const ModelEntry& entry, std::string_view suffix) const;
+  /// Of a table, or of a plain float matrix as one. Fails for any other tensor.
+  TableSpec table_spec(const ModelEntry& table) const;
 
  private:
   ModelEntry checked_entry(const std::string& name, const Json& record) const;
@@ -39,6 +41,9 @@ class Catalog {
   Json layout_;
   std::vector<ModelEntry> entries_;
 };
+
+/// Fails for a tensor that is not fp32, fp16 or bf16, which the message calls `name`.
+ConstFloatSpan float_view(const Tensor& tensor, std::string_view name);
 
 /// The tensors that an entry may own are named by the entry's name plus one of these suffixes.
 std::span<const std::string_view> part_suffixes(EntryKind kind);

@@ -43,4 +43,7 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// Makes a bad path fail before the work, and leaves no trace.
+inline void require_writable(const std::string& path) { const AtomicFile trial(path); }
+
 }  // namespace quantjit::model

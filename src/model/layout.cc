@@ -12,12 +12,19 @@ constexpr std::size_t kNewestVersion = 2;
 constexpr const char* kVersionKey = "quantjit.version";
 constexpr const char* kLayoutKey = "quantjit.layout";
 constexpr const char* kInt8ModeKey = "int8_mode";
+constexpr const char* kIdsKey = "ids";
 
-/// Version 1 has no such key, so it is written only where it makes a difference.
-void drop_default_int8_modes(Json& layout) {
-  const Json usual = value_to_json(LinearOptions().int8_mode);
+template <class Enum>
+void drop_if_default(Json& record, const char* key, Enum usual) {
+  if (record.contains(key) && record[key] == value_to_json(usual)) record.erase(key);
+}
+
+/// Version 1 lacks these keys, so they are written only where they make a difference.
+void drop_new_keys_with_defaults(Json& layout) {
   for (Json& record : layout) {
-    if (record.contains(kInt8ModeKey) && record[kInt8ModeKey] == usual) record.erase(kInt8ModeKey);
+    drop_if_default(record, kInt8ModeKey, LinearOptions().int8_mode);
+    if (record.contains(kLookupKey))
+      drop_if_default(record[kLookupKey], kIdsKey, EmbeddingBagOptions().ids);
   }
 }
 
@@ -41,6 +48,7 @@ std::size_t oldest_version_for(const Json& layout) {
   const Json inline_rows = value_to_json(RowFormat::int8_inline);
   const auto is_new = [&](const Json& record) {
     return record.contains(kInt8ModeKey) ||
+           (record.contains(kLookupKey) && record[kLookupKey].contains(kIdsKey)) ||
            (record.contains("format") && record["format"] == inline_rows);
   };
   return std::any_of(layout.begin(), layout.end(), is_new) ? 2 : 1;
@@ -48,10 +56,14 @@ std::size_t oldest_version_for(const Json& layout) {
 
 }  // namespace
 
+bool has_layout(const Metadata& metadata) {
+  return metadata.contains(kVersionKey) || metadata.contains(kLayoutKey);
+}
+
 Json read_layout(std::span<const Metadata> files) {
   Json layout = Json::object();
   for (const Metadata& metadata : files) {
-    if (!metadata.contains(kVersionKey) && !metadata.contains(kLayoutKey)) continue;
+    if (!has_layout(metadata)) continue;
     const std::size_t version = checked_version(metadata);
     require_of_file(metadata.contains(kLayoutKey), "the metadata has a version but no ",
                     kLayoutKey);
@@ -65,7 +77,7 @@ Json read_layout(std::span<const Metadata> files) {
 }
 
 void set_layout(Metadata& metadata, Json layout) {
-  drop_default_int8_modes(layout);
+  drop_new_keys_with_defaults(layout);
   metadata[kVersionKey] = std::to_string(oldest_version_for(layout));
   metadata[kLayoutKey] = to_json_text(layout);
 }

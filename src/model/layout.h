@@ -14,6 +14,8 @@ namespace quantjit::model {
 /// The layouts of all of a checkpoint's files, merged; empty if they have none.
 Json read_layout(std::span<const Metadata> files);
 
+bool has_layout(const Metadata& metadata);
+
 /// Adds the layout and its format version. Every file that quantjit writes passes through here.
 void set_layout(Metadata& metadata, Json layout);
 

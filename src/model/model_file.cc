@@ -1,14 +1,15 @@
 // Loads the entries of a model file as tables, plans and arrays.
 #include <cstring>
 
+#include "base/pages.h"
 #include "base/plan_access.h"
+#include "base/validate.h"
 #include "model/catalog.h"
 #include "model/elements.h"
 #include "model/int4_codes.h"
 #include "model/notes.h"
 #include "model/record.h"
 #include "ref/floats.h"
-#include "ref/row_geometry.h"
 
 namespace quantjit {
 namespace {
@@ -25,18 +26,18 @@ std::vector<T> elements(const Tensor* tensor) {
   return values;
 }
 
-ConstFloatSpan float_view(const Tensor& tensor, std::string_view name) {
-  const std::optional<FloatType> type = tensor.float_type();
-  require(type.has_value(), model::in_quotes(name), " is ", model::in_quotes(tensor.dtype),
-          ", not F32, F16 or BF16");
-  return {tensor.bytes.data(), tensor.bytes.size() / size_of(*type), *type};
-}
-
 /// The stored options, with the instruction set that the caller asks for.
 template <class Options>
 Options options_from(const Json& record, const LoadOptions& load) {
   auto options = from_record<Options>(record);
   options.isa = load.isa;
+  return options;
+}
+
+EmbeddingBagOptions lookup_options(const Json& record, const LoadOptions& load) {
+  auto options = options_from<EmbeddingBagOptions>(record, load);
+  options.on_bad_index = load.on_bad_index.value_or(options.on_bad_index);
+  options.ids = load.ids.value_or(options.ids);
   return options;
 }
 
@@ -64,22 +65,14 @@ struct ModelFile::Impl : model::Catalog {
     return elements<float>(&part(of, suffix));
   }
 
-  TableSpec table_spec(const ModelEntry& table) const {
-    if (table.kind == EntryKind::table) return from_record<TableSpec>(layout()[table.name]);
-    require(table.format != "U8", model::in_quotes(table.name),
-            " is 'U8', and the file does not say how its rows are packed; give it to from_packed");
-    const FloatType type = float_view(part(table, ""), table.name).type();
-    require(table.shape.size() == 2, model::in_quotes(table.name), " has ", table.shape.size(),
-            " dimensions, and a table has 2");
-    return {table.shape[0], table.shape[1], ref::row_format_of(type)};
-  }
-
   EmbeddingTable load_table(const ModelEntry& table, const LoadOptions& options) const {
     require_enum(options.memory, "the table memory");
+    validate(options);
     const Tensor& rows = part(table, "");
     const auto mapped =
         unwrap(EmbeddingTable::from_packed(rows.bytes, table_spec(table), rows.owner));
-    return options.memory == TableMemory::mapped ? mapped : unwrap(mapped.clone());
+    if (options.memory == TableMemory::resident) make_resident(rows.bytes, rows.mapping);
+    return options.memory == TableMemory::huge_pages ? unwrap(mapped.clone()) : mapped;
   }
 };
 
@@ -117,13 +110,12 @@ Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
     const EmbeddingTable table = impl_->load_table(entry, options);
     if (entry.kind == EntryKind::tensor ||
         !impl_->layout()[entry.name].contains(model::kLookupKey)) {
-      return unwrap(EmbeddingBag::create(table, {.isa = options.isa}));
+      return unwrap(EmbeddingBag::create(table, lookup_options(Json::object(), options)));
     }
     return model::within(model::in_quotes(name), [&] {
       const auto map = std::make_shared<const std::vector<std::int32_t>>(
           elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
-      auto lookup = options_from<EmbeddingBagOptions>(
-          impl_->layout()[entry.name][model::kLookupKey], options);
+      auto lookup = lookup_options(impl_->layout()[entry.name][model::kLookupKey], options);
       lookup.row_map = *map;
       lookup.row_map_owner = map;
       return unwrap(EmbeddingBag::create(table, lookup));
@@ -137,7 +129,8 @@ Result<Linear> ModelFile::linear(std::string_view name, const LoadOptions& optio
     const auto layer = options_from<LinearOptions>(record, options);
     const Tensor& weights = impl_->part(entry, ".weight");
     const std::vector<float> bias = impl_->floats_of(entry, ".bias");
-    if (weights.float_type()) return Linear::create(shape, float_view(weights, name), bias, layer);
+    if (weights.float_type())
+      return Linear::create(shape, model::float_view(weights, name), bias, layer);
     const auto codes = layer.weight_type == WeightType::int4
                            ? model::unpack_int4(weights.bytes, shape.inputs)
                            : elements<std::int8_t>(&weights);

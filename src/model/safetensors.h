@@ -37,6 +37,7 @@ struct Tensor {
   Shape shape;
   Bytes bytes;                        ///< They may be unaligned.
   std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive.
+  Bytes mapping = {};                 ///< The whole file, if the tensor lies in one.
 };
 
 /// The tensors of one file, or of all the shards that an index names, without any padding tensors.

@@ -20,7 +20,8 @@ Tensor parse_tensor(const Json& entry, Bytes data, const MappedFile& file) {
   Tensor tensor{as_string(member(entry, "dtype"), "dtype"),
                 as_sizes(member(entry, "shape"), "shape"),
                 {},
-                file.owner};
+                file.owner,
+                file.bytes};
   const Shape range = as_sizes(member(entry, "data_offsets"), "data_offsets");
   require_of_file(range.size() == 2 && range[0] <= range[1], "data_offsets is not a range");
   require_of_file(range[1] <= data.size(), "the file is truncated: the data should reach byte ",

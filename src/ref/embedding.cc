@@ -56,18 +56,10 @@ class Pool {
     return static_cast<float>((byte >> bit % 8) & ((1U << rules_.row.bits) - 1));
   }
 
-  /// Term 0 is the scale, and term 1 the bias.
-  float term(const std::uint8_t* row, std::size_t which) const {
-    const RowGeometry& geometry = rules_.row;
-    if (!geometry.has_inline_terms())
-      return load_float(row + geometry.terms_offset, geometry.float_type, which);
-    const std::uint32_t terms = inline_terms(row);
-    return load_float(&terms, FloatType::bfloat16, which);
-  }
-
   void take_codes(const std::uint8_t* row, std::optional<float> weight, bool is_first) {
-    float scale = term(row, 0);
-    float bias = term(row, 1);
+    const Terms terms = terms_of(row, rules_.row);
+    float scale = terms.scale;
+    float bias = terms.bias;
     if (weight) {
       scale *= *weight;
       bias *= *weight;
@@ -126,6 +118,14 @@ class Pool {
   bool empty_ = true;
 };
 
+const std::uint8_t* address_of(const Table& table, std::size_t row, std::size_t stride) {
+  const std::size_t entry = table.overlay == nullptr ? 0 : table.overlay->find(row);
+  if (entry == 0) return table.data + row * stride;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the stand-in lies in another allocation
+  return reinterpret_cast<const std::uint8_t*>(reinterpret_cast<std::uintptr_t>(table.data) +
+                                               table.overlay->entries[entry].offset);
+}
+
 std::optional<std::uint64_t> pool_columns(const PoolingRules& rules, const Table& table,
                                           const Bag& bag, std::size_t first_column, void* out) {
   Pool pool(rules, first_column);
@@ -136,7 +136,7 @@ std::optional<std::uint64_t> pool_columns(const PoolingRules& rules, const Table
     const Lookup lookup =
         resolve(rules, table, load_index(bag.indices.data(), bag.indices.type(), i));
     if (lookup.kind == Lookup::live) {
-      pool.take(table.data + static_cast<std::size_t>(lookup.row) * rules.row.stride,
+      pool.take(address_of(table, static_cast<std::size_t>(lookup.row), rules.row.stride),
                 bag.weights != nullptr ? std::optional(load<float>(bag.weights, i)) : std::nullopt);
     } else if (lookup.kind == Lookup::padding) {
       --divisor;
@@ -151,7 +151,17 @@ std::optional<std::uint64_t> pool_columns(const PoolingRules& rules, const Table
 
 }  // namespace
 
+Terms terms_of(const std::uint8_t* row, const RowGeometry& geometry) {
+  const bool is_inline = geometry.has_inline_terms();
+  const std::uint32_t bits = is_inline ? inline_terms(row) : 0;
+  const void* terms = is_inline ? static_cast<const void*>(&bits) : row + geometry.terms_offset;
+  const FloatType type = is_inline ? FloatType::bfloat16 : geometry.float_type;
+  return {load_float(terms, type, 0), load_float(terms, type, 1)};
+}
+
 Lookup resolve(const PoolingRules& rules, const Table& table, std::int64_t index) {
+  if (rules.ids == IdMapping::modulo && !(rules.prunes_minus_one && index == -1))
+    index = static_cast<std::int64_t>(static_cast<std::uint64_t>(index) % table.index_limit);
   if (rules.has_padding && index == table.padding_idx) return {Lookup::padding};
   if (static_cast<std::uint64_t>(index) >= table.index_limit) {
     return {rules.prunes_minus_one && index == -1 ? Lookup::pruned : Lookup::bad_index};

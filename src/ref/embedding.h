@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ref/overlay.h"
 #include "ref/row_geometry.h"
 
 namespace quantjit::ref {
@@ -33,6 +34,7 @@ struct PoolingRules {
   bool has_row_map = false;
   bool skips_bad_indices = false;
   SumOrder order = SumOrder::separate_biases;
+  IdMapping ids = IdMapping::rows;
 };
 
 /// A table's rows, and how indices map to them.
@@ -42,7 +44,14 @@ struct Table {
   std::uint64_t index_limit = 0;  ///< The size of the row map if there is one, or else `rows`.
   const std::int32_t* row_map = nullptr;
   std::int64_t padding_idx = 0;
+  const Overlay* overlay = nullptr;
 };
+
+struct Terms {
+  float scale;
+  float bias;
+};
+Terms terms_of(const std::uint8_t* row, const RowGeometry& geometry);
 
 /// What one index stands for.
 struct Lookup {
@@ -73,5 +82,5 @@ inline constexpr auto quantjit::kFields<quantjit::ref::PoolingRules> = [] {
   return fields(field("", &Rules::row), field("mode", &Rules::mode), field("out_", &Rules::output),
                 field("padding", &Rules::has_padding), field("pruning", &Rules::prunes_minus_one),
                 field("row_map", &Rules::has_row_map), field("skip", &Rules::skips_bad_indices),
-                field("order", &Rules::order));
+                field("order", &Rules::order), field("ids", &Rules::ids));
 }();

@@ -94,8 +94,8 @@ void add_openmp_places(void* runtime, cpu_set_t& cpus) {
     const int count = size_of(place);
     if (count > CPU_SETSIZE) continue;
     list(place, ids.data());
-    for (auto id = ids.begin(); id < ids.begin() + count; ++id)
-      CPU_SET(static_cast<std::size_t>(*id), &cpus);
+    for (int i = 0; i < count; ++i)
+      CPU_SET(static_cast<std::size_t>(ids[static_cast<std::size_t>(i)]), &cpus);
   }
 }
 

@@ -18,20 +18,13 @@
 
 #include "base/error.h"
 #include "threads/cpu_budget.h"
+#include "threads/waiting.h"
 
 namespace quantjit {
 namespace {
 
 // A model's layers follow each other within microseconds, while waking a thread takes tens.
 constexpr std::chrono::microseconds kSpinTime{100};
-
-void relax() {
-#if defined(__x86_64__)
-  __builtin_ia32_pause();
-#else
-  asm volatile("yield");
-#endif
-}
 
 /// A value that threads can wait on. std::atomic::wait keeps hidden state that a fork would tear.
 class Signal {

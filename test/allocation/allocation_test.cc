@@ -53,6 +53,28 @@ TEST_P(Allocation, RunAllocatesNothing) {
   }
 }
 
+TEST(LiveAllocation, ReadersNeedNoneAndAFailedUpdateChangesNothing) {
+  const auto live = must(LiveTable::create(
+      must(EmbeddingTable::quantize(std::array{0.0F, 0.0F}, {2, 1, RowFormat::float32}))));
+  const auto bag = must(EmbeddingBag::create(live, {.ids = IdMapping::modulo}));
+  float version = 0;
+  bool is_stored = true;
+  const auto attempt = [&] {
+    const Status status = live.update(std::array{0, 1}, std::array{version + 1, version + 1});
+    is_stored = status.ok();
+    return status;
+  };
+  const auto check = [&] {
+    std::array<float, 1> sum{};
+    const std::size_t before = allocation_count();
+    const bool ok = bag.run({std::array{6, 7}, std::array{0}}, sum).ok();
+    EXPECT_EQ(allocation_count(), before);
+    version += is_stored ? 1 : 0;
+    EXPECT_TRUE(ok && sum[0] == 2 * version);
+  };
+  EXPECT_GT(fail_each_allocation(attempt, check), 0U);
+}
+
 TEST_P(Allocation, AFailureInCreateIsAnErrorAndLeavesNoTrace) {
   JobSpec spec{.shape = 1};
   const auto attempt = [&] {

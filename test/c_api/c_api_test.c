@@ -58,6 +58,43 @@ static void test_tables(void) {
   qj_table_free(copy);
 }
 
+static void test_live_tables(void) {
+  const float weights[] = {0, 1, 2, 3, 4, 5};
+  const float row[] = {7, 8};
+  const int64_t ids[] = {3, 4};
+  const qj_table_spec spec = {
+      .struct_size = sizeof spec, .rows = 3, .dim = 2, .format = QJ_ROWS_FLOAT32};
+  const qj_update_options raw = {.struct_size = sizeof raw, .id_mapping = QJ_IDS_MODULO};
+  const qj_embedding_bag_options options = {
+      .struct_size = sizeof options, .mode = QJ_POOL_NONE, .ids = QJ_IDS_MODULO};
+  const qj_lookups lookups = {{ids, 2, QJ_INT64}};
+  const qj_indices first = {ids, 1, QJ_INT64};
+  const char* const names[] = {"t"};
+  size_t size = 9;
+  const qj_run_options run = {
+      .struct_size = sizeof run, .skipped_per_table = &size, .skipped_per_table_size = 1};
+  float out[4];
+  qj_table* fixed = NULL;
+  qj_table* live = NULL;
+  qj_embedding_bag* bag = NULL;
+  OK(qj_table_quantize(IN(weights), &spec, NULL, &fixed, &error));
+  OK(qj_live_table_create(fixed, &live, &error));
+  OK(qj_embedding_bag_create(live, &options, &bag, &error));
+  OK(qj_apply_delta(QUANTJIT_TEST_DATA "/delta1.safetensors", names, &live, 1, &error));
+  FAILS(qj_live_table_update(fixed, first, IN(row), &raw, &error), QJ_INVALID_ARGUMENT, "not live");
+  FAILS(qj_live_table_update(live, first, IN(row), NULL, &error), QJ_BAD_INDEX, "is 3");
+  OK(qj_live_table_update(live, first, IN(row), &raw, &error));
+  OK(qj_embedding_bag_run(bag, &lookups, OUT(out), &run, &error));
+  CHECK(out[1] == 8 && out[3] == -2 && size == 0);
+  OK(qj_live_table_update_packed(live, first, &weights[4], sizeof row, &raw, &error));
+  OK(qj_table_resident_bytes(live, &size, &error));
+  qj_table_free(fixed);
+  qj_table_free(live);
+  OK(qj_embedding_bag_run(bag, &lookups, OUT(out), NULL, &error));
+  CHECK(out[1] == 5 && size == sizeof weights);
+  qj_embedding_bag_free(bag);
+}
+
 static void test_inline_rows(void) {
   qj_table_spec spec = {
       .struct_size = sizeof spec, .rows = 1, .dim = 34, .format = QJ_ROWS_INT8_INLINE};
@@ -304,6 +341,7 @@ int main(void) {
   qj_model_writer* writer = NULL;
   OK(qj_model_writer_create(&writer, &error));
   test_tables();
+  test_live_tables();
   test_inline_rows();
   test_lookups(writer);
   test_linear(writer);

@@ -23,6 +23,7 @@ void for_each_conversion(const Make& make, Executor* executor, const Visit& visi
   visit(to_cpp(make(qj_table_spec{})));
   visit(c_api::quantize_options(make(qj_quantize_options{}), executor));
   visit(c_api::dequantize_options(make(qj_quantize_options{}), executor));
+  visit(c_api::update_options(make(qj_update_options{}), executor));
   visit(to_cpp(make(qj_embedding_bag_options{})));
   visit(c_api::shape_of(make(qj_linear_options{})));
   visit(to_cpp(make(qj_linear_options{})));
@@ -44,6 +45,8 @@ const auto kNumbered = [](auto given) {
   if constexpr (requires { given.isa; }) given.isa = QJ_ISA_AVX2;
   if constexpr (requires { given.activation; }) given.activation.kind = QJ_ACTIVATION_CLAMP;
   if constexpr (requires { given.padding_idx; }) given.padding_idx = &kIndex;
+  static constexpr std::int32_t kChoice = 1;
+  if constexpr (requires { *given.ids; }) given.ids = given.on_bad_index = &kChoice;
   return given;
 };
 
@@ -131,12 +134,15 @@ bool spells(const Constants& constants, const std::vector<std::string_view>& spe
   return constants == expected;
 }
 
-/// Does nothing unless `T` is an enum or an optional one, for which C's zero means "default".
+/// Does nothing unless `T` is an enum or an optional one. C has a pointer for an optional one,
+/// except that zero means the default instruction set.
 template <class T>
 void expect_constants(const std::vector<Constants>& enums,
                       std::vector<std::string_view> spellings = {}) {
-  if constexpr (kIsOptional<T>) {
-    expect_constants<typename T::value_type>(enums, {"default"});
+  if constexpr (std::is_same_v<T, std::optional<Isa>>) {
+    expect_constants<Isa>(enums, {"default"});
+  } else if constexpr (kIsOptional<T>) {
+    expect_constants<typename T::value_type>(enums);
   } else if constexpr (std::is_enum_v<T>) {
     spellings.insert(spellings.end(), kSpellings<T>.begin(), kSpellings<T>.end());
     EXPECT_TRUE(

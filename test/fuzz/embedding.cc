@@ -59,6 +59,20 @@ std::vector<std::int64_t> draw_rows(Play& play, std::size_t count, std::size_t r
   return indices;
 }
 
+/// A refused update must leave the table fit to serve.
+bool make_live(Play& play, const Table& table, const qj_table_spec& spec, Table& live) {
+  if (!play.ok(qj_live_table_create(table.handle, &live.handle, play.error()))) return false;
+  const std::size_t count = play.between(0, 5);
+  const qj_update_options options{sizeof(options), nullptr, play.choice<IdMapping>(), 0,
+                                  play.isa(),      0};
+  const qj_indices ids = play.indices(draw_rows(play, count, spec.rows));
+  play.ok(qj_live_table_update(
+      live.handle, ids,
+      play.floats(count * std::min<std::size_t>(spec.dim, 300), play.choice<FloatType>()), &options,
+      play.error()));
+  return true;
+}
+
 bool make_bag(Play& play, qj_embedding_bag_options options, std::size_t rows, Bag& bag) {
   Table table;
   qj_table_spec spec = draw_spec(play);
@@ -73,7 +87,11 @@ bool make_bag(Play& play, qj_embedding_bag_options options, std::size_t rows, Ba
   }
   options.pruning = play.choice<Pruning>();
   options.on_bad_index = play.choice<OnBadIndex>();
-  if (!play.ok(qj_embedding_bag_create(table.handle, &options, &bag.handle, play.error())))
+  options.ids = play.choice<IdMapping>();
+  Table live;
+  if (play.flip() && !make_live(play, table, spec, live)) return false;
+  if (!play.ok(qj_embedding_bag_create(live.handle != nullptr ? live.handle : table.handle,
+                                       &options, &bag.handle, play.error())))
     return false;
   play.expect_isa(qj_embedding_bag_isa(bag.handle));
   return true;

@@ -172,12 +172,16 @@ void EmbeddingCase::draw_bags(Random& random, std::size_t count, std::size_t lon
 
 EmbeddingCase::Outcome EmbeddingCase::run(Isa isa, Edge edge, Executor* executor) const {
   const GuardedBuffer rows = guarded_copy(table, edge);
+  return run_on(must(EmbeddingTable::from_packed(rows.as(), spec)), isa, edge, executor);
+}
+
+EmbeddingCase::Outcome EmbeddingCase::run_on(const EmbeddingTable& rows, Isa isa, Edge edge,
+                                             Executor* executor) const {
   const GuardedBuffer map = guarded_copy(row_map, edge);
   EmbeddingBagOptions chosen = options;
   chosen.row_map = map.as<const std::int32_t>();
   chosen.isa = isa;
-  const auto bag =
-      must(EmbeddingBag::create(must(EmbeddingTable::from_packed(rows.as(), spec)), chosen));
+  const auto bag = must(EmbeddingBag::create(rows, chosen));
   EXPECT_EQ(bag.isa(), isa);
 
   const std::size_t stride = spec.dim + out_gap;

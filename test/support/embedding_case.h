@@ -29,6 +29,9 @@ struct EmbeddingCase {
   };
   /// Runs with every buffer against a guard page, and the inputs read-only.
   Outcome run(Isa isa, Edge edge, Executor* executor = nullptr) const;
+  /// The same on other rows of the same shape.
+  Outcome run_on(const EmbeddingTable& rows, Isa isa, Edge edge,
+                 Executor* executor = nullptr) const;
   /// The output in float64, without gaps between rows, and before its scale and rounding.
   std::vector<double> exact() const;
 

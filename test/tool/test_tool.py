@@ -10,26 +10,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from running import TOOL, gaussians, result_of, run
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
-
-TOOL = Path(os.environ["QUANTJIT_TOOL"])
-
-
-def run(*arguments, program=TOOL, **options):
-    return subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-
-
-def result_of(*arguments):
-    process = run(*arguments, "--json")
-    assert (process.returncode, process.stderr) == (0, "")
-    return json.loads(process.stdout)
-
-
-def gaussians(*shape):
-    return np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
 
 
 def dequantize_int8(rows):

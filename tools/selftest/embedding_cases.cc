@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <quantjit/embedding.h>
+#include <quantjit/live_table.h>
 
 #include "base/error.h"
 #include "ref/inline_rows.h"
@@ -130,6 +131,24 @@ void look_up_in_many_tables(Trial& trial) {
   trial.digest.add(ConstFloatSpan(out));
 }
 
+void look_up_raw_ids_in_live_rows(Trial& trial) {
+  constexpr std::size_t kUpdated = 5;
+  for (const TableKind& kind : std::span(kTableKinds).first(kKindsInCollection)) {
+    const LiveTable live = unwrap(LiveTable::create(make_table(trial, kind, kDims[2])));
+    // The ids are odd multiples of a large number, so they use all 64 bits.
+    std::vector<std::int64_t> ids = draw_indices<std::int64_t>(trial, 600, 1 << 30);
+    for (std::int64_t& id : ids)
+      id = static_cast<std::int64_t>(static_cast<std::uint64_t>(2 * id + 1) * 0x9e3779b97f4a7c15);
+    unwrap(live.update(std::span(ids).first(kUpdated), trial.inputs.floats(kUpdated * kDims[2]),
+                       {.id_mapping = IdMapping::modulo, .isa = trial.isa}));
+    const EmbeddingBag bag =
+        trial.plan(EmbeddingBag::create(live, {.isa = trial.isa, .ids = IdMapping::modulo}));
+    std::vector<float> out(3 * kDims[2]);
+    unwrap(bag.run({ids, std::array{0, 1, 20}}, out, {.executor = trial.executor}));
+    trial.digest.add(ConstFloatSpan(out));
+  }
+}
+
 }  // namespace
 
 void add_embedding_cases(std::vector<Case>& cases) {
@@ -141,6 +160,7 @@ void add_embedding_cases(std::vector<Case>& cases) {
     }
   }
   cases.push_back({"lookup in many tables", look_up_in_many_tables});
+  cases.push_back({"lookup of raw ids in live rows", look_up_raw_ids_in_live_rows});
 }
 
 }  // namespace quantjit::tool

@@ -88,6 +88,7 @@
 {"lookup int8_inline to float16", 0x086e1aa50cd92530},
 {"lookup int8_inline to float32", 0x3aace5ce139b5a81},
 {"lookup int8_inline to scaled float16", 0x5bf3aa4e9224c77f},
+{"lookup of raw ids in live rows", 0x62a72a73c23de606},
 {"lookup tbe int2 to bfloat16", 0xb04d0c9b7911be32},
 {"lookup tbe int2 to float16", 0xcb5865396d71f54e},
 {"lookup tbe int2 to float32", 0xa32100adcdbf9d8f},

@@ -125,7 +125,8 @@ void A64ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
   if (value.is_constant() && (op == IntOp::add || op == IntOp::sub)) {
     return add_constant(reg, reg, op == IntOp::add ? value.constant : -value.constant);
   }
-  const a64::Gp other = in_register(value);
+  const bool is_shift = op == IntOp::shift_right;
+  const a64::Gp other = is_shift ? reg : in_register(value);
   switch (op) {
     case IntOp::add: as_.add(reg, reg, other); break;
     case IntOp::sub: as_.sub(reg, reg, other); break;
@@ -135,6 +136,8 @@ void A64ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
       as_.cmp(reg, other);
       as_.csel(reg, reg, other, a64::CondCode::kLO);
       break;
+    case IntOp::mul_high: as_.umulh(reg, reg, other); break;
+    case IntOp::shift_right: as_.lsr(reg, reg, value.constant); break;
   }
 }
 

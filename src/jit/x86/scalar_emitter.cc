@@ -90,7 +90,21 @@ void X86ScalarEmitter::apply(IntOp op, Gp dst, Operand value) {
       as_.emit(x86::Inst::kIdCmp, reg, other);
       as_.emit(x86::Inst::kIdCmovae, reg, other);
       break;
+    case IntOp::mul_high: multiply_high(reg, other); break;
+    case IntOp::shift_right: as_.emit(x86::Inst::kIdShr, reg, other); break;
   }
+}
+
+// mul takes rax and writes both rax and rdx. The freer mulx is not part of AVX2.
+void X86ScalarEmitter::multiply_high(const x86::Gp& reg, const asmjit::Operand& word) {
+  if (!word.isMem()) fail(StatusCode::internal, "mul_high needs a word of memory");
+  const bool in_rdx = reg == x86::rdx;
+  if (!in_rdx) as_.xchg(x86::rdx, reg);
+  as_.mov(kScratch, x86::rax);
+  as_.mov(x86::rax, x86::rdx);
+  as_.emit(x86::Inst::kIdMul, x86::rdx, x86::rax, word);
+  as_.mov(x86::rax, kScratch);
+  if (!in_rdx) as_.xchg(x86::rdx, reg);
 }
 
 void X86ScalarEmitter::address(Gp dst, Mem mem) { as_.lea(native(dst), native(mem)); }

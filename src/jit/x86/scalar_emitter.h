@@ -42,6 +42,7 @@ class X86ScalarEmitter : public AsmjitEmitter<x86::Assembler> {
 
  private:
   asmjit::Operand source(Operand value, bool allow_immediate = true);
+  void multiply_high(const x86::Gp& reg, const asmjit::Operand& word);
 };
 
 }  // namespace quantjit::jit

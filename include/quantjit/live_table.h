@@ -1,0 +1,49 @@
+// Embedding tables whose rows change while they serve lookups. See docs/live_tables.md.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <quantjit/embedding_table.h>
+
+namespace quantjit {
+
+struct UpdateOptions {
+  IdMapping id_mapping = IdMapping::rows;
+  // `update_packed` has no use for these three.
+  RangeMethod range = RangeMethod::min_max;
+  Executor* executor = nullptr;
+  std::optional<Isa> isa = {};
+};
+
+/// A handle to rows that any thread may update while others look them up. Every row that a lookup
+/// reads is wholly old or wholly new, and a lookup never waits. Copies share the rows.
+class QUANTJIT_API LiveTable {
+ public:
+  /// Copies the rows into memory of the library's own that asks for huge pages.
+  static Result<LiveTable> create(const EmbeddingTable& table);
+
+  /// Quantizes one row of `weights` for each id, and stores it. Lookups that start after the return
+  /// see the new rows. Of equal ids the last counts. After an error nothing has changed.
+  Status update(IndexSpan ids, ConstFloatSpan weights, const UpdateOptions& options = {}) const;
+  /// The same for rows in the table's format, back to back or at the table's stride.
+  Status update_packed(IndexSpan ids, std::span<const std::uint8_t> packed,
+                       const UpdateOptions& options = {}) const;
+
+  /// The same rows, for whatever takes a table. Plans made from it see every update.
+  const EmbeddingTable& table() const { return table_; }
+  operator const EmbeddingTable&() const { return table_; }
+
+  // Declaring the copy operations disables moves, which would leave an empty handle behind.
+  LiveTable(const LiveTable&) = default;
+  LiveTable& operator=(const LiveTable&) = default;
+
+ private:
+  friend class LiveRows;
+  explicit LiveTable(EmbeddingTable table) : table_(std::move(table)) {}
+
+  EmbeddingTable table_;
+};
+
+}  // namespace quantjit

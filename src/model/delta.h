@@ -1,0 +1,62 @@
+// A delta holds the table rows in which one model file differs from another. It is a safetensors
+// file; docs/live_tables.md is the specification.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "model/safetensors.h"
+
+namespace quantjit::model {
+
+constexpr std::string_view kDeltaIds = ".ids";
+constexpr std::string_view kDeltaRows = ".rows";
+
+/// A table's digests before and after the delta; see embedding/row_digest.h.
+struct TableDigests {
+  std::uint64_t base = 0;
+  std::uint64_t result = 0;
+};
+
+struct DeltaRecord {
+  /// All the model's tables, changed or not, so that any skipped delta shows.
+  std::map<std::string, TableDigests> tables;
+  std::uint64_t rest = 0;  ///< A digest of all else in the model, which is the same in both files.
+  Metadata metadata;       ///< The new file's.
+};
+
+Metadata delta_metadata(const DeltaRecord& record);
+
+/// The changed rows of one table, in the mapped delta.
+struct ChangedRows {
+  std::size_t count() const { return ids.size() / sizeof(std::int64_t); }
+  std::uint64_t id(std::size_t i) const;
+
+  Bytes ids;  ///< They rise, and lie within the table.
+  Bytes rows;
+};
+
+class Delta {
+ public:
+  explicit Delta(const std::string& path);
+
+  const DeltaRecord& record() const { return record_; }
+  bool changes(const std::string& table) const;
+  /// Fails unless they fit a table of this size.
+  ChangedRows changed_rows(const std::string& table, std::size_t rows, std::size_t row_bytes) const;
+
+  /// Fails with the likely cause, unless these tables have the digests that the delta starts from.
+  void require_base(const std::map<std::string, std::uint64_t>& digests) const;
+  /// Fails for a table that the delta does not know.
+  const TableDigests& digests_of(const std::string& table) const;
+  /// `digest` is the table's with the delta's rows in it.
+  void require_result(const std::string& table, std::uint64_t digest) const;
+
+ private:
+  std::string path_;
+  Checkpoint file_;
+  DeltaRecord record_;
+};
+
+}  // namespace quantjit::model

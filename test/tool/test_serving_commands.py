@@ -1,0 +1,100 @@
+"""diff, patch and bench."""
+
+import resource
+from pathlib import Path
+
+import numpy as np
+import pytest
+from running import gaussians, result_of, run
+from safetensors.numpy import load_file, save_file
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write_model(name, bits="8", items=(), users=(), bias=0):
+    tensors = {"item_emb": gaussians(100, 40), "user_emb": gaussians(9, 32)}
+    tensors |= {"fc.weight": gaussians(4, 72), "fc.bias": gaussians(4) + bias}
+    tensors["item_emb"][list(items)] *= -1
+    tensors["user_emb"][list(users)] *= -1
+    save_file(tensors, "floats", {"name": name})
+    result_of("quantize", "floats", name, "--bits", bits, "--linear", "fc.weight")
+
+
+def refusal(*arguments):
+    process = run(*arguments)
+    assert process.returncode == 1
+    return process.stderr
+
+
+@pytest.mark.parametrize("bits", ["8", "int8_inline", "4", "2", "16", "bf16"])
+def test_patch_gives_the_new_file(bits):
+    write_model("old", bits)
+    write_model("new", bits, items=[0, 7, 99])
+    report = result_of("diff", "old", "new", "delta")
+    assert [table["changed_rows"] for table in report["tables"]] == [3, 0]
+    delta = load_file("delta")
+    assert delta["item_emb.ids"].tolist() == [0, 7, 99] and len(delta) == 2
+    assert np.array_equal(delta["item_emb.rows"], load_file("new")["item_emb"][[0, 7, 99]])
+    assert result_of("patch", "old", "delta", "patched")["tables"] == report["tables"]
+    assert "changed" in run("patch", "old", "delta").stdout
+    assert Path("old").read_bytes() == Path("patched").read_bytes() == Path("new").read_bytes()
+
+
+def test_a_delta_knows_its_base():
+    write_model("v0")
+    write_model("v1", items=[1])
+    write_model("v2", items=[1], users=[2])
+    write_model("other", bias=1)
+    result_of("diff", "v0", "v1", "d1")
+    result_of("diff", "v1", "v2", "d2")
+    before = Path("v0").read_bytes()
+    assert "skipped" in refusal("patch", "v0", "d2")
+    assert "already applied" in refusal("patch", "v1", "d1")
+    assert "repeated" in refusal("patch", "v2", "d1")
+    assert "another model" in refusal("patch", "other", "d1")
+    assert "not a delta" in refusal("patch", "v0", "v1")
+    assert "would replace" in refusal("patch", "v0", "d1", "d1")
+    damaged = bytearray(Path("d1").read_bytes())
+    damaged[-20] ^= 1
+    Path("damaged").write_bytes(damaged)
+    assert "damaged" in refusal("patch", "v0", "damaged")
+    assert Path("v0").read_bytes() == before
+
+
+def test_diff_refuses_other_changes_than_rows():
+    write_model("old")
+    write_model("dense", bias=1)
+    write_model("narrow", "4")
+    assert "differ in 'fc.bias'" in refusal("diff", "old", "dense", "delta")
+    assert "differ in 'item_emb'" in refusal("diff", "old", "narrow", "delta")
+    assert "would replace" in refusal("diff", "old", "old", "old")
+    assert not Path("delta").exists()
+
+
+def test_both_commands_stream():
+    def limit_private_memory():
+        resource.setrlimit(resource.RLIMIT_DATA, (48 << 20,) * 2)
+
+    rows = np.zeros((400_000, 64), np.float32)
+    save_file({"t": rows}, "old")
+    rows[1:, 3] = 1
+    save_file({"t": rows}, "new")
+    for arguments in (["diff", "old", "new", "delta"], ["patch", "old", "delta"]):
+        assert run(*arguments, preexec_fn=limit_private_memory).returncode == 0
+    assert np.array_equal(load_file("old")["t"], rows)
+
+
+def test_bench_times_every_kind_of_entry():
+    path = Path(__file__).parents[1] / "data/version1.safetensors"
+    plans = [e["name"] for e in result_of("inspect", path)["entries"] if e["kind"] != "tensor"]
+    report = result_of("bench", path, "--seconds=0", "--batch=3", "--image=9")
+    assert [entry["name"] for entry in report["entries"]] == plans and report["threads"] == 1
+    for entry in [*report["entries"], report["total"]]:
+        assert entry["samples_per_second"] == pytest.approx(3e6 / entry["median_us"])
+        assert entry.get("resident_bytes") == entry.get("bytes")
+    assert "samples/s" in run("bench", path, "--seconds=0", "--batch=1").stdout
+    save_file({"vector": gaussians(3)}, "bare")
+    assert "no tables or layers" in refusal("bench", "bare")

@@ -1,0 +1,142 @@
+#include "workloads.h"
+
+#include <random>
+
+#include "base/checks.h"
+#include "model/json.h"
+#include "ref/floats.h"
+
+namespace quantjit::tool {
+namespace {
+
+/// Random floats of any type, which copies share.
+class Values {
+ public:
+  Values(std::size_t rows, std::size_t width, FloatType type = FloatType::float32)
+      : count_(checked_product(rows, width, "a tensor")),
+        type_(type),
+        memory_(std::make_shared<std::vector<float>>(count_)) {
+    std::minstd_rand random;  // NOLINT(cert-msc*): the values need only vary
+    std::uniform_real_distribution<float> uniform(-1, 1);
+    for (std::size_t i = 0; i < count_; ++i)
+      ref::store_float(memory_->data(), type, i, uniform(random));
+  }
+
+  FloatSpan any() const { return {memory_->data(), count_, type_}; }
+  std::span<float> floats() const { return *memory_; }
+
+ private:
+  std::size_t count_;
+  FloatType type_;
+  std::shared_ptr<std::vector<float>> memory_;
+};
+
+std::vector<std::int64_t> even_offsets(const EmbeddingBagOptions& options, std::size_t bags,
+                                       std::size_t length) {
+  if (options.mode == Pooling::none) return {};
+  std::vector<std::int64_t> offsets(bags +
+                                    (options.offsets == OffsetFormat::starts_and_end ? 1 : 0));
+  for (std::size_t i = 0; i < offsets.size(); ++i)
+    offsets[i] =
+        static_cast<std::int64_t>(options.offsets == OffsetFormat::lengths ? length : i * length);
+  return offsets;
+}
+
+Workload lookups(const EmbeddingBag& bag, const BenchRequest& request) {
+  const EmbeddingBagOptions& options = bag.options();
+  const TableSpec& spec = bag.table().spec();
+  const std::size_t limit = options.row_map.empty() ? spec.rows : options.row_map.size();
+  const std::size_t length = limit == 0 ? 0 : request.lookups;
+  const auto indices = std::make_shared<std::vector<std::int64_t>>(request.batch * length);
+  const Values out(options.mode == Pooling::none ? indices->size() : request.batch, spec.dim,
+                   options.output.type);
+  return {"",
+          "",
+          bag.isa(),
+          [=, offsets = even_offsets(options, request.batch, length)] {
+            unwrap(bag.run({*indices, offsets}, out.any(), {.executor = &default_pool()}));
+          },
+          [=, random = std::mt19937_64(limit)]() mutable {
+            for (std::int64_t& index : *indices)
+              index = static_cast<std::int64_t>(random() % limit);
+          },
+          bag.table()};
+}
+
+Workload product(const Linear& layer, std::size_t batch) {
+  const Values in(batch, layer.shape().inputs);
+  const Values out(batch, layer.shape().outputs, layer.options().output.type);
+  return {"", "", layer.isa(),
+          [=, scratch = std::vector<std::byte>(layer.scratch_size(batch))]() mutable {
+            unwrap(layer.run(in.any(), batch, out.any(),
+                             {.executor = &default_pool(), .scratch = scratch}));
+          }};
+}
+
+Workload convolution(const Conv2d& layer, std::size_t batch, Size2d image) {
+  const Size2d result = unwrap(layer.output_size(image));
+  const Values in(batch * image.height * image.width, layer.shape().in_channels);
+  const Values out(batch * result.height * result.width, layer.shape().out_channels);
+  return {
+      "", "", layer.isa(), [=] {
+        unwrap(layer.run(in.floats(), batch, image, out.floats(), {.executor = &default_pool()}));
+      }};
+}
+
+Workload convolution(const LocalConv2d& layer, std::size_t batch) {
+  const Size2d image = layer.image_size();
+  const Size2d result = layer.output_size();
+  const Values in(batch * image.height * image.width, layer.shape().in_channels);
+  const Values out(batch * result.height * result.width, layer.shape().out_channels);
+  return {"", "", layer.isa(), [=] {
+            unwrap(layer.run(in.floats(), batch, out.floats(), {.executor = &default_pool()}));
+          }};
+}
+
+Workload normalization(const BatchNorm& layer, std::size_t batch, std::size_t pixels) {
+  const Values in(batch * pixels, layer.channels(), layer.options().type);
+  const Values out(batch * pixels, layer.channels(), layer.options().type);
+  return {"", "", layer.isa(), [=] {
+            unwrap(layer.run(in.any(), {batch, pixels}, out.any(), {.executor = &default_pool()}));
+          }};
+}
+
+bool has_kind(const ModelFile& file, bool (*matches)(EntryKind)) {
+  return std::ranges::any_of(file.entries(), matches, &ModelEntry::kind);
+}
+
+Workload workload_of(const ModelFile& file, const ModelEntry& entry, const BenchRequest& request) {
+  const std::string& name = entry.name;
+  if (entry.kind == EntryKind::linear) return product(unwrap(file.linear(name)), request.batch);
+  if (entry.kind == EntryKind::conv2d)
+    return convolution(unwrap(file.conv2d(name)), request.batch, {request.image, request.image});
+  if (entry.kind == EntryKind::local_conv2d)
+    return convolution(unwrap(file.local_conv2d(name)), request.batch);
+  if (entry.kind == EntryKind::batch_norm) {
+    const bool has_images =
+        has_kind(file, [](EntryKind kind) { return kind == EntryKind::conv2d; });
+    return normalization(unwrap(file.batch_norm(name)), request.batch,
+                         has_images ? request.image * request.image : 1);
+  }
+  const LoadOptions load{*find_enumerator<TableMemory>(request.memory)};
+  return lookups(unwrap(file.embedding_bag(name, load)), request);
+}
+
+}  // namespace
+
+std::vector<Workload> workloads_of(const ModelFile& file, const BenchRequest& request) {
+  const bool has_plans = has_kind(file, [](EntryKind kind) { return kind != EntryKind::tensor; });
+  std::vector<Workload> workloads;
+  for (const ModelEntry& entry : file.entries()) {
+    if (entry.kind == EntryKind::tensor && (has_plans || !file.table(entry.name).ok())) continue;
+    Workload workload = model::within(model::in_quotes(entry.name),
+                                      [&] { return workload_of(file, entry, request); });
+    workload.name = entry.name;
+    workload.kind = concat(spelling(entry.kind), " ", entry.format);
+    workloads.push_back(std::move(workload));
+  }
+  require(!workloads.empty(), "the file has no tables or layers");
+  return workloads;
+}
+
+}  // namespace quantjit::tool
