@@ -13,7 +13,8 @@ from quantjit._batch_norm import BatchNorm, batch_norm
 from quantjit._conv2d import Conv2d, LocalConv2d
 from quantjit._embedding import EmbeddingBag, EmbeddingBagCollection
 from quantjit._linear import Linear
-from quantjit._model_file import ModelEntry, ModelFile, load, save
+from quantjit._live_table import LiveTable
+from quantjit._model_file import ModelEntry, ModelFile, apply_delta, load, save
 from quantjit._runtime import available_isas, get_num_threads, set_num_threads
 from quantjit._table import EmbeddingTable
 
@@ -25,9 +26,11 @@ __all__ = [
     "EmbeddingBagCollection",
     "EmbeddingTable",
     "Linear",
+    "LiveTable",
     "LocalConv2d",
     "ModelEntry",
     "ModelFile",
+    "apply_delta",
     "available_isas",
     "batch_norm",
     "get_num_threads",

@@ -79,7 +79,27 @@ def integers(value: object, name: str, dtype: Any, error: type[Exception] = Valu
     return _contiguous(array, dtype)
 
 
-def convert(value: object, role: Literal["floats", "float32", "indices"], name: str) -> Array:
+def _raw_ids(value: object, name: str) -> Array:
+    """Any signed or unsigned 64-bit integers, as the int64 with the same bits."""
+    array = as_array(value, name)
+    if array.dtype.kind == "u":
+        return _contiguous(array, np.uint64).view(np.int64)
+    if array.dtype.kind != "i" and (isinstance(value, list | tuple) or array.dtype == object):
+        items = np.array(value, object)
+        for place, item in np.ndenumerate(items):
+            if isinstance(item, int | np.integer) and not isinstance(item, bool):
+                items[place] = int(item) - (2**64 if 2**63 <= int(item) < 2**64 else 0)
+        value = items
+    return integers(value, name, np.int64, IndexError)
+
+
+def convert(
+    value: object, role: Literal["floats", "float32", "indices", "ids"], name: str
+) -> Array:
+    if role == "ids":
+        return _raw_ids(value, name)
     if role == "indices":
-        return integers(value, name, np.int64, IndexError if name == "indices" else ValueError)
+        return integers(
+            value, name, np.int64, IndexError if name in ("indices", "ids") else ValueError
+        )
     return floats(value, name, keep_16_bits=role == "floats")

@@ -8,9 +8,11 @@ from numpy.typing import DTypeLike
 from quantjit import _core, _options
 from quantjit._arrays import Array, Buffer, Data, Out
 from quantjit._handle import Handle, Plan
-from quantjit._table import EmbeddingTable
+from quantjit._live_table import core_of, table_of
+from quantjit._table import EmbeddingTable, IdMapping
 
 Pooling = Literal["sum", "mean", "max", "none"]
+OnBadIndex = Literal["fail", "skip"]
 
 
 def _offset_format(include_last_offset: bool, use_lengths: bool) -> str:
@@ -35,6 +37,8 @@ class _Lookup:
         offsets: Data | None = None,
         per_sample_weights: Data | None = None,
         out: None = None,
+        *,
+        skipped: Buffer | None = None,
     ) -> Array: ...
     @overload
     def __call__(
@@ -44,6 +48,7 @@ class _Lookup:
         per_sample_weights: Data | None = None,
         *,
         out: Out,
+        skipped: Buffer | None = None,
     ) -> Out: ...
     def __call__(
         self,
@@ -51,14 +56,19 @@ class _Lookup:
         offsets: Data | None = None,
         per_sample_weights: Data | None = None,
         out: Buffer | None = None,
+        *,
+        skipped: Buffer | None = None,
     ) -> Any:
         """Returns one row per bag, in `out` if that is given.
 
         `indices` is a vector that `offsets` divides into bags, or a (bags, lookups) matrix without
         offsets. `per_sample_weights` has the shape of `indices`, or if the plan's weights are
         positional, it is a vector at least as long as the longest bag.
+
+        `skipped` is an int64 vector with an element for each table. The call adds to it how many
+        bad indices it skipped there, and threads may share it.
         """
-        return self._core.run(indices, offsets, per_sample_weights, out)
+        return self._core.run(indices, offsets, per_sample_weights, out, skipped)
 
 
 class EmbeddingBag(Plan[_core.Bag], _Lookup):
@@ -75,6 +85,8 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         row_map: Index i reads row `row_map[i]`, where -1 marks a pruned row. It is copied.
         on_bad_index: With "fail", an index out of range raises IndexError. With "skip", it is
             treated as a pruned row: it adds nothing, but counts in a mean.
+        ids: With "modulo", an index is any 64-bit id. It is read as unsigned and taken modulo the
+            rows, or the size of `row_map`. `padding_idx` applies to the remainder.
         out_dtype: float32, float16 or bfloat16. Sums are kept in float32 and rounded once.
         out_scale_log2: float16 results are multiplied by 2 to this power before rounding.
         saturate: float16 results stop at 65504 instead of becoming infinite.
@@ -94,16 +106,15 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         padding_idx: int | None = None,
         pruning: Literal["none", "minus_one"] | None = None,
         row_map: Data | None = None,
-        on_bad_index: Literal["fail", "skip"] = "fail",
+        on_bad_index: OnBadIndex = "fail",
+        ids: IdMapping = "rows",
         out_dtype: DTypeLike = "float32",
         out_scale_log2: int = 0,
         saturate: bool = False,
         isa: str | None = None,
     ) -> None:
-        if not isinstance(table, EmbeddingTable):
-            raise TypeError(f"table must be an EmbeddingTable, not {type(table).__name__}")
         self._core = _core.Bag.create(
-            table._core,
+            core_of(table),
             row_map,
             mode=mode,
             offsets=_offset_format(include_last_offset, use_lengths),
@@ -111,6 +122,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             padding_idx=padding_idx,
             pruning="none" if pruning is None else pruning,
             on_bad_index=on_bad_index,
+            ids=ids,
             out_scale_log2=out_scale_log2,
             isa=isa,
             **_options.output(out_dtype, saturate),
@@ -119,7 +131,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
     @property
     def table(self) -> EmbeddingTable:
         """The table that this reads."""
-        return EmbeddingTable._of(self._core.table)
+        return table_of(self._core.table)
 
     @property
     def mode(self) -> Pooling:

@@ -11,14 +11,15 @@ from quantjit import _arrays, _core
 from quantjit._arrays import Array, Data
 from quantjit._batch_norm import BatchNorm
 from quantjit._conv2d import Conv2d, LocalConv2d
-from quantjit._embedding import EmbeddingBag
+from quantjit._embedding import EmbeddingBag, OnBadIndex
 from quantjit._handle import Handle
 from quantjit._linear import Linear
-from quantjit._table import EmbeddingTable
+from quantjit._live_table import LiveTable
+from quantjit._table import EmbeddingTable, IdMapping
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
-TableMemory = Literal["mapped", "huge_pages"]
+TableMemory = Literal["mapped", "huge_pages", "resident"]
 Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
 
 # The types that `ModelFile.tensor` returns as they are. The others it widens.
@@ -80,12 +81,24 @@ class ModelFile(Mapping[str, ModelEntry]):
         return values.reshape(self[name].shape)
 
     def table(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingTable:
-        """A table, or a plain float matrix as one. "huge_pages" copies it, like `clone`."""
+        """A table, or a plain float matrix as one.
+
+        "huge_pages" copies it, like `clone`. "resident" reads it in now, onto huge pages that
+        processes share if the system grants them; its `resident_bytes` and `huge_page_bytes` tell.
+        """
         return EmbeddingTable._of(self._file.table(_name(name), memory=memory, isa=self._isa))
 
-    def embedding_bag(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingBag:
-        """The same, as a plan with the options that it was saved with."""
-        return EmbeddingBag._of(self._file.embedding_bag(_name(name), memory=memory, isa=self._isa))
+    def embedding_bag(
+        self,
+        name: str,
+        *,
+        memory: TableMemory = "mapped",
+        on_bad_index: OnBadIndex | None = None,
+        ids: IdMapping | None = None,
+    ) -> EmbeddingBag:
+        """The same, as a plan with the options that it was saved with, unless they are given."""
+        options = {"memory": memory, "on_bad_index": on_bad_index, "ids": ids, "isa": self._isa}
+        return EmbeddingBag._of(self._file.embedding_bag(_name(name), **options))
 
     def linear(self, name: str) -> Linear:
         """A linear layer."""
@@ -143,3 +156,19 @@ def load(path: Path, *, isa: str | None = None) -> ModelFile:
     It reads the headers only. The file's plans will run on `isa`.
     """
     return ModelFile(path, isa=isa)
+
+
+def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:
+    """Applies what `quantjit diff` wrote to live tables, given by their names in the model file.
+
+    Unless each holds exactly the rows that the delta starts from, it raises ValueError and changes
+    nothing. Every table that the delta changes must be named; None stands for one that this process
+    does not serve.
+    """
+    if not isinstance(tables, Mapping):
+        raise TypeError(f"tables must be a mapping, not {type(tables).__name__}")
+    for name, table in tables.items():
+        if not isinstance(table, LiveTable | None):
+            raise TypeError(f"{name} must be a LiveTable, not {type(table).__name__}")
+    cores = {_name(name): None if t is None else t._core for name, t in tables.items()}
+    _core.apply_delta(os.fsencode(path), cores)

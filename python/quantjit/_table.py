@@ -12,11 +12,12 @@ from quantjit._handle import Handle
 RowFormat = Literal["int8", "int4", "int2", "float16", "bfloat16", "float32", "int8_inline"]
 RowLayout = Literal["pytorch", "tbe"]
 RangeMethod = Literal["min_max", "min_error"]
+IdMapping = Literal["rows", "modulo"]
 
 ROW_FORMATS: tuple[RowFormat, ...] = get_args(RowFormat)
 
 
-def _bytes_of(packed: Data, format: RowFormat) -> Array:
+def packed_bytes(packed: Data, format: RowFormat) -> Array:
     """Views the packed rows as a matrix of uint8, without copying them."""
     _options.choice(format, ROW_FORMATS, "format")
     rows = _arrays.as_array(packed, "packed")
@@ -35,7 +36,7 @@ def _bytes_of(packed: Data, format: RowFormat) -> Array:
 
 
 class EmbeddingTable(Handle[_core.Table]):
-    """Packed rows, which are never written. Make one with `quantize` or `from_packed`."""
+    """Packed rows, which only a `LiveTable` changes. Make one with `quantize` or `from_packed`."""
 
     __slots__ = ()
 
@@ -63,7 +64,7 @@ class EmbeddingTable(Handle[_core.Table]):
 
         A `row_stride` other than 0 pads each row with zeros to that many bytes.
         """
-        return cls._of(
+        return EmbeddingTable._of(
             _core.Table.quantize(
                 weight,
                 format=format,
@@ -89,9 +90,11 @@ class EmbeddingTable(Handle[_core.Table]):
         "tbe" layout, and where the last byte of a 4- or 2-bit row is not full. Rows of
         "int8_inline" are fastest if the matrix starts on a 64-byte boundary.
         """
-        rows = _bytes_of(packed, format)
+        rows = packed_bytes(packed, format)
         given_dim = {} if dim is None else {"dim": dim}
-        return cls._of(_core.Table.from_packed(rows, format=format, layout=layout, **given_dim))
+        return EmbeddingTable._of(
+            _core.Table.from_packed(rows, format=format, layout=layout, **given_dim)
+        )
 
     def dequantize(self, *, out_dtype: DTypeLike = "float32", isa: str | None = None) -> Array:
         """All the values, as a (rows, dim) matrix."""
@@ -99,11 +102,15 @@ class EmbeddingTable(Handle[_core.Table]):
 
     def clone(self) -> "EmbeddingTable":
         """The same rows in memory that asks for huge pages, where large tables are faster."""
-        return self._of(self._core.clone())
+        return EmbeddingTable._of(self._core.clone())
 
     def huge_page_bytes(self) -> int:
         """How many of the table's bytes lie on huge pages now. It reads /proc, so it is slow."""
         return self._core.huge_page_bytes()
+
+    def resident_bytes(self) -> int:
+        """How many of the table's bytes are in memory now, and so need no read from a disk."""
+        return self._core.resident_bytes()
 
     @property
     def packed(self) -> NDArray[np.uint8]:
@@ -131,4 +138,5 @@ class EmbeddingTable(Handle[_core.Table]):
         return cast(RowLayout, self._core.option("layout"))
 
     def __repr__(self) -> str:
-        return f"EmbeddingTable({self.shape}, format={self.format!r}, layout={self.layout!r})"
+        name = type(self).__name__
+        return f"{name}({self.shape}, format={self.format!r}, layout={self.layout!r})"

@@ -70,7 +70,7 @@ Element element_in(PyArrayObject* array) {
 }
 
 bool suits(Element element, Role role) {
-  if (role == Role::indices) return element == Element::int32 || element == Element::int64;
+  if (role >= Role::indices) return element == Element::int32 || element == Element::int64;
   return role == Role::floats ? element <= Element::bfloat16 : element == Element::float32;
 }
 
@@ -153,7 +153,7 @@ Array Array::input(nb::handle value, Role role, const char* name, Rows rows) {
   array.name_ = name;
   const nb::object borrowed = borrow_as_numpy(value);
   if (array.adopt(borrowed, rows) && suits(array.element_, role)) return array;
-  constexpr std::array kRoles = {"floats", "float32", "indices"};
+  constexpr std::array kRoles = {"floats", "float32", "indices", "ids"};
   const nb::object copy = call_helper("convert", borrowed.is_none() ? value : nb::handle(borrowed),
                                       kRoles[static_cast<std::size_t>(role)], name);
   require(array.adopt(borrow_as_numpy(copy), rows) && suits(array.element_, role), name,

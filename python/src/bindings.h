@@ -31,6 +31,12 @@ nb::object to_array(std::span<const T> values, Element element = Element::float3
   return out.object();
 }
 
+inline std::string path_from(const nb::bytes& path) {
+  std::string text(path.c_str(), path.size());
+  require(text.find('\0') == std::string::npos, "the path holds a null byte");
+  return text;
+}
+
 /// An argument that may be None.
 inline auto nullable(const char* name) { return nb::arg(name).none(); }
 
@@ -46,6 +52,7 @@ nb::class_<Plan> plan_class(nb::module_& module, const char* name) {
 
 void bind_descriptions(nb::module_& module);
 void bind_tables(nb::module_& module);
+void bind_live_tables(nb::module_& module);
 void bind_lookups(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_batch_norm(nb::module_& module);

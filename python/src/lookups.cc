@@ -28,16 +28,26 @@ EmbeddingBag create_bag(const EmbeddingTable& table, nb::handle row_map,
   return unlocked([&] { return EmbeddingBag::create(table, options); });
 }
 
+/// Whether some table has a use for an id of 2^63 or more, if only to skip it.
+bool takes_any_id(std::span<const EmbeddingBag> bags) {
+  return std::ranges::any_of(bags, [](const EmbeddingBag& bag) {
+    return bag.options().ids == IdMapping::modulo || bag.options().on_bad_index == OnBadIndex::skip;
+  });
+}
+
 /// The checked arguments of one call. Where the indices are a matrix, each of its rows is a bag,
 /// and this makes the offsets that say so.
 class Request {
  public:
-  Request(const EmbeddingBagOptions& options, nb::handle indices, nb::handle offsets,
+  Request(std::span<const EmbeddingBag> tables, nb::handle indices, nb::handle offsets,
           nb::handle weights)
-      : indices_(Array::input(indices, Role::indices, "indices")),
+      : tables_(tables.size()),
+        indices_(
+            Array::input(indices, takes_any_id(tables) ? Role::ids : Role::indices, "indices")),
         offsets_(Array::optional(offsets, Role::indices, "offsets")),
         weights_(Array::optional(weights, Role::float32, "per_sample_weights")),
         lookups_{indices_.indices(), offsets_.indices(), weights_.span<const float>()} {
+    const EmbeddingBagOptions& options = tables[0].options();
     // Positional weights may have any shape. They are read in order, and empty ones mean none.
     if (!weights.is_none() && options.weights == WeightFormat::per_lookup &&
         !std::ranges::equal(weights_.shape(), indices_.shape())) {
@@ -62,9 +72,17 @@ class Request {
 
   template <class Plan>
   nb::object run(const Plan& plan, std::span<const std::size_t> shape, FloatType type,
-                 nb::handle given) const {
+                 nb::handle given, nb::handle skipped) const {
     const Array out = Array::output(given, shape, element_of(type), "out", Rows::strided);
-    unlocked([&] { return plan.run(lookups_, out.floats(), {out.row_stride(), &default_pool()}); });
+    const Array totals = skipped.is_none()
+                             ? Array()
+                             : Array::output(skipped, {&tables_, 1}, Element::int64, "skipped");
+    std::vector<std::size_t> counts(skipped.is_none() ? 0 : tables_);
+    unlocked([&] {
+      return plan.run(lookups_, out.floats(), {out.row_stride(), &default_pool(), nullptr, counts});
+    });
+    // The GIL is held again, so threads may share the totals.
+    for (std::size_t i = 0; i < counts.size(); ++i) totals.span<std::size_t>()[i] += counts[i];
     return result(given, out);
   }
 
@@ -77,6 +95,7 @@ class Request {
     lookups_.offsets = implied_;
   }
 
+  std::size_t tables_;
   Array indices_;
   Array offsets_;
   Array weights_;
@@ -86,23 +105,24 @@ class Request {
 };
 
 nb::object run_bag(const EmbeddingBag& bag, nb::handle indices, nb::handle offsets,
-                   nb::handle weights, nb::handle out) {
+                   nb::handle weights, nb::handle out, nb::handle skipped) {
   const EmbeddingBagOptions& options = bag.options();
-  const Request request(options, indices, offsets, weights);
+  const Request request({&bag, 1}, indices, offsets, weights);
   const std::size_t dim = bag.table().spec().dim;
   if (options.mode != Pooling::none)
-    return request.run(bag, std::array{request.bags(), dim}, options.output.type, out);
+    return request.run(bag, std::array{request.bags(), dim}, options.output.type, out, skipped);
   Shape shape(request.index_shape().begin(), request.index_shape().end());
   shape.push_back(dim);
-  return request.run(bag, shape, options.output.type, out);
+  return request.run(bag, shape, options.output.type, out, skipped);
 }
 
 nb::object run_collection(const EmbeddingBagCollection& tables, nb::handle indices,
-                          nb::handle offsets, nb::handle weights, nb::handle out) {
+                          nb::handle offsets, nb::handle weights, nb::handle out,
+                          nb::handle skipped) {
   const EmbeddingBagOptions& options = tables.bags()[0].options();
-  const Request request(options, indices, offsets, weights);
+  const Request request(tables.bags(), indices, offsets, weights);
   return request.run(tables, std::array{request.bags() / tables.bags().size(), tables.dim()},
-                     options.output.type, out);
+                     options.output.type, out, skipped);
 }
 
 }  // namespace
@@ -110,8 +130,12 @@ nb::object run_collection(const EmbeddingBagCollection& tables, nb::handle indic
 void bind_lookups(nb::module_& module) {
   plan_class<EmbeddingBag>(module, "Bag")
       .def_static("create", &create_bag, nb::arg("table"), nullable("row_map"), nb::arg("options"))
+      .def("with_table",
+           [](const EmbeddingBag& bag, const EmbeddingTable& table) {
+             return unlocked([&] { return EmbeddingBag::create(table, bag.options()); });
+           })
       .def("run", &run_bag, nullable("indices"), nullable("offsets"), nullable("weights"),
-           nullable("out"))
+           nullable("out"), nullable("skipped"))
       .def_prop_ro("table", [](const EmbeddingBag& bag) { return bag.table(); });
   nb::class_<EmbeddingBagCollection>(module, "Collection")
       .def_static("create",
@@ -119,7 +143,7 @@ void bind_lookups(nb::module_& module) {
                     return unwrap(EmbeddingBagCollection::create(bags));
                   })
       .def("run", &run_collection, nullable("indices"), nullable("offsets"), nullable("weights"),
-           nullable("out"))
+           nullable("out"), nullable("skipped"))
       .def_prop_ro("bags",
                    [](const EmbeddingBagCollection& tables) {
                      return std::vector(tables.bags().begin(), tables.bags().end());

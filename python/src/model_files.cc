@@ -8,12 +8,6 @@
 namespace quantjit::python {
 namespace {
 
-std::string path_from(const nb::bytes& path) {
-  std::string text(path.c_str(), path.size());
-  require(text.find('\0') == std::string::npos, "the path holds a null byte");
-  return text;
-}
-
 nb::list list_entries(const ModelFile& file) {
   nb::list entries;
   for (const ModelEntry& entry : file.entries()) {

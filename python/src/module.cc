@@ -56,6 +56,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_runtime(module);
   bind_descriptions(module);
   bind_tables(module);
+  bind_live_tables(module);
   bind_lookups(module);
   bind_linear(module);
   bind_batch_norm(module);

@@ -34,6 +34,7 @@ nb::dict all_descriptions() {
   structs["QuantizeOptions"] = description_of<QuantizeOptions>();
   structs["DequantizeOptions"] = description_of<DequantizeOptions>();
   structs["EmbeddingBagOptions"] = description_of<EmbeddingBagOptions>();
+  structs["UpdateOptions"] = description_of<UpdateOptions>();
   structs["LinearOptions"] = description_of<LinearOptions>();
   structs["Conv2dOptions"] = description_of<Conv2dOptions>();
   structs["BatchNormOptions"] = description_of<BatchNormOptions>();

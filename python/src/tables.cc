@@ -41,7 +41,9 @@ EmbeddingTable quantize_table(nb::handle weight, const nb::kwargs& keywords) {
 /// The copy's `packed` shows padding only if the original's does.
 EmbeddingTable clone_table(const EmbeddingTable& table) {
   const EmbeddingTable copy = unlocked([&] { return table.clone(); });
-  return copy.packed().size() == table.packed().size() ? copy : with_padding_hidden(copy);
+  return !table.is_live() && copy.packed().size() == table.packed().size()
+             ? copy
+             : with_padding_hidden(copy);
 }
 
 /// The most values that fit in a row of `width` bytes.
@@ -75,6 +77,7 @@ EmbeddingTable borrow_table(nb::handle packed, const nb::kwargs& keywords) {
 
 nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
   const auto& table = nb::cast<const EmbeddingTable&>(self);
+  require(!table.is_live(), "the bytes of a live table may change while they are read");
   const std::size_t rows = table.spec().rows;
   const std::size_t stride = table.spec().row_stride;
   // The last row may lack its padding.
@@ -105,6 +108,13 @@ void bind_tables(nb::module_& module) {
                         std::string_view name) { return option_value(table.spec(), name); })
       .def("huge_page_bytes",
            [](const Table& table) { return unlocked([&] { return table.huge_page_bytes(); }); })
+      .def("resident_bytes",
+           [](const Table& table) { return unlocked([&] { return table.resident_bytes(); }); })
+      .def_prop_ro("is_live", &Table::is_live)
+      .def_prop_ro("address",
+                   [](const Table& table) {
+                     return reinterpret_cast<std::uintptr_t>(table.packed().data());
+                   })
       .def("clone", &clone_table)
       .def_prop_ro("packed", &packed_rows)
       .def_prop_ro("rows", [](const Table& table) { return table.spec().rows; })

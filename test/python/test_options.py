@@ -16,12 +16,17 @@ from quantjit import _core
 
 DESCRIPTIONS = _core.descriptions()
 MATRIX, VECTOR = np.ones((4, 64), np.float32), np.ones(64, np.float32)
+LOOKUP = ("on_bad_index", "ids")
 TABLE = qj.EmbeddingTable.quantize(MATRIX)
 
 
 def saved_table():
     qj.save("model.safetensors", {"t": TABLE})
     return "model.safetensors"
+
+
+def saved_entry():
+    return qj.load(saved_table()), "t"
 
 
 @dataclasses.dataclass
@@ -75,10 +80,14 @@ FUNCTIONS = [
         lambda: [MATRIX, VECTOR, VECTOR],
         omitted=("layout", "type"),
     ),
-    Function(qj.load, ["LoadOptions"], lambda: [saved_table()], omitted=("memory",)),
-    *(
-        Function(method, ["LoadOptions"], lambda: [qj.load(saved_table()), "t"], omitted=("isa",))
-        for method in (qj.ModelFile.table, qj.ModelFile.embedding_bag)
+    Function(qj.load, ["LoadOptions"], lambda: [saved_table()], omitted=("memory", *LOOKUP)),
+    Function(qj.ModelFile.table, ["LoadOptions"], saved_entry, omitted=("isa", *LOOKUP)),
+    Function(qj.ModelFile.embedding_bag, ["LoadOptions"], saved_entry, omitted=("isa",)),
+    Function(
+        qj.LiveTable(TABLE).update,
+        ["UpdateOptions"],
+        lambda: [range(4), MATRIX],
+        omitted=("executor",),
     ),
 ]
 
