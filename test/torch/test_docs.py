@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -18,4 +19,5 @@ def test_the_pages_have_examples():
 @pytest.mark.parametrize("name", BLOCKS)
 def test_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(os.environ["QUANTJIT_TOOL"]).parent), prepend=":")
     exec(BLOCKS[name], {})

@@ -107,7 +107,7 @@ class Block(nn.Module):
     [
         (add_if_tensor, False),
         (lambda y: 0, True),
-        (lambda y: 0 if type(y).__name__.endswith("Proxy") else y.mul_(2), True),
+        (lambda y: 0 if isinstance(y, torch.fx.Proxy) else y.mul_(2), True),
     ],
 )
 def test_a_fold_is_right_even_where_the_trace_is_misled(skip, folds):

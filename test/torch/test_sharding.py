@@ -150,12 +150,38 @@ class Rank:
             convert(seeded(0), precision={"bag": ("int8", "int4")[self.rank]}, process_group=group)
         with pytest.raises(ValueError, match="the layer top"):
             convert(seeded(self.rank), process_group=group)
+        scaled = seeded(0)
+        scaled.register_buffer("scale", torch.tensor(self.rank))
+        with pytest.raises(ValueError, match="the buffer scale"):
+            convert(scaled, process_group=group)
         versions[1].bag.mode = "sum"
         with pytest.raises(ValueError, match="mode of the table bag: mean, but sum on rank 1"):
             convert(versions[self.rank], process_group=group)
         with pytest.raises((RuntimeError, OSError)[self.rank], match="missing"):
             load(Model(), (path, self.folder / "missing")[self.rank], process_group=group)
         self.same_bits()
+
+    def tied_weights_give_the_same_bits(self):
+        def tied():
+            model = nn.Sequential(nn.Embedding(20, 8), nn.Linear(8, 20))
+            model[1].weight = model[0].weight
+            return model
+
+        group, path, ids = dist.group.WORLD, self.folder / f"tied{self.rank}", torch.arange(5)
+        save(whole := convert(seeded(0, tied)), path)
+        for model in (
+            convert(seeded(0, tied), process_group=group),
+            load(tied(), path, process_group=group),
+        ):
+            assert torch.equal(model(ids), whole(ids))
+
+    def live_tables_take_raw_ids(self):
+        model = convert(seeded(0), process_group=dist.group.WORLD, ids="modulo")
+        tables = qj.torch.make_live(model)
+        assert (tables["words"] is None) == (self.rank == 0)
+        if tables["words"] is not None:
+            tables["words"].update([15], torch.ones(1, 3))
+        assert model.words(torch.tensor([2**64 - 1], dtype=torch.uint64)).tolist() == [[1, 1, 1]]
 
     def a_dead_rank_is_an_error(self):
         if self.rank == 1:
@@ -187,6 +213,40 @@ def reports(tmp_path_factory):
 @pytest.mark.parametrize("step", STEPS)
 def test_two_ranks(reports, step):
     assert all(step in passed for passed in reports)
+
+
+LEAVING = """
+import atexit, signal, sys, time, torch, torch.distributed as dist
+rank, folder = int(sys.argv[1]), sys.argv[2]
+# This runs after quantjit's own handler, and lets the other rank answer while Python exits.
+atexit.register(lambda: open(f"{folder}/exiting{rank}", "w").close())
+import os, quantjit as qj
+dist.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
+model = qj.torch.convert(torch.nn.EmbeddingBag(20, 8), process_group=dist.group.WORLD)
+if rank == 0:
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+    signal.setitimer(signal.ITIMER_REAL, 0.2)
+while rank == 1 and not os.path.exists(f"{folder}/exiting0"):
+    time.sleep(0.01)
+time.sleep(0.05 * rank)
+try:
+    model(torch.tensor([[1]]))
+except RuntimeError:
+    sys.exit(3)
+"""
+
+
+def test_a_rank_may_exit_while_it_waits(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", LEAVING, rank, tmp_path], env=environment)
+        for rank in "01"
+    ]
+    try:
+        assert [rank.wait(timeout=200) for rank in ranks] == [0, 3]
+    finally:
+        for rank in ranks:
+            rank.kill()
 
 
 def main(rank, folder):

@@ -83,6 +83,10 @@ def _facts_of(model: nn.Module, placement: Placement) -> Facts:
     for name, weight in model.named_parameters():
         if weight.numel() and not why_unstorable(weight):
             facts[f"the parameter {name}"] = {_VALUES: digest_of(weight)}
+    for path, module in model.named_modules():
+        for name, buffer in module.named_buffers(recurse=False):
+            if name not in module._non_persistent_buffers_set and not why_unstorable(buffer):
+                facts[f"the buffer {join(path, name)}"] = {_VALUES: digest_of(buffer)}
     return facts
 
 

@@ -10,7 +10,7 @@ import quantjit as qj
 from quantjit.torch._saving import MANIFEST_KEY
 from quantjit.torch._tensors import read_tensor
 
-_MANIFEST_PARTS = ("layers", "aliases", "attributes", "tables", "unconverted")
+_MANIFEST_PARTS = ("layers", "aliases", "attributes", "structure", "tables", "unconverted")
 
 
 def _parse_manifest(text: str | None) -> dict[str, Any]:
@@ -54,6 +54,10 @@ class Archive:
             raise ValueError(f"{name} has the shape {self.file[name].shape}, not {shapes[0]}")
         self.used.add(name)
         return name
+
+    def excuse(self, attribute: str) -> None:
+        """The tensors inside this attribute need no place in the model."""
+        self.used.update(n for n in self.file if n.startswith((f"{attribute}.", f"{attribute}[")))
 
     def entries_for(self, names: Iterable[str]) -> list[str]:
         """The different entries that hold values under any of these names."""

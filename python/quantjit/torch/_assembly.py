@@ -10,6 +10,7 @@ from torch import nn
 import quantjit as qj
 from quantjit.torch import _folded, _modules, _plans, _sharding, _torchrec
 from quantjit.torch._exchange import Lockstep
+from quantjit.torch._leaks import require_apart
 from quantjit.torch._survey import Layer, Survey, unregistered_modules
 
 
@@ -83,8 +84,18 @@ def _adapt_parent(module: nn.Module, wants_gradients: bool) -> None:
         module._activation_fn = _torchrec.unchanged
 
 
+def _tie_weights(model: nn.Module, survey: Survey) -> None:
+    first: dict[int, _modules.Converted] = {}
+    for layer in survey.layers:
+        module, weight = model.get_submodule(layer.name), layer.module._parameters.get("weight")
+        is_folded = isinstance(module, _folded.FoldedLayer)
+        if weight is not None and isinstance(module, _modules.Converted) and not is_folded:
+            module.recent_weight = first.setdefault(id(weight), module).recent_weight
+
+
 def adapt(model: nn.Module, survey: Survey, left: dict[str, str]) -> nn.Module:
     """Finishes a copy whose layers are replaced. `left` says why each other layer stays."""
+    require_apart(model, survey.model)
     wants_gradients = any(weight.requires_grad for weight in survey.model.parameters())
     model.requires_grad_(False)
     others = {
@@ -95,7 +106,8 @@ def adapt(model: nn.Module, survey: Survey, left: dict[str, str]) -> nn.Module:
     for name, module in model.named_modules():
         _adapt_parent(module, wants_gradients)
         if isinstance(module, _modules.Converted):
-            module.source_name = name
+            module.finish(name)
+    _tie_weights(model, survey)
     if any(isinstance(module, _folded.FoldedLayer) for module in model.modules()):
         _folded.use_folds(model)
     return model

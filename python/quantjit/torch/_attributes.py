@@ -1,126 +1,187 @@
-"""The plain attributes of modules, such as numbers and lists of tensors, as JSON.
+"""The attributes of modules, as records in a file's manifest.
 
 A model may set them after its constructor has run, so a file that lacked them could load as
-another model. Anything that is not plain data, such as a function, is the constructor's to rebuild.
+another model. A record has one of these forms:
+
+    {"value": ...}                    plain data; see _plain_data.py
+    {"entry": NAME}                   the same, too long for the header, as a tensor of JSON text
+    {"type": NAME, "member": NAME}    a member of an enum
+    {"type": NAME, "parts": {...}}    a dict, list or settings object, with a record for each part
+    {"type": NAME}                    anything else, which is the constructor's to rebuild
 """
 
+import argparse
+import inspect
 import json
-import zlib
-from collections.abc import Callable, Iterator, Mapping
+import sys
+import warnings
+from collections.abc import Mapping, MutableMapping
+from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from quantjit.torch._modules import Converted, extra_attributes
 from quantjit.torch._objects import ObjectGraph
-from quantjit.torch._tensors import dtype_name
+from quantjit.torch._plain_data import Names, NotPlainError, decode, encode, refilled
+from quantjit.torch._survey import join
 
-# A file's header is limited, so a longer attribute, such as a vocabulary, is only checked.
 _LONGEST_TEXT = 1 << 16
-_SEQUENCES = {"list": list, "tuple": tuple}
-# The names of the saved tensors and arrays, by their ids.
-Names = Mapping[int, str]
+_EXTRA_STATE = "_extra_state"
+_FUNCTION = "function"
+_ABSENT = object()
+Record = dict[str, Any]
 
 
-class _NotPlainError(Exception):
-    pass
-
-
-def _encode(value: Any, names: Names, above: tuple[int, ...] = ()) -> Any:
-    if type(value) in (type(None), bool, int, float, str):
-        return value
-    if id(value) in names:
-        return {"array" if isinstance(value, np.ndarray) else "tensor": names[id(value)]}
-    if isinstance(value, torch.dtype):
-        return {"dtype": dtype_name(value)}
-    if isinstance(value, np.generic) and value.dtype.kind in "biuf" and value.itemsize <= 8:
-        return {"number": [value.dtype.name, value.item()]}
-    if id(value) not in above and type(value) in (list, tuple, dict):
-        items = map(list, value.items()) if isinstance(value, dict) else value
-        return {type(value).__name__: [_encode(item, names, (*above, id(value))) for item in items]}
-    raise _NotPlainError
-
-
-def _decode(encoded: Any, tensor: Callable[[str], Tensor]) -> Any:
-    if not isinstance(encoded, dict):
-        return encoded
-    ((kind, content),) = encoded.items()
-    if kind in ("tensor", "array"):
-        return tensor(content) if kind == "tensor" else tensor(content).numpy()
-    if kind == "dtype":
-        return getattr(torch, content)
-    if kind == "number":
-        return np.dtype(content[0]).type(content[1])
-    return (_SEQUENCES | {"dict": dict})[kind](_decode(item, tensor) for item in content)
-
-
-def _record_of(value: object, names: Names) -> dict[str, Any] | None:
-    try:
-        encoded = _encode(value, names)
-    except _NotPlainError:
-        return None
-    text = json.dumps(encoded)
+def _type_name(value: object) -> str:
     return (
-        {"value": encoded}
-        if len(text) <= _LONGEST_TEXT
-        else {"checksum": zlib.crc32(text.encode())}
+        _FUNCTION if callable(value) and not isinstance(value, nn.Module) else type(value).__name__
     )
 
 
-def _has_extra_state(module: nn.Module) -> bool:
-    return type(module).get_extra_state is not nn.Module.get_extra_state
+def _parts_of(value: Any) -> Any:
+    """The dict or list in which a value keeps its settings. Libraries' own objects have none."""
+    if isinstance(value, dict | list):
+        return value
+    package = type(value).__module__.partition(".")[0]
+    is_library = package in sys.stdlib_module_names or package in ("torch", "numpy", "quantjit")
+    if is_library and not isinstance(value, SimpleNamespace | argparse.Namespace):
+        return None
+    return (
+        None if isinstance(value, nn.Module | Tensor | type) else getattr(value, "__dict__", None)
+    )
 
 
-def _own_modules(graph: ObjectGraph) -> Iterator[tuple[str, nn.Module]]:
-    return ((graph.name(m), m) for m in graph.of_type(nn.Module) if not isinstance(m, Converted))
+def _items(parts: Any) -> dict[str, Any]:
+    """Maps the JSON text of each key or position to the key itself."""
+    keys = range(len(parts)) if isinstance(parts, list) else parts
+    return {json.dumps(key): key for key in keys if type(key) in (str, int)}
+
+
+def _attributes_of(module: nn.Module) -> dict[str, Any]:
+    is_converted = isinstance(module, Converted)
+    values = module.users_attributes() if is_converted else extra_attributes(module)
+    return {n: v for n, v in values.items() if n != "forward" and not n.startswith("_quantjit_")}
 
 
 def extra_states(graph: ObjectGraph) -> dict[str, Any]:
     """What modules add to their state_dict by `get_extra_state`, by the module's name."""
-    return {name: m.get_extra_state() for name, m in _own_modules(graph) if _has_extra_state(m)}
+    return {
+        graph.name(module): module.get_extra_state()
+        for module in graph.of_type(nn.Module)
+        if type(module).get_extra_state is not nn.Module.get_extra_state
+    }
 
 
-def record_attributes(
-    graph: ObjectGraph, extras: Mapping[str, Any], names: Names
-) -> dict[str, Any]:
-    """Maps each module's name to the records of its attributes."""
-    records: dict[str, Any] = {}
-    for path, module in _own_modules(graph):
-        values = {
-            n: v for n, v in extra_attributes(module).items() if not n.startswith("_quantjit_")
-        }
-        found = {
-            name: record for name, value in values.items() if (record := _record_of(value, names))
-        }
-        if path in extras:
-            found["_extra_state"] = _record_of(extras[path], names) or {}
-            if "value" not in found["_extra_state"]:
+class Recorder:
+    def __init__(self, names: Names) -> None:
+        self.long_texts: dict[str, Tensor] = {}
+        self._names = names
+        self._seen: set[int] = set()
+
+    def _record(self, value: Any, path: str) -> Record:
+        try:
+            encoded = encode(value, self._names)
+        except NotPlainError:
+            return self._record_object(value, path)
+        if len(text := json.dumps(encoded)) <= _LONGEST_TEXT:
+            return {"value": encoded}
+        entry = f"{path}.<json>"
+        self.long_texts[entry] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+        return {"entry": entry}
+
+    def _record_object(self, value: Any, path: str) -> Record:
+        record: Record = {"type": _type_name(value)}
+        if isinstance(value, Enum):
+            return record | {"member": value.name}
+        if id(value) in self._seen or (parts := _parts_of(value)) is None:
+            return record
+        self._seen.add(id(value))
+        items = _items(parts).items()
+        return record | {"parts": {t: self._record(parts[k], f"{path}[{t}]") for t, k in items}}
+
+    def records(self, graph: ObjectGraph, extras: Mapping[str, Any]) -> dict[str, Any]:
+        """Maps each module's name to the records of its attributes."""
+        records: dict[str, Any] = {}
+        for module in graph.of_type(nn.Module):
+            path = graph.name(module)
+            values = _attributes_of(module) | (
+                {_EXTRA_STATE: extras[path]} if path in extras else {}
+            )
+            records[path] = {n: self._record(v, join(path, n)) for n, v in values.items()}
+            if "type" in records[path].get(_EXTRA_STATE, ()):
                 raise TypeError(
                     f"{path or 'the model'} cannot be saved: its extra state is not plain data"
                 )
-        if found:
-            records[path] = found
-    return records
+        return {path: found for path, found in records.items() if found}
 
 
-def restore_attributes(
-    graph: ObjectGraph, records: Mapping[str, Any], names: Names, tensor: Callable[[str], Tensor]
-) -> None:
+class Restorer:
     """Sets the attributes that differ from their records. The others keep their identity."""
-    for path, module in _own_modules(graph):
-        for name, record in records.get(path, {}).items():
-            if name == "_extra_state":
-                module.set_extra_state(_decode(record["value"], tensor))
-            elif name in vars(module) and json.dumps(
-                _record_of(vars(module)[name], names)
-            ) == json.dumps(record):
-                continue
-            elif "value" in record:
-                vars(module)[name] = _decode(record["value"], tensor)
-            else:
-                raise ValueError(
-                    f"{path}.{name} differs from the saved model's, and was too large to save; "
-                    "set it before load".lstrip(".")
-                )
+
+    def __init__(self, archive: Any, names: Names) -> None:
+        self._archive, self._names = archive, names
+
+    def _encoded(self, record: Record) -> Any:
+        if "value" in record:
+            return record["value"]
+        return json.loads(self._archive.tensor(record["entry"]).numpy().tobytes())
+
+    def _holds(self, value: Any, encoded: Any) -> bool:
+        try:
+            return json.dumps(encode(value, self._names)) == json.dumps(encoded)
+        except NotPlainError:
+            return False
+
+    def _restore(self, parts: Any, key: Any, record: Record, path: str) -> bool:
+        """Returns whether it has replaced a value."""
+        exists = key < len(parts) if isinstance(parts, list) else key in parts
+        old = parts[key] if exists else _ABSENT
+        if "type" in record:
+            self._restore_object(parts, key, old, record, path)
+        elif not exists and isinstance(parts, list):
+            parts.append(decode(self._encoded(record), self._archive.tensor))
+        elif not exists or not self._holds(old, self._encoded(record)):
+            parts[key] = refilled(old, decode(self._encoded(record), self._archive.tensor))
+            return bool(exists)
+        return False
+
+    def _restore_object(self, parts: Any, key: Any, old: Any, record: Record, path: str) -> None:
+        if _type_name(old) != record["type"]:
+            self._report_lack(path, record["type"], old)
+        elif "member" in record:
+            parts[key] = type(old).__members__.get(record["member"], old)
+        elif (inner := _parts_of(old)) is not None:
+            for text, part in record.get("parts", {}).items():
+                self._restore(inner, json.loads(text), part, f"{path}[{text}]")
+
+    def _report_lack(self, path: str, saved_type: str, old: object) -> None:
+        """Any other object than a function is most often a trace of the last call."""
+        message = (
+            f"{path} was saved as a {saved_type}, which the file cannot hold; set it before load"
+        )
+        if saved_type == _FUNCTION and old is None and "[" not in path:
+            raise ValueError(message)
+        warnings.warn(message + " if the model needs it", RuntimeWarning, stacklevel=2)
+        self._archive.excuse(path.partition("[")[0])
+
+    def restore(self, graph: ObjectGraph) -> None:
+        for module in graph.of_type(nn.Module):
+            path = graph.name(module)
+            own: MutableMapping[str, Any] = module.__dict__
+            for name, record in self._archive.manifest["attributes"].get(path, {}).items():
+                if name == _EXTRA_STATE:
+                    module.set_extra_state(decode(self._encoded(record), self._archive.tensor))
+                elif self._restore(own, name, record, join(path, name)) and _was_chosen(
+                    module, name, own[name]
+                ):
+                    message = f"{join(path, name)} gets its saved value, not the constructor's"
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _was_chosen(module: nn.Module, name: str, saved: object) -> bool:
+    """Whether the caller may have passed this setting to the constructor on purpose."""
+    is_setting = isinstance(saved, int | float | str)
+    return is_setting and name in inspect.signature(module.__class__.__init__).parameters

@@ -6,11 +6,15 @@ its own does the sending, since signal handlers run on the main thread alone: an
 begun is always finished, even if its caller has stopped waiting.
 """
 
+import atexit
+import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -18,6 +22,7 @@ from torch import Tensor
 
 # Far above the tags that programs choose by hand.
 _FIRST_TAG = 0x51_4A_0000
+_UNUSED_TAG = _FIRST_TAG - 1
 Value = TypeVar("Value")
 Job = tuple[Callable[[], Any], "Future[Any]"]
 
@@ -50,6 +55,18 @@ class Channel:
             target=_work, args=[self._jobs], name="quantjit-channel", daemon=True
         ).start()
         weakref.finalize(self, self._jobs.put, None).atexit = False  # type: ignore[misc]
+        _channels.add(self)
+
+    def settle(self) -> None:
+        """Leaves the thread idle, since waking inside gloo while Python exits is an abort."""
+        idle = self.submit(lambda: None)
+        if wait([idle], 0.5).done or self.ranks == 1:
+            return
+        # A wait that times out makes gloo close the group's connections, which ends all waits.
+        with suppress(RuntimeError):
+            peer = (self.rank + 1) % self.ranks
+            self._group.recv([torch.empty(1)], peer, _UNUSED_TAG).wait(timedelta(milliseconds=1))
+        wait([idle], 5)
 
     def submit(self, task: Callable[[], Value]) -> "Future[Value]":
         """Runs tasks in order on the channel's thread, which alone may call `all_to_all`."""
@@ -83,3 +100,13 @@ class Channel:
         sizes = self.all_to_all([torch.tensor([len(own)])] * self.ranks, [1] * self.ranks)
         messages = self.all_to_all([own] * self.ranks, [int(size) for size in sizes])
         return [theirs.numpy().tobytes() for theirs in messages]
+
+
+_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_channels.clear)
+
+
+@atexit.register
+def _settle_all() -> None:
+    for channel in list(_channels):
+        channel.settle()

@@ -9,10 +9,12 @@ from torch import nn
 
 import quantjit as qj
 from quantjit import _options
+from quantjit._embedding import OnBadIndex
+from quantjit._table import IdMapping
 from quantjit.torch import _agreement, _assembly, _folded, _modules, _plans, _torchrec
 from quantjit.torch._compare import call
 from quantjit.torch._folding import find_folds
-from quantjit.torch._precision import Precision, Setting
+from quantjit.torch._precision import Precision, Setting, chosen_lookups
 from quantjit.torch._survey import Layer, Survey, obstacle
 from quantjit.torch._tensors import dtype_name
 from quantjit.torch._ties import Ties
@@ -27,6 +29,13 @@ class _Builder:
     placement: _assembly.Placement
     ties: Ties
     isa: str | None
+    lookups: dict[str, Any]  # For the tables whose precision does not say.
+
+    def _lookup_options(self, layer: Layer) -> dict[int, dict[str, Any]]:
+        names = [[table] for table in layer.tables] if layer.kind == "collection" else [layer.names]
+        if layer.kind == "sequences":
+            names *= len(_torchrec.table_configs(layer.module))
+        return {i: self.lookups | self.precision.for_lookups(n) for i, n in enumerate(names)}
 
     def _table_options(self, layer: Layer) -> list[dict[str, Any]]:
         if layer.kind == "sequences":
@@ -41,20 +50,23 @@ class _Builder:
     def _tables(self, layer: Layer) -> _modules.Converted:
         # Other ranks' tables get their options too, so that a bad precision fails on every rank.
         options = self._table_options(layer)
+        layer.lookups = self._lookup_options(layer)
         self.placement.formats.update(zip(layer.tables, map(str, options), strict=False))
-        may_tie = layer.kind in ("embedding", "bag") and self.placement.group is None
-        may_tie = may_tie and not _modules.is_quantized(layer.module)
-        plan, tie = (may_tie and self.ties.plan_for(layer, options[0])) or (None, None)
 
         def make_bag(i: int) -> qj.EmbeddingBag:
-            return plan or _plans.bag(
-                layer, i, _plans.table(layer, i, options[i], self.isa), self.isa
-            )
+            return _plans.bag(layer, i, _plans.table(layer, i, options[i], self.isa), self.isa)
 
+        may_tie = layer.kind in ("embedding", "bag") and not _modules.is_quantized(layer.module)
+        is_whole = self.placement.group is None
+        if may_tie and is_whole and (tied := self.ties.plan_for(layer, options[0])):
+            plan, tie = tied
+            module = _assembly.table_module(layer, self.placement, lambda _: plan)
+            module.tie = tie
+            return module
         module = _assembly.table_module(layer, self.placement, make_bag)
-        module.tie = tie
-        if may_tie and tie is None:
-            self.ties.add(layer, module.plan, options[0])
+        if may_tie:
+            # Another rank's table is quantized here too, if a linear layer shares its weight.
+            self.ties.add(layer, lambda: module.plan or make_bag(0), options[0])
         return module
 
     def _product(self, layer: Layer, weight: Any, bias: Any) -> Any:
@@ -70,7 +82,7 @@ class _Builder:
         plan, tie = self.ties.plan_for(layer, options) or (None, None)
         if plan is None:
             plan = self._product(layer, _plans.weight_of(source), _plans.bias_of(source))
-            self.ties.add(layer, plan, options)
+            self.ties.add(layer, lambda: plan, options)
         module = _modules.Linear(source, plan)
         module.tie = tie
         return module
@@ -151,6 +163,8 @@ def convert(
     fold_batch_norms: bool = True,
     process_group: Any = None,
     isa: str | None = None,
+    on_bad_index: OnBadIndex = "fail",
+    ids: IdMapping = "rows",
 ) -> nn.Module:
     """Returns a copy for inference, with tables, linear layers, convolutions and batch norms on
     quantjit. `model` is not changed, and `unconverted` lists what stayed on PyTorch.
@@ -168,11 +182,14 @@ def convert(
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a BatchNorm1d
             that gets matrices can be folded into its linear layer.
         fold_batch_norms: Folds a batch norm into the layer before it, where a trace of `forward`
-            shows no other use of that layer's output. The results are right either way.
+            shows no other use of that layer's output.
         process_group: One with the gloo backend, over which the tables are then sharded. Every
             rank converts, and later calls, the same model; `convert` waits for the others, and
             checks that. Other ranks' tables are never read.
         isa: One of `quantjit.available_isas()`; the fastest by default.
+        on_bad_index: With "skip", an index out of range adds nothing, and `skipped` counts it.
+        ids: With "modulo", tables take any 64-bit id modulo their rows. A dict in `precision` may
+            set this or `on_bad_index` for some tables.
     """
     with _agreement.setting_up(process_group) as agreement:
         if isa is not None:
@@ -184,7 +201,8 @@ def convert(
         layers = [layer for layer in survey.layers if layer.name not in left]
         run_example = None if example_inputs is None else lambda copy: call(copy, example_inputs)
         placement = _assembly.Placement.balanced(layers, process_group)
-        builder = _Builder(settings, placement, Ties(model, layers, isa), isa)
+        lookups = chosen_lookups(on_bad_index=on_bad_index, ids=ids)
+        builder = _Builder(settings, placement, Ties(model, layers, isa), isa, lookups)
         folds = find_folds(survey, layers, run_example) if fold_batch_norms else {}
         converted = _assembly.assemble(survey, builder.build_all(layers, folds, left), left)
         agreement.propose(converted, placement)

@@ -6,6 +6,7 @@ these: an object whose id is a key there is replaced by the value.
 """
 
 import copy
+import functools
 import types
 import weakref
 from collections.abc import Callable, Mapping
@@ -14,16 +15,24 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from quantjit.torch._objects import CONTAINERS, ObjectGraph, cells_of
+from quantjit.torch._objects import CACHED_FUNCTION, CONTAINERS, ObjectGraph, cells_of
 
-_COPIED_ALWAYS = (
-    nn.Module,
-    Tensor,
-    types.FunctionType,
-    types.BuiltinMethodType,
-    weakref.ref,
-    *CONTAINERS,
-)
+# A deep copy shares all or a part of what these hold.
+_HOLDERS = (types.MethodType, types.BuiltinMethodType, types.MappingProxyType, CACHED_FUNCTION)
+_COPIED_ALWAYS = (nn.Module, Tensor, types.FunctionType, weakref.ref, *_HOLDERS, *CONTAINERS)
+
+
+class _Memo(dict[int, Any]):
+    """Makes some copies only when `copy.deepcopy` asks for them, since they are parts of cycles."""
+
+    def __init__(self, known: Mapping[int, Any]) -> None:
+        super().__init__(known)
+        self.makers: dict[int, Callable[[], Any]] = {}
+
+    def get(self, key: int, default: Any = None) -> Any:
+        if key not in self and key in self.makers:
+            self.setdefault(key, self.makers[key]())
+        return super().get(key, default)
 
 
 def _cannot_be_copied(value: Any) -> bool:
@@ -49,7 +58,7 @@ def _global_names(code: types.CodeType) -> set[str]:
 class _Copier:
     def __init__(self, model: nn.Module, replacements: Mapping[int, object]) -> None:
         self._graph = graph = ObjectGraph(model, closed=replacements)
-        self.memo: dict[int, Any] = dict(replacements)
+        self.memo = _Memo(replacements)
         for key, value in graph.objects.items():
             if key not in self.memo and _cannot_be_copied(value):
                 self.memo[key] = value
@@ -128,10 +137,15 @@ class _Copier:
             self._later.insert(0, lambda: shell.__setstate__(self.copy(vars(target))))
         self.memo[id(reference)] = weakref.ref(self.memo[id(target)])
 
-    def _rebind_method(self, method: Any) -> None:
-        """A deep copy follows a method written in Python to its object, but not a built-in one."""
-        if isinstance(method.__self__, Tensor):
-            self.memo[id(method)] = getattr(self.copy(method.__self__), method.__name__)
+    def _rebuilt(self, holder: Any) -> Any:
+        """Copies one of `_HOLDERS`."""
+        if isinstance(holder, types.MethodType):
+            return types.MethodType(self.copy(holder.__func__), self.copy(holder.__self__))
+        if isinstance(holder, types.BuiltinMethodType):
+            return getattr(self.copy(holder.__self__), holder.__name__)
+        if isinstance(holder, types.MappingProxyType):
+            return types.MappingProxyType(self.copy(dict(holder)))
+        return functools.lru_cache(**holder.cache_parameters())(self.copy(holder.__wrapped__))
 
     def run(self, model: nn.Module, substitutes: Mapping[int, nn.Module]) -> nn.Module:
         for function in self._graph.of_type(types.FunctionType):
@@ -139,9 +153,9 @@ class _Copier:
                 self._rebind_function(function)
         for reference in self._graph.of_type(weakref.ref):
             self._rebind_weak_reference(reference)
-        for method in self._graph.of_type(types.BuiltinMethodType):
-            if id(method) in self._bound:
-                self._rebind_method(method)
+        for holder in self._graph.of_type(_HOLDERS):
+            if id(holder) in self._bound or isinstance(holder, types.MappingProxyType):
+                self.memo.makers[id(holder)] = functools.partial(self._rebuilt, holder)
         for key, substitute in reversed(list(substitutes.items())):
             self.memo[key] = self.copy(substitute)
         result = self.copy(model)

@@ -2,7 +2,8 @@
 
 The layer's plan gives the normalized result. The layer wraps that in a deferred tensor, and the
 batch norm unwraps it. Anything else that touches the wrapper gets the layer's own output, from a
-second plan that is made when it is first needed. So a bad guess about the model costs only time.
+second plan that is made when it is first needed. So a bad guess about the model costs time, or is
+an error if the layer's input has changed by then.
 """
 
 import threading
@@ -143,7 +144,9 @@ class FoldedLayer(_modules.Converted):
             return self.run(self._unfolded, input)
         input = _modules.data_of(input)
         normalized = self.run(self.plan, input)
-        unfold = partial(self._unfold, input, _version_of(input), normalized.dtype)
+        # Nothing shows that an inference tensor has been changed in place, so it is copied.
+        kept = input.clone() if input.is_inference() else input
+        unfold = partial(self._unfold, kept, _version_of(kept), normalized.dtype)
         output = Unnormalized.of(normalized.shape, normalized.dtype, unfold, normalized.stride())
         output.norm, output.normalized = self.norm, normalized
         _call.wrappers.append(weakref.ref(output))

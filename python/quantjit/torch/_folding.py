@@ -1,13 +1,16 @@
 """Finds the batch norms that are worth folding into the layer before them.
 
-That is where nothing else seems to use the layer's output. A wrong guess costs time, and nothing
-more; see _folded.py.
+That is where nothing else seems to use the layer's output. A wrong guess gives no wrong result; see
+_folded.py.
 """
 
+import dis
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -35,15 +38,41 @@ class _Tracer(fx.Tracer):
         return _TensorProxy(node, self)
 
 
+@contextmanager
+def _recording_code() -> Iterator[set[CodeType]]:
+    """Collects the functions that run, apart from PyTorch's and Python's own."""
+    executed: set[CodeType] = set()
+
+    def record(frame: FrameType, *_: object) -> None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("torch", "quantjit") and package not in sys.stdlib_module_names:
+            executed.add(frame.f_code)
+
+    before = sys.gettrace()
+    sys.settrace(record)
+    try:
+        yield executed
+    finally:
+        sys.settrace(before)
+
+
+def _asks_for_exact_types(code: CodeType) -> bool:
+    """Neither a proxy nor a fold's wrapper can answer `type(y)` as a tensor would."""
+    return any((i.opname, i.argval) == ("LOAD_GLOBAL", "type") for i in dis.get_instructions(code))
+
+
 def _chains(model: nn.Module, absent: Collection[str] = ()) -> Chains | None:
     """The pairs of modules that each run once, where only the second sees the first's output.
 
     The arguments in `absent` are None. The result is None if the model cannot be traced so.
     """
     try:
-        graph = _Tracer().trace(model, dict.fromkeys(absent))
+        with _recording_code() as executed:
+            graph = _Tracer().trace(model, dict.fromkeys(absent))
     except Exception:  # The model's own code runs on proxies, and may raise anything.
         return None
+    if any(map(_asks_for_exact_types, executed)):
+        return set()
     calls = [node for node in graph.nodes if node.op == "call_module"]
     uses = Counter(node.target for node in calls)
     uses.update(n.target.rpartition(".")[0] for n in graph.nodes if n.op == "get_attr")

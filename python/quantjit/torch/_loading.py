@@ -1,12 +1,15 @@
 """Builds a converted model from its architecture and a model file."""
 
+import re
 from typing import Any
 
 import torch
 from torch import nn
 
 import quantjit as qj
+from quantjit._embedding import OnBadIndex
 from quantjit._model_file import Path, TableMemory
+from quantjit._table import IdMapping
 from quantjit.torch import (
     _agreement,
     _assembly,
@@ -20,18 +23,24 @@ from quantjit.torch import (
 )
 from quantjit.torch._archive import Archive
 from quantjit.torch._digests import digest_of
+from quantjit.torch._precision import chosen_lookups
 from quantjit.torch._saving import entry_name
+from quantjit.torch._structure import check_structure
 from quantjit.torch._survey import Layer, Survey, join, obstacle
 
+# What a hook has recorded is no part of the model.
+_INSIDE_HOOK = re.compile(r"(^|\.)_\w+_hooks\[\d+\]")
 _ENTRY_KINDS = {"linear": "linear", "conv": "conv2d", "norm": "batch_norm"}
 
 
 class _Loader:
     """Makes the converted layers."""
 
-    def __init__(self, archive: Archive, memory: TableMemory, isa: str | None) -> None:
+    def __init__(
+        self, archive: Archive, memory: TableMemory, isa: str | None, lookups: dict[str, Any]
+    ) -> None:
         self._archive, self._file = archive, archive.file
-        self._memory, self._isa = memory, isa
+        self._memory, self._isa, self._lookups = memory, isa, lookups
         self._by_name: dict[str, _modules.Converted] = {}
 
     def _table_entry(self, layer: Layer, position: int) -> str:
@@ -87,14 +96,18 @@ class _Loader:
                 digests[name] = digest_of(self._bag(layer, position, "mapped"))
         return digests
 
+    def _leader(self, name: str) -> Any:
+        if name not in self._by_name:
+            return self._archive.tensor(name)
+        # A table that lies on another rank has no plan here.
+        return self._by_name[name].plan or self._file.embedding_bag(self._archive.take(name))
+
     def _tied_plan(self, layer: Layer) -> Any:
         name = entry_name(layer.name)
         tie = self._archive.layer(name)["tie"]
-        leader = tie["leader"]
-        values = (
-            self._by_name[leader].plan if leader in self._by_name else self._archive.tensor(leader)
-        )
+        values = self._leader(tie["leader"])
         bias = self._archive.tensor(f"{name}.bias") if f"{name}.bias" in self._file else None
+        layer.lookups = {0: tie.get("lookup", {}) | self._lookups}
         plan = _ties.follow(layer, values, bias, tie["options"], self._isa, tie["out_type"])
         shape = (
             (plan.out_features, plan.in_features) if layer.kind == "linear" else plan.table.shape
@@ -117,9 +130,10 @@ class _Loader:
         ]
         if self._is_from_tool(layer):
             entry = self._archive.take(self._weight_entries(layer)[position], *shapes)
+            layer.lookups[position] = self._lookups
             return _plans.bag(layer, position, self._file.table(entry, memory=memory), self._isa)
         entry = self._archive.take(self._table_entry(layer, position), *shapes)
-        return self._file.embedding_bag(entry, memory=memory)
+        return self._file.embedding_bag(entry, memory=memory, **self._lookups)
 
     def _norm(self, layer: Layer, name: str) -> _modules.Converted:
         if name + ".folded" not in self._file:
@@ -155,7 +169,9 @@ class _Loader:
 
     def _module(self, layer: Layer, placement: _assembly.Placement) -> _modules.Converted:
         name = entry_name(layer.name)
-        if reason := obstacle(layer):
+        if self._is_from_tool(layer) and _plans.out_dtype(layer) == torch.float64:
+            layer.out_type = "float32"
+        elif reason := obstacle(layer, may_have_parts=not self._archive.has_manifest):
             raise ValueError(f"{name} was saved converted, but in this model {reason}")
         if layer.kind == "norm":
             module = self._norm(layer, name)
@@ -183,8 +199,7 @@ class _Loader:
     def require_all_used(self, layers: list[Layer]) -> None:
         prefixes = tuple(f"{entry_name(name)}." for layer in layers for name in layer.names)
         for entry in self._file:
-            # What a hook has recorded is no part of the model.
-            is_spare = f"{entry}.".startswith(prefixes) or "_hooks[" in entry
+            is_spare = f"{entry}.".startswith(prefixes) or _INSIDE_HOOK.search(entry)
             if entry not in self._archive.used and not is_spare:
                 raise ValueError(f"the model has no place for the file's {entry}")
         tied = {
@@ -201,16 +216,19 @@ def load(
     process_group: Any = None,
     memory: TableMemory = "mapped",
     isa: str | None = None,
+    on_bad_index: OnBadIndex | None = None,
+    ids: IdMapping | None = None,
 ) -> nn.Module:
     """Returns, as a new module, the converted model that was saved at `path`.
 
     `model` gives the architecture only, and may be on the meta device. The file may also be a
     checkpoint that `quantjit quantize` wrote. With a `process_group`, each rank loads only its own
     tables, from its own file or a whole model's, and checks that the others have the same model.
+    `on_bad_index` and `ids`, if given, replace what every table was saved with.
     """
     with _agreement.setting_up(process_group) as agreement:
         survey, archive = Survey(model), Archive(qj.load(path, isa=isa))
-        loader = _Loader(archive, memory, isa)
+        loader = _Loader(archive, memory, isa, chosen_lookups(on_bad_index=on_bad_index, ids=ids))
         layers = [layer for layer in survey.layers if loader.has(layer)]
         left = [layer for layer in survey.layers if not loader.has(layer)]
         for name, module in [*((x.name, x.module) for x in left), *survey.others.items()]:
@@ -219,6 +237,7 @@ def load(
         placement = loader.placement(layers, process_group)
         loaded = _state.restore(survey, loader.modules(layers, placement), archive)
         loader.require_all_used(layers)
+        check_structure(loaded, archive.manifest["structure"])
         saved_reasons = archive.manifest["unconverted"]
         reasons = {
             x.name: obstacle(x) or saved_reasons.get(x.name, "it was saved unconverted")

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+import quantjit as qj
 from quantjit._arrays import Array
-from quantjit.torch._deferred import Weight, plain
+from quantjit.torch._deferred import RecentWeight, Weight, plain
 
 # What every module has.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
@@ -92,6 +93,7 @@ class Converted(nn.Module):
         super().__init__()
         self._source_class = type(source)
         self._is_packed = is_quantized(source)
+        self._inherited = set(extra_attributes(source))
         for name, value in extra_attributes(source).items():
             is_simple = isinstance(value, int | float | str | tuple | None)
             if not hasattr(type(self), name) and (is_simple or not self._is_packed):
@@ -101,6 +103,8 @@ class Converted(nn.Module):
         self.tie: Tie | None = None
         self._shapes = {} if self._is_packed else self._shapes_in(source)
         self._has_warned = False
+        self.recent_weight = RecentWeight()
+        self._own_names: set[str] = set()
         floats = [] if self._is_packed else [t for t in tensors_in(source) if t.is_floating_point()]
         self._dtype = floats[0].dtype if floats else torch.float32
         # Models commonly ask `next(self.parameters())` for their device and type.
@@ -114,6 +118,16 @@ class Converted(nn.Module):
     def __class__(self) -> type:
         source_class: type = vars(self).get("_source_class", type(self))
         return source_class
+
+    def finish(self, name: str) -> None:
+        """Any attribute that is set after this call is the user's."""
+        self.source_name = name
+        self._own_names = self._own_names or set(vars(self)) - self._inherited
+
+    def users_attributes(self) -> dict[str, Any]:
+        """Those that the source had, and those that were added later."""
+        names = (name for name in vars(self) if name not in self._own_names)
+        return {name: vars(self)[name] for name in names if not name.startswith("_")}
 
     def entries(self) -> dict[str, Any]:
         """The entries to save. Each key is appended to the module's name to name the entry."""
@@ -139,14 +153,18 @@ class Converted(nn.Module):
         values: Sequence[Array] = self.plan._core.parameters()
         return values
 
+    def _is_vector(self, name: str) -> bool:
+        shape = self._shapes.get(name)
+        return shape is not None and len(shape) == 1
+
     @cached_property
     def _vectors(self) -> dict[str, Array]:
         """Everything but a matrix of weights is small enough to keep."""
         pairs = zip(self._PARAMETERS, self._parameter_values(), strict=True)
-        return {name: values for name, values in pairs if len(self._shapes.get(name) or "") == 1}
+        return {name: values for name, values in pairs if self._is_vector(name)}
 
     def _values_of(self, name: str) -> Array:
-        if len(self._shapes[name] or ()) == 1:
+        if self._is_vector(name):
             return self._vectors[name].copy()
         self._warn_of_cost()
         return self._parameter_values()[self._PARAMETERS.index(name)]
@@ -177,12 +195,13 @@ class Converted(nn.Module):
             return super().__getattr__(name)
         if self._is_packed:
             return partial(self._packed_parameter, name)
-        shape = self._shapes[name]
-        return (
-            None
-            if shape is None
-            else self._weight_like(name, shape, partial(self._values_of, name))
-        )
+        if (shape := self._shapes[name]) is None:
+            return None
+        # Handing out one object while it is unread makes `a.weight is b.weight` tell a tie.
+        recent = self.recent_weight if name == "weight" else RecentWeight()
+        if (weight := recent.unread()) is None:
+            weight = recent.keep(self._weight_like(name, shape, partial(self._values_of, name)))
+        return weight
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self._PARAMETERS:
@@ -197,6 +216,7 @@ class Converted(nn.Module):
         if changed.device.type != "cpu":
             raise ValueError(f"{self.source_name or 'a converted layer'} runs on the CPU only")
         self._dtype = self._dtype if self._is_packed else changed.dtype
+        self.recent_weight.forget()
         return super()._apply(function, recurse)
 
     def _save_to_state_dict(self, *_: object) -> NoReturn:
@@ -228,8 +248,53 @@ class Converted(nn.Module):
         return self._typed(result)
 
 
-class Table(Converted):
+def skip_counts(bags: Sequence[qj.EmbeddingBag]) -> Array | None:
+    """Counters for a call on these tables. Passing None spares the call the counting."""
+    skips = any(bag._core.option("on_bad_index") == "skip" for bag in bags)
+    return np.zeros(len(bags), np.int64) if skips else None
+
+
+class Lookup(Converted):
+    """A module with tables. Each has a key, which is "" if it is the module's only one."""
+
+    def suffixes(self) -> dict[str, str]:
+        """What each table's entry in a file adds to the module's name."""
+        raise NotImplementedError
+
+    def bag(self, table: str) -> qj.EmbeddingBag | None:
+        """None if the table is on another rank."""
+        raise NotImplementedError
+
+    def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
+        raise NotImplementedError
+
+    def skipped_in(self, table: str) -> int:
+        raise NotImplementedError
+
+    def entries(self) -> dict[str, Any]:
+        bags = {suffix: self.bag(table) for table, suffix in self.suffixes().items()}
+        return {suffix: bag for suffix, bag in bags.items() if bag is not None}
+
+
+class Table(Lookup):
     """Also accepts the input under the keyword `indices`, as PyTorch's quantized tables do."""
+
+    def __init__(self, source: nn.Module, plan: Any) -> None:
+        super().__init__(source, plan)
+        self._skipped = skip_counts([] if plan is None else [plan])
+
+    def suffixes(self) -> dict[str, str]:
+        return {"": ""}
+
+    def bag(self, table: str) -> qj.EmbeddingBag | None:
+        bag: qj.EmbeddingBag | None = self.plan
+        return bag
+
+    def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
+        self.plan = bag
+
+    def skipped_in(self, table: str) -> int:
+        return 0 if self._skipped is None else int(self._skipped[0])
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         if "indices" in named:
@@ -244,7 +309,7 @@ class Table(Converted):
 
 class Embedding(Table):
     def _look_up(self, input: Tensor) -> Tensor:
-        return self._typed(tensor_of(self.plan(data_of(input))))
+        return self._typed(tensor_of(self.plan(data_of(input), skipped=self._skipped)))
 
     def forward(self, input: Tensor) -> Tensor:
         return _map_nested(self._look_up, input, 0) if is_nested(input) else self._look_up(input)
@@ -253,7 +318,8 @@ class Embedding(Table):
 class EmbeddingBag(Table):
     def _look_up(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Tensor:
         weights = None if weights is None else data_of(weights)
-        return self._typed(tensor_of(self.plan(data_of(input), offsets, weights)))
+        rows = self.plan(data_of(input), offsets, weights, skipped=self._skipped)
+        return self._typed(tensor_of(rows))
 
     def _flattened(
         self, bags: Tensor, weights: Tensor | None

@@ -18,6 +18,7 @@ _ATOMS = (type(None), int, float, complex, str, bytes, type, Enum, np.generic)
 # What these hold belongs to the process, and not to a model.
 _OPAQUE = (Tensor, np.ndarray, types.ModuleType, logging.Logger, Converted)
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
+CACHED_FUNCTION = type(functools.cache(len))
 CONTAINERS = (list, tuple, set, frozenset, deque, dict)
 Parts = Iterator[tuple[str, Any]]
 
@@ -57,7 +58,7 @@ def _parts_of(value: Any) -> Parts:
     if isinstance(value, nn.Module):
         yield from _parts_of_module(value)
         return
-    if isinstance(value, dict):
+    if isinstance(value, dict | types.MappingProxyType):
         for i, (key, part) in enumerate(value.items()):
             yield f"[{key!r}]" if isinstance(key, str | int) else f"[#{i}]", part
     elif isinstance(value, CONTAINERS):
@@ -67,6 +68,7 @@ def _parts_of(value: Any) -> Parts:
         yield from ((".<defaults>", value.__defaults__), (".<keywords>", value.__kwdefaults__))
     elif isinstance(value, types.MethodType | types.BuiltinMethodType):
         yield ".<self>", value.__self__
+        yield ".<function>", getattr(value, "__func__", None)
     elif isinstance(value, functools.partial):
         yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
     yield from ((f".{name}", part) for name, part in _fields_of(value))
@@ -123,7 +125,9 @@ class ObjectGraph:
         children = {
             key: parts
             for key, parts in self._children.items()
-            if not isinstance(self.objects[key], types.FunctionType | types.BuiltinMethodType)
+            if not isinstance(
+                self.objects[key], types.FunctionType | types.BuiltinMethodType | CACHED_FUNCTION
+            )
         }
         return _reach([self._root], children)
 

@@ -116,7 +116,9 @@ def bag(layer: Layer, position: int, rows: qj.EmbeddingTable, isa: str | None) -
     elif layer.kind == "collection":
         mode = _torchrec.table_configs(module)[position].pooling.name.lower()
         options = {"mode": mode, "use_lengths": True}
-    if layer.kind in ("collection", "sequences") and is_quantized(module):
+    options |= layer.lookups.get(position, {})
+    takes_raw_ids = options.get("ids") == "modulo"
+    if layer.kind in ("collection", "sequences") and is_quantized(module) and not takes_raw_ids:
         options["pruning"] = "minus_one"
     return qj.EmbeddingBag(rows, **options, out_dtype=out_dtype(layer), isa=isa)
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, get_args
+from typing import Any
 
-from quantjit import _options
-from quantjit._linear import Int8Mode
-from quantjit._table import ROW_FORMATS
+from quantjit import _core, _options
 
 Setting = str | Mapping[str, Any] | None
 
-_TABLE_OPTIONS = ("format", "range_method")
+LOOKUP_OPTIONS = ("ids", "on_bad_index")
+_TABLE_OPTIONS = ("format", "range_method", *LOOKUP_OPTIONS)
 _LINEAR_OPTIONS = (
     "format",
     "weight_group",
@@ -21,6 +20,7 @@ _LINEAR_OPTIONS = (
 )
 # One scale for a whole row of weights is too coarse at 4 bits.
 _INT4_GROUP = 32
+_GROUP_SIZES = (0, 32, 64, 128, 256)
 _LEAST_INLINE_DIM = 32
 _INT8_TERM_BYTES = 8
 
@@ -47,14 +47,29 @@ def _checked(pattern: object, setting: object) -> dict[str, Any] | None:
     options = {"format": setting} if isinstance(setting, str) else dict(setting)
     if "weight_type" in options:
         options["format"] = options.pop("weight_type")
-    _options.choice(options.get("format", "int8"), ROW_FORMATS, f"the precision of {pattern!r}")
-    _options.choice(
-        options.get("int8_mode", "accurate"), get_args(Int8Mode), f"the int8_mode of {pattern!r}"
-    )
-    for option in options:
+    for option, value in options.items():
         if option not in _TABLE_OPTIONS + _LINEAR_OPTIONS:
             raise ValueError(f"precision for {pattern!r} has the unknown option {option!r}")
+        _check_value(option, value, f"the {option.replace('format', 'precision')} of {pattern!r}")
     return options
+
+
+def _check_value(option: str, value: object, label: str) -> None:
+    """A value that no layer can take is a mistake, and no reason to leave layers unconverted."""
+    if option.endswith("_group"):
+        if _options.size(value, label) not in _GROUP_SIZES:
+            raise ValueError(f"{label} is {value}, not one of {', '.join(map(str, _GROUP_SIZES))}")
+        return
+    described = (fields[option] for fields in _core.descriptions().values() if option in fields)
+    _options.choice(value, next(described)[1], label)
+
+
+def chosen_lookups(**options: str | None) -> dict[str, Any]:
+    """The options for lookups that are given, checked."""
+    given = {option: value for option, value in options.items() if value is not None}
+    for option, value in given.items():
+        _check_value(option, value, option)
+    return given
 
 
 class Precision:
@@ -99,12 +114,18 @@ class Precision:
             if self._settings.get(name) not in (None, {"format": "float32"}):
                 raise ValueError("its precision can only be float32 or None")
 
+    def for_lookups(self, names: list[str]) -> dict[str, Any]:
+        """Arguments for `EmbeddingBag`."""
+        options = self._options(names, _TABLE_OPTIONS)
+        return {key: options[key] for key in LOOKUP_OPTIONS if key in options}
+
     def for_table(self, names: list[str], dim: int, dtype: str) -> dict[str, Any]:
         """Arguments for `EmbeddingTable.quantize`, for a table that now has this type."""
         # In a narrow row, int8's scale and bias would take more room than the codes save.
         would_grow = dim + _INT8_TERM_BYTES > dim * (4 if dtype == "float32" else 2)
         default = dtype if would_grow else "int8"
         options = {"format": default} | self._options(names, _TABLE_OPTIONS)
+        options = {key: value for key, value in options.items() if key not in LOOKUP_OPTIONS}
         if options["format"] == "int8_inline" and dim < _LEAST_INLINE_DIM:
             if (pattern := self._winner(names)) in names:
                 raise ValueError(

@@ -55,7 +55,7 @@ class _ShardedTable(Table):
         self.sharding = sharding
 
     def entries(self) -> dict[str, Any]:
-        return self.sharding.record() | ({} if self.plan is None else super().entries())
+        return self.sharding.record() | super().entries()
 
     def extra_repr(self) -> str:
         return f"on rank {self.sharding.owners[0]}"
@@ -76,7 +76,7 @@ class _ShardedTable(Table):
             return requests
 
         def serve(lookups: Lookups) -> Tensor:
-            return lookups.run(self.plan)
+            return lookups.run(self.plan, self._skipped)
 
         replies = sharding.lockstep.exchange(sharding.name, ask, serve)
         return self._typed(sharding.rows(replies[sharding.owners[0]], *shape))
@@ -129,7 +129,7 @@ class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
     def _serve(self, lookups: Lookups) -> Tensor:
         own = self._columns[self.sharding.group.rank()]
         with _torchrec.naming_features([self.features[i] for i in own]):
-            return lookups.run(self.plan)
+            return lookups.run(self.plan, self._skipped)
 
     def pool(self, features: Any) -> Tensor:
         batches: set[int] = set()

@@ -43,7 +43,7 @@ class _Restorer:
                 archive.take(names[0])
             return like
         values = archive.tensor(entries[0])
-        if id(like) in self._registered and not nn.parameter.is_lazy(like):
+        if id(like) in self._essential and not nn.parameter.is_lazy(like):
             archive.take(entries[0], tuple(like.shape))
         for other in entries[1:]:
             if not torch.equal(archive.tensor(other), values):
@@ -101,8 +101,6 @@ def restore(survey: Survey, layers: Mapping[int, nn.Module], archive: Archive) -
     model = survey.copy(replacements)
     graph = ObjectGraph(model)
     restorer.fill_empty_slots(graph)
-    _attributes.restore_attributes(
-        graph, archive.manifest["attributes"], restorer.names, archive.tensor
-    )
+    _attributes.Restorer(archive, restorer.names).restore(graph)
     _require_nothing_on_meta(model)
     return model

@@ -55,6 +55,8 @@ class Layer:
     names: list[str] = field(default_factory=list)
     parents: list[nn.Module] = field(default_factory=list)
     out_type: str | None = None  # Set if its plan is to have another than the module's own.
+    # For its tables by position, the options `ids` and `on_bad_index` where they are chosen.
+    lookups: dict[int, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -95,8 +97,11 @@ def _has_state_of_its_own(module: nn.Module) -> bool:
     )
 
 
-def obstacle(layer: Layer) -> str | None:
-    """Why the layer cannot be converted, or None if it can."""
+def obstacle(layer: Layer, may_have_parts: bool = False) -> str | None:
+    """Why the layer cannot be converted, or None if it can.
+
+    Release 0.1 converted layers that have tensors attached, so its files need `may_have_parts`.
+    """
     module = layer.module
     dtypes = {t.dtype for t in tensors_in(module) if t.is_floating_point()}
     allowed = (torch.float32,) if layer.kind == "conv" else _FLOAT_TYPES
@@ -104,7 +109,7 @@ def obstacle(layer: Layer) -> str | None:
         return "it has hooks"
     if others := dtypes.difference(allowed):
         return f"it is {others.pop()}"
-    if _has_state_of_its_own(module):
+    if not may_have_parts and _has_state_of_its_own(module):
         return "it has tensors or modules of its own"
     if _torchrec.has_virtual_tables(module):
         return "its tables are virtual"

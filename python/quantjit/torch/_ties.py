@@ -4,6 +4,7 @@ The first becomes the leader. The others get their plans from the leader's value
 needs to hold those only once.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -63,7 +64,7 @@ class Ties:
         self._plans: dict[object, list[tuple[str, Any, dict[str, Any]]]] = {}
         self._isa = isa
 
-    def add(self, layer: Layer, plan: Any, options: dict[str, Any]) -> None:
+    def add(self, layer: Layer, plan: Callable[[], Any], options: dict[str, Any]) -> None:
         self._plans.setdefault(_memory_of(layer.module.weight), []).append(
             (layer.name, plan, options)
         )
@@ -77,7 +78,7 @@ class Ties:
             if theirs == options or (
                 layer.kind == "linear" and _format_in(theirs) == _format_in(options)
             ):
-                return name, plan
+                return name, plan()
         return None
 
     def plan_for(self, layer: Layer, options: dict[str, Any]) -> tuple[Any, _modules.Tie] | None:

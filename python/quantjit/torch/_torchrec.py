@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit._arrays import Array
-from quantjit.torch._modules import Converted, data_of, tensor_of
+from quantjit.torch._modules import Lookup, data_of, skip_counts, tensor_of
 
 COLLECTION = "torchrec.modules.embedding_modules.EmbeddingBagCollection"
 QUANTIZED_COLLECTION = "torchrec.quant.embedding_modules.EmbeddingBagCollection"
@@ -94,8 +94,8 @@ class Lookups:
     offsets: Tensor | None = None
     weights: Tensor | None = None
 
-    def run(self, plan: Any) -> Tensor:
-        return tensor_of(plan(self.indices, self.offsets, self.weights))
+    def run(self, plan: Any, skipped: Array | None) -> Tensor:
+        return tensor_of(plan(self.indices, self.offsets, self.weights, skipped=skipped))
 
 
 def _select_bags(bags: Lookups, chosen: Tensor) -> Lookups:
@@ -153,7 +153,7 @@ def naming_features(names: Sequence[str]) -> Iterator[None]:
         raise type(error)(message) from None
 
 
-class _Collection(Converted):
+class _Collection(Lookup):
     """`bags` has the plans by table name."""
 
     _PARAMETERS = ()
@@ -167,6 +167,12 @@ class _Collection(Converted):
     @property
     def device(self) -> torch.device:
         return torch.device("cpu")
+
+    def bag(self, table: str) -> qj.EmbeddingBag | None:
+        return self.bags.get(table)
+
+    def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
+        self.bags[table] = bag
 
     def _table_values(self, table: str) -> Array:
         if table not in self.bags:
@@ -199,6 +205,7 @@ class EmbeddingCollection(_Collection):
         super().__init__(source, None, bags)
         self._configs = source.embedding_configs()
         self._names_by_table = source.embedding_names_by_table()
+        self._skipped = {table: skip_counts([bag]) for table, bag in bags.items()}
 
     embeddings = property(_Collection._tables_by_name)
 
@@ -214,8 +221,12 @@ class EmbeddingCollection(_Collection):
     def need_indices(self) -> bool:
         return bool(self._need_indices)
 
-    def entries(self) -> dict[str, Any]:
-        return {f".embeddings.{table}": bag for table, bag in self.bags.items()}
+    def suffixes(self) -> dict[str, str]:
+        return {table: f".embeddings.{table}" for table in self.tables}
+
+    def skipped_in(self, table: str) -> int:
+        counts = self._skipped[table]
+        return 0 if counts is None else int(counts[0])
 
     def extra_repr(self) -> str:
         return f"{len(self.bags)} tables"
@@ -228,7 +239,9 @@ class EmbeddingCollection(_Collection):
             for feature, key in zip(config.feature_names, keys, strict=True):
                 ids = gather(features, [feature], weighted=False)
                 try:
-                    rows = tensor_of(self.bags[config.name](ids.indices))
+                    rows = Lookups(ids.indices).run(
+                        self.bags[config.name], self._skipped[config.name]
+                    )
                 except IndexError as error:
                     raise IndexError(f"feature {feature}, {error}") from None
                 results[key] = JaggedTensor(
@@ -255,6 +268,7 @@ class EmbeddingBagCollection(_Collection):
         self._is_weighted = bool(source.is_weighted())
         self._configs = source.embedding_bag_configs()
         self._keyed_tensor = KeyedTensor
+        self._skipped = skip_counts(own)
 
     embedding_bags = property(_Collection._tables_by_name)
 
@@ -264,17 +278,26 @@ class EmbeddingBagCollection(_Collection):
     def is_weighted(self) -> bool:
         return self._is_weighted
 
-    def entries(self) -> dict[str, Any]:
-        return {
-            table_suffix(position, table): self.bags[table]
-            for position, table in enumerate(self.tables)
-            if table in self.bags
-        }
+    def _own_columns(self) -> list[str]:
+        """The table of each bag of the plan."""
+        return [table for table in self.column_tables if table in self.bags]
+
+    def suffixes(self) -> dict[str, str]:
+        return {table: table_suffix(position, table) for position, table in enumerate(self.tables)}
+
+    def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
+        super().set_bag(table, bag)
+        self.plan = qj.EmbeddingBagCollection(self.bags[name] for name in self._own_columns())
+
+    def skipped_in(self, table: str) -> int:
+        if self._skipped is None:
+            return 0
+        return int(self._skipped[[name == table for name in self._own_columns()]].sum())
 
     def pool(self, features: Any) -> Tensor:
         lookups = gather(features, self.features, self._is_weighted)
         with naming_features(self.features):
-            return lookups.run(self.plan)
+            return lookups.run(self.plan, self._skipped)
 
     def forward(self, features: Any) -> Any:
         return self._keyed_tensor(self.keys, self.dims, self.pool(features))

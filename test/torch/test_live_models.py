@@ -1,0 +1,89 @@
+"""Converted models with live tables, raw ids and bad indices."""
+
+import os
+import subprocess
+
+import pytest
+import torch
+from models import dlrm, dlrm_request
+from torch import nn
+
+import quantjit as qj
+from quantjit.torch import convert, load, make_live, save, skipped
+
+
+def test_a_delta_makes_a_served_model_the_new_one(tmp_path):
+    model, request = dlrm(), dlrm_request(40)
+    save(convert(model), tmp_path / "old")
+    for table in model.sparse_arch.embedding_bag_collection.embedding_bags.values():
+        table.weight.data[::2] *= -1
+    save(new := convert(model), tmp_path / "new")
+    subprocess.run(
+        [os.environ["QUANTJIT_TOOL"], "diff", "old", "new", "delta"], cwd=tmp_path, check=True
+    )
+    served = load(dlrm(), tmp_path / "old", memory="resident")
+    make_live(served)
+    assert not torch.equal(served(*request), new(*request))
+    qj.apply_delta(tmp_path / "delta", make_live(served))
+    assert torch.equal(served(*request), new(*request))
+    save(served, tmp_path / "served")
+    assert (tmp_path / "served").read_bytes() == (tmp_path / "new").read_bytes()
+
+
+def tied_tables():
+    model = nn.ModuleDict(
+        {"a": nn.Embedding(9, 8), "b": nn.EmbeddingBag(9, 8), "c": nn.Embedding(4, 8)}
+    )
+    model["b"].weight = model["a"].weight
+    return model
+
+
+def test_tied_tables_are_updated_together(tmp_path):
+    converted, ids = convert(tied_tables(), precision={"b": {"ids": "modulo"}}), torch.tensor([[3]])
+    tables = make_live(converted)
+    tables["a"].update(torch.tensor([3]), torch.ones(1, 8))
+    save(converted, tmp_path / "model")
+    assert list(tables) == ["a", "c"] and "b" not in qj.load(tmp_path / "model")
+    for model in (converted, load(tied_tables(), tmp_path / "model")):
+        assert model["a"](ids).sum() == model["b"](ids + 9).sum() == 8
+
+
+def test_a_table_that_a_linear_layer_shares_cannot_be_live():
+    model = tied_tables()
+    model["head"] = nn.Linear(8, 9)
+    model["head"].weight = model["a"].weight
+    converted = convert(model)
+    with pytest.raises(ValueError, match="head and a share a weight"):
+        make_live(converted)
+    with pytest.raises(ValueError, match="no table 'd'"):
+        make_live(converted, ["d"])
+    assert list(make_live(converted, ["c"])) == ["c"]
+
+
+def test_raw_ids_in_a_collection(tmp_path):
+    model, (dense, sparse) = dlrm(), dlrm_request(20)
+    save(plain := convert(model), tmp_path / "model")
+    expected = plain(dense, sparse)
+    sparse.values().add_(30 * 500 * 7 * 10**12)
+    for raw in (convert(model, ids="modulo"), load(model, tmp_path / "model", ids="modulo")):
+        assert torch.equal(raw(dense, sparse), expected)
+    bag = convert(nn.Embedding(7, 4), ids="modulo")
+    assert torch.equal(bag(torch.tensor([2**64 - 1], dtype=torch.uint64)), bag(torch.tensor([1])))
+
+
+def test_one_bad_id_does_not_fail_the_others(tmp_path):
+    model, (dense, sparse) = dlrm(), dlrm_request(50)
+    save(plain := convert(model), tmp_path / "model")
+    expected = plain(dense, sparse)
+    sparse["b"].values()[0] = 10**9
+    for served in (
+        convert(model, on_bad_index="skip"),
+        load(model, tmp_path / "model", on_bad_index="skip"),
+    ):
+        assert (served(dense, sparse) != expected).sum() <= 1
+        assert [name[-2:] for name, count in skipped(served).items() if count == 1] == ["t8"]
+        assert sum(skipped(served).values()) == 1
+    single = convert(nn.EmbeddingBag(3, 4), on_bad_index="skip")
+    assert not single(torch.tensor([[3, 4]])).any() and skipped(single) == {"model": 2}
+    with pytest.raises(ValueError, match="on_bad_index is 'ignore'"):
+        convert(model, on_bad_index="ignore")
