@@ -240,8 +240,8 @@ typedef struct qj_embedding_bag_options {
   int32_t isa;
   qj_output_format output;
   int32_t reserved;
-  int32_t ids;
   int32_t reserved2;
+  int32_t ids;
 } qj_embedding_bag_options;
 
 typedef struct qj_lookups {
