@@ -50,6 +50,13 @@ FAULTS = [
     ),
     Fault("look-ahead trusts a bad index", WALKER, "if (checks_indices()) e_", "if (false) e_"),
     Fault("remainder not corrected", IDS, "e_.apply(IntOp::min, id, r_.spare);", ""),
+    Fault(
+        "pair sums restart",
+        "interaction/pair_generator.cc",
+        "if (!spec_.continues) return",
+        "if (true) return",
+    ),
+    Fault("cross term dropped", "linear/cross_generator.cc", "e_.add(result, result, term);", ""),
     Fault("id window not rewound", WALKER, "if (window_) window_->rewind();", ""),
     Fault("id window too short", IDS, "e_.add(r_.scratch, reach_);", "e_.sub(r_.scratch, 1);"),
     Fault(

@@ -3,7 +3,7 @@ set(sources
   base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc base/system_files.cc
 
   ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/headroom.cc ref/inline_rows.cc
-  ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
+  ref/interaction.cc ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
 
   threads/cpu_budget.cc threads/default_pool.cc
 
@@ -20,9 +20,10 @@ set(sources
   embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc
   embedding/table.cc embedding/table_spec.cc
 
-  linear/cpu_engine.cc linear/float_engine.cc linear/int8/activation_generator.cc
-  linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc
-  linear/linear.cc linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
+  linear/cpu_engine.cc linear/cross_generator.cc linear/float_engine.cc
+  linear/int8/activation_generator.cc linear/int8/packing.cc linear/int8/panel_generator.cc
+  linear/int8/product.cc linear/int8_engine.cc linear/linear.cc linear/reference_engine.cc
+  linear/weights.cc linear/widen_generator.cc
 
   conv/conv2d.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
 
@@ -30,8 +31,10 @@ set(sources
   batch_norm/jit_engine.cc batch_norm/normalize_generator.cc batch_norm/normalizer.cc
   batch_norm/reference_engine.cc batch_norm/statistics.cc batch_norm/training.cc
 
-  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/linear.cc c_api/live_table.cc
-  c_api/model.cc c_api/runtime.cc
+  interaction/cpu_engines.cc interaction/interaction.cc interaction/pair_generator.cc
+
+  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/interaction.cc c_api/linear.cc
+  c_api/live_table.cc c_api/model.cc c_api/runtime.cc
 
   compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
 
@@ -40,13 +43,13 @@ set(sources
   model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
-  embedding/x86/row_decoder.cc jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc
-  jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc
+  embedding/x86/row_decoder.cc interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
+  jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc
   linear/int8/x86/chain_products.cc linear/int8/x86/choice.cc linear/int8/x86/vnni_product.cc
   linear/int8/x86/widening_product.cc linear/int8/x86/winograd_product.cc)
 set(neon_sources
-  embedding/neon/row_decoder.cc jit/neon/neon_emitter.cc jit/neon/scalar_emitter.cc
-  jit/neon/target.cc linear/int8/neon/products.cc)
+  embedding/neon/row_decoder.cc interaction/neon/transpose.cc jit/neon/neon_emitter.cc
+  jit/neon/scalar_emitter.cc jit/neon/target.cc linear/int8/neon/products.cc)
 
 add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")

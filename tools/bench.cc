@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/validate.h"
 #include "commands.h"
 #include "output.h"
 #include "workloads.h"
@@ -66,8 +66,10 @@ void add_memory(const EmbeddingTable& table, std::vector<std::string>& row, mode
 }  // namespace
 
 void bench(const BenchRequest& request, bool as_json) {
-  const std::vector<Workload> workloads =
-      workloads_of(unwrap(ModelFile::open(request.path)), request);
+  require(request.seconds >= 0, "--seconds is not a number");
+  const ModelFile file = unwrap(ModelFile::open(request.path));
+  const std::vector<Workload> workloads = workloads_of(file, request);
+  const std::vector<std::string> untimed = untimed_layers(file, workloads);
   const std::vector<Times> times = time_rounds(workloads, request.seconds);
   Rows rows = {
       {"name", "kind", "median us", "p99 us", "samples/s", "size", "resident", "on huge pages"}};
@@ -89,10 +91,12 @@ void bench(const BenchRequest& request, bool as_json) {
                        {"lookups", request.lookups},
                        {"rounds", times.back().size()},
                        {"entries", entries},
+                       {"not_timed", untimed},
                        {"total", total}});
   }
   for (std::vector<std::string>& row : rows) row.resize(rows[0].size());
   print_table(rows);
+  if (!untimed.empty()) print_table({{"Not timed, and not in the total: " + comma_list(untimed)}});
   print_table({{concat("Batch ", request.batch, ", ", request.lookups,
                        " random lookups a sample in each table, ", isa,
                        ", threads: ", num_threads(), ", rounds: ", times.back().size(), ".")}});

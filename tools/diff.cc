@@ -25,7 +25,8 @@ std::uint64_t require_only_rows_differ(const ModelRows& old_model, const ModelRo
   const bool names_old = in_new == after.end() || (in_old != before.end() && *in_old < *in_new);
   fail(StatusCode::invalid_argument, "the files differ in ",
        model::in_quotes((names_old ? in_old : in_new)->first),
-       ", and a delta holds only changed rows of tables; serve the new file instead");
+       ", and a delta holds only changed rows of tables that keep their shape and format; serve "
+       "the new file instead");
 }
 
 TableDifference compare_rows(const std::string& name, const MappedTable& before,

@@ -79,57 +79,71 @@ void add_bench(CLI::App& app, BenchRequest& request, std::size_t& threads) {
       ->check(CLI::Range(0, 1024));
 }
 
+/// What the command line says. Each command reads its own members.
+struct Arguments {
+  bool as_json = false;
+  std::size_t threads = 0;
+  std::size_t bench_threads = 1;
+  Paths paths;
+  std::vector<std::string> isa_names;
+  QuantizeRequest quantizing{.in = "", .out = "", .patterns = {}};
+  BenchRequest timing;
+};
+
+void add_commands(CLI::App& app, Arguments& given) {
+  app.add_subcommand(
+      "info", "Show the CPU, the instruction set chosen and why, and what the system allows");
+  app.add_subcommand("inspect", "List a file's tensors, tables and layers")
+      ->add_option("FILE", given.paths[0],
+                   "A safetensors file, the index of its shards, or their folder")
+      ->required();
+  add_quantize(app, given.quantizing);
+  add_delta_commands(app, given.paths);
+  add_bench(app, given.timing, given.bench_threads);
+  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits")
+      ->add_option("--isa", given.isa_names, "Check only this one. May be repeated");
+  for (const char* name : {"quantize", "selftest"}) {
+    app.get_subcommand(name)
+        ->add_option("-j,--threads", given.threads, "Threads to use; 0 for all")
+        ->check(CLI::Range(0, 1024));
+  }
+  for (CLI::App* command : app.get_subcommands({}))
+    command->add_flag("--json", given.as_json, "Print the result, or the error, as JSON");
+}
+
+/// Returns false for a selftest that has found a fault.
+bool run_command(const std::string& command, const Arguments& given) {
+  const Paths& paths = given.paths;
+  unwrap(set_num_threads(command == "bench" ? given.bench_threads : given.threads));
+  if (command == "info") info(given.as_json);
+  if (command == "inspect") inspect(paths[0], given.as_json);
+  if (command == "quantize") quantize(given.quantizing, given.as_json);
+  if (command == "diff") diff(paths[0], paths[1], paths[2], given.as_json);
+  if (command == "patch") patch(paths[0], paths[1], paths[2], given.as_json);
+  if (command == "bench") bench(given.timing, given.as_json);
+  const bool passed = command != "selftest" || selftest(given.isa_names, given.as_json);
+  if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
+  return passed;
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Prepares and examines models for quantjit's CPU kernels.", "quantjit");
   app.set_version_flag("--version", qj_version());
   app.require_subcommand(1);
   app.footer("Exit status: 0 on success, 1 if the command failed, 2 for bad usage.");
-  bool as_json = false;
-  std::string path;
-  std::vector<std::string> isa_names;
-  std::size_t threads = 0;
-  QuantizeRequest request{.in = "", .out = "", .patterns = {}};
-  app.add_subcommand(
-      "info", "Show the CPU, the instruction set chosen and why, and what the system allows");
-  app.add_subcommand("inspect", "List a file's tensors, tables and layers")
-      ->add_option("FILE", path, "A safetensors file, the index of its shards, or their folder")
-      ->required();
-  add_quantize(app, request);
-  Paths paths;
-  add_delta_commands(app, paths);
-  BenchRequest timing;
-  std::size_t bench_threads = 1;
-  add_bench(app, timing, bench_threads);
-  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits")
-      ->add_option("--isa", isa_names, "Check only this one. May be repeated");
-  for (const char* name : {"quantize", "selftest"}) {
-    app.get_subcommand(name)
-        ->add_option("-j,--threads", threads, "Threads to use; 0 for all")
-        ->check(CLI::Range(0, 1024));
-  }
-  for (CLI::App* command : app.get_subcommands({}))
-    command->add_flag("--json", as_json, "Print the result, or the error, as JSON");
+  Arguments given;
+  add_commands(app, given);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
 
-  bool passed = true;
-  const Status status = guarded([&] {
-    unwrap(set_num_threads(app.got_subcommand("bench") ? bench_threads : threads));
-    if (app.got_subcommand("info")) info(as_json);
-    if (app.got_subcommand("inspect")) inspect(path, as_json);
-    if (app.got_subcommand("quantize")) quantize(request, as_json);
-    if (app.got_subcommand("diff")) diff(paths[0], paths[1], paths[2], as_json);
-    if (app.got_subcommand("patch")) patch(paths[0], paths[1], paths[2], as_json);
-    if (app.got_subcommand("bench")) bench(timing, as_json);
-    if (app.got_subcommand("selftest")) passed = selftest(isa_names, as_json);
-    if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
-  });
-  if (status.ok()) return passed ? 0 : kFailed;
-  if (as_json) print_json({{"error", status.message()}});
-  std::cerr << "quantjit: " << status.message() << '\n';
+  const Result<bool> passed =
+      guarded([&] { return run_command(app.get_subcommands()[0]->get_name(), given); });
+  if (passed.ok()) return *passed ? 0 : kFailed;
+  if (given.as_json) print_json({{"error", passed.status().message()}});
+  std::cerr << "quantjit: " << passed.status().message() << '\n';
   return kFailed;
 }
 

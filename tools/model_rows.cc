@@ -31,6 +31,20 @@ std::uint64_t bytes_digest(std::uint64_t digest, model::Bytes bytes) {
   return digest;
 }
 
+/// All of the manifest counts but the checksums of tables, which follow their rows.
+void add_torch_parts(model::Json manifest, std::map<std::string, std::uint64_t>& parts) {
+  manifest.erase("tables");
+  for (const auto& section : manifest.items()) {
+    if (!section.value().is_object()) continue;
+    for (const auto& item : section.value().items()) {
+      model::Json& record = item.value();
+      if (record.contains("tie") && record["tie"].is_object()) record["tie"].erase("digest");
+      parts[concat("the ", section.key(), " of ", item.key().empty() ? "the model" : item.key())] =
+          text_digest(0, model::to_json_text(record));
+    }
+  }
+}
+
 }  // namespace
 
 void MappedTable::for_each_piece(const std::function<void(std::size_t, std::size_t)>& visit) const {
@@ -78,6 +92,9 @@ std::map<std::string, std::uint64_t> ModelRows::fixed_parts() const {
     for (const std::size_t size : tensor.shape) digest = mix_digest(digest, size);
     parts[name] = tables_.contains(name) ? digest : bytes_digest(digest, tensor.bytes);
   }
+  const model::Metadata notes = metadata();
+  if (const auto manifest = notes.find(kTorchKey); manifest != notes.end())
+    add_torch_parts(model::parse_object(manifest->second, kTorchKey), parts);
   return parts;
 }
 

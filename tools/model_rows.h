@@ -8,6 +8,9 @@
 
 namespace quantjit::tool {
 
+/// The metadata in which quantjit.torch.save describes a model.
+constexpr const char* kTorchKey = "quantjit.torch";
+
 /// A mapped table, or a plain float matrix, which may be loaded as one.
 struct MappedTable {
   model::Bytes row(std::size_t number) const {

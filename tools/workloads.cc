@@ -4,6 +4,7 @@
 
 #include "base/checks.h"
 #include "model/json.h"
+#include "model_rows.h"
 #include "ref/floats.h"
 
 namespace quantjit::tool {
@@ -105,6 +106,12 @@ bool has_kind(const ModelFile& file, bool (*matches)(EntryKind)) {
   return std::ranges::any_of(file.entries(), matches, &ModelEntry::kind);
 }
 
+/// A converted model has each batch norm in two layouts, and keeps a folded one only as a reserve.
+bool is_spare_norm(const ModelFile& file, const ModelEntry& entry) {
+  return entry.kind == EntryKind::batch_norm && file.metadata(kTorchKey) &&
+         (entry.name.ends_with(".channels_last") || entry.name.ends_with(".unfolded"));
+}
+
 Workload workload_of(const ModelFile& file, const ModelEntry& entry, const BenchRequest& request) {
   const std::string& name = entry.name;
   if (entry.kind == EntryKind::linear) return product(unwrap(file.linear(name)), request.batch);
@@ -129,6 +136,7 @@ std::vector<Workload> workloads_of(const ModelFile& file, const BenchRequest& re
   std::vector<Workload> workloads;
   for (const ModelEntry& entry : file.entries()) {
     if (entry.kind == EntryKind::tensor && (has_plans || !file.table(entry.name).ok())) continue;
+    if (is_spare_norm(file, entry)) continue;
     Workload workload = model::within(model::in_quotes(entry.name),
                                       [&] { return workload_of(file, entry, request); });
     workload.name = entry.name;
@@ -137,6 +145,22 @@ std::vector<Workload> workloads_of(const ModelFile& file, const BenchRequest& re
   }
   require(!workloads.empty(), "the file has no tables or layers");
   return workloads;
+}
+
+std::vector<std::string> untimed_layers(const ModelFile& file, const std::vector<Workload>& timed) {
+  std::vector<std::string> names;
+  for (const ModelEntry& entry : file.entries()) {
+    if (entry.kind == EntryKind::tensor && entry.shape.size() >= 2 &&
+        std::ranges::count(timed, entry.name, &Workload::name) == 0)
+      names.push_back(entry.name);
+  }
+  const model::Json manifest =
+      model::parse_object(file.metadata(kTorchKey).value_or("{}"), kTorchKey);
+  const model::Json layers = manifest.value("layers", model::Json::object());
+  for (const auto& layer : layers.items()) {
+    if (layer.value().contains("tie")) names.push_back(layer.key());
+  }
+  return names;
 }
 
 }  // namespace quantjit::tool

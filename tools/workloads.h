@@ -23,4 +23,7 @@ struct Workload {
 /// One for each table and layer, or for each float matrix if the file has neither.
 std::vector<Workload> workloads_of(const ModelFile& file, const BenchRequest& request);
 
+/// The plain matrices, and the layers that are rebuilt from a tied weight.
+std::vector<std::string> untimed_layers(const ModelFile& file, const std::vector<Workload>& timed);
+
 }  // namespace quantjit::tool

@@ -76,6 +76,7 @@ enum { QJ_LINEAR_INT8, QJ_LINEAR_INT4, QJ_LINEAR_FLOAT16, QJ_LINEAR_BFLOAT16, QJ
 enum { QJ_SCALES_PER_CHANNEL, QJ_SCALES_PER_TENSOR };
 enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
 enum { QJ_INT8_ACCURATE, QJ_INT8_BALANCED, QJ_INT8_FAST };
+enum { QJ_FIRST_FEATURE_OMIT, QJ_FIRST_FEATURE_PREPEND };
 enum { QJ_CHANNELS_FIRST, QJ_CHANNELS_LAST };
 enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES, QJ_MEMORY_RESIDENT };
 enum {
@@ -145,11 +146,16 @@ typedef struct qj_run_options {
   const qj_executor* executor;
   void* scratch; /* Linear layers and training. */
   size_t scratch_size;
-  size_t in_stride;  /* Linear layers. */
-  size_t out_stride; /* Linear layers and lookups. */
+  size_t in_stride;  /* Linear layers and dot interactions. */
+  size_t out_stride; /* The same, and lookups. */
   size_t* skipped;   /* Lookups, as are the next two. */
   size_t* skipped_per_table;
   size_t skipped_per_table_size;
+  const float* cross_x0; /* Linear layers: if either is set, both hold `cross_size` values. */
+  const float* cross_x;
+  size_t cross_size;
+  const float* first; /* Dot interactions. */
+  size_t first_size;
 } qj_run_options;
 
 /* Tables. Each kind of handle has a `free` that takes NULL too. A handle keeps alive whatever it
@@ -423,6 +429,28 @@ QUANTJIT_API int32_t qj_batch_norm_training_isa(const qj_batch_norm_training* la
 QUANTJIT_API void qj_batch_norm_training_free(qj_batch_norm_training* layer);
 QUANTJIT_API qj_moments qj_moments_merge(qj_moments first, qj_moments second);
 
+/* Dot interactions. */
+
+typedef struct qj_dot_interaction qj_dot_interaction;
+
+typedef struct qj_dot_interaction_options {
+  size_t struct_size;
+  size_t features; /* Required, as is `dim`. */
+  size_t dim;
+  int32_t first_feature;
+  int32_t isa;
+} qj_dot_interaction_options;
+
+QUANTJIT_API qj_status qj_dot_interaction_create(const qj_dot_interaction_options* options,
+                                                 qj_dot_interaction** plan, qj_error* error);
+QUANTJIT_API qj_status qj_dot_interaction_run(const qj_dot_interaction* plan, const float* in,
+                                              size_t in_size, size_t batch, float* out,
+                                              size_t out_size, const qj_run_options* options,
+                                              qj_error* error);
+QUANTJIT_API size_t qj_dot_interaction_outputs(const qj_dot_interaction* plan);
+QUANTJIT_API int32_t qj_dot_interaction_isa(const qj_dot_interaction* plan);
+QUANTJIT_API void qj_dot_interaction_free(qj_dot_interaction* plan);
+
 /* Model files. */
 
 typedef struct qj_model qj_model;
@@ -450,6 +478,8 @@ typedef struct qj_model_entry {
 
 QUANTJIT_API qj_status qj_model_open(const char* path, qj_model** model, qj_error* error);
 QUANTJIT_API size_t qj_model_entry_count(const qj_model* model);
+/* NULL if the key is missing. The text lasts as long as the model. */
+QUANTJIT_API const char* qj_model_metadata(const qj_model* model, const char* key);
 /* The caller sets `entry->struct_size`. */
 QUANTJIT_API qj_status qj_model_get_entry(const qj_model* model, size_t index,
                                           qj_model_entry* entry, qj_error* error);

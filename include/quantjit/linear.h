@@ -63,12 +63,20 @@ struct QuantizedWeights {
   std::span<const std::int32_t> zero_points = {};
 };
 
+/// With these, each result y becomes `x0 * y + x`, as in a cross layer of DCN. Both are fp32
+/// [rows, outputs] matrices, back to back, and the output must be fp32 too.
+struct CrossTerms {
+  std::span<const float> x0;
+  std::span<const float> x;
+};
+
 struct LinearRunOptions {
   std::size_t in_stride = 0;  ///< In elements; 0 puts the rows back to back.
   std::size_t out_stride = 0;
   Executor* executor = nullptr;
   /// `scratch_size(rows)` bytes of any alignment. Without them, `run` allocates.
   std::span<std::byte> scratch = {};
+  std::optional<CrossTerms> cross = {};
 };
 
 /// A plan for `activation(x * W^T + bias)`. It is immutable and cheap to copy; threads may share

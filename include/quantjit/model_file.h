@@ -63,6 +63,8 @@ class QUANTJIT_API ModelFile {
 
   /// Sorted by name.
   std::span<const ModelEntry> entries() const;
+  /// The value of a key in the safetensors metadata, if there is one. It lives as long as the file.
+  std::optional<std::string_view> metadata(std::string_view key) const;
 
   /// A plain tensor of fp64, fp32, fp16 or bf16, as fp32.
   Result<std::vector<float>> floats(std::string_view name) const;

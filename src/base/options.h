@@ -4,6 +4,7 @@
 
 #include <limits>
 
+#include <quantjit/interaction.h>
 #include <quantjit/model_file.h>
 
 #include "base/description.h"
@@ -125,6 +126,21 @@ inline constexpr auto kFields<LinearOptions> = fields(  //
     field("input_scale_log2", &LinearOptions::input_scale_log2, kScaleExponents),
     field("out_", &LinearOptions::output),  //
     field("isa", &LinearOptions::isa).not_stored(), field("int8_mode", &LinearOptions::int8_mode));
+
+// The dot interaction.
+
+template <>
+inline constexpr auto kSpellings<FirstFeature> = spelled("omit", "prepend");
+
+template <>
+inline constexpr auto kFields<DotInteractionShape> = fields(  //
+    field("features", &DotInteractionShape::features, Between<std::size_t>{2, 1024}).required(),
+    field("dim", &DotInteractionShape::dim, Between<std::size_t>{1, 1 << 16}).required());
+
+template <>
+inline constexpr auto kFields<DotInteractionOptions> = fields(  //
+    field("first_feature", &DotInteractionOptions::first_feature),
+    field("isa", &DotInteractionOptions::isa).not_stored());
 
 // Convolution.
 

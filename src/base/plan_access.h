@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 namespace quantjit {
 
 /// Lets the library's own free functions reach a plan's private state, without adding members to
@@ -12,6 +14,12 @@ struct PlanAccess {
     } else {
       return *plan.impl_;
     }
+  }
+
+  /// A plan whose state is made from another's and from `change`.
+  template <class Plan, class Change>
+  static Plan derive(const Plan& plan, const Change& change) {
+    return Plan(std::make_shared<const typename Plan::Impl>(*plan.impl_, change));
   }
 
   template <class Writer>

@@ -24,6 +24,9 @@ struct qj_collection {
 struct qj_linear {
   quantjit::Linear value;
 };
+struct qj_dot_interaction {
+  quantjit::DotInteraction value;
+};
 struct qj_conv2d {
   std::variant<quantjit::Conv2d, quantjit::LocalConv2d> value;
 };
@@ -147,6 +150,11 @@ struct RunOptions : qj_run_options {
 
   std::span<std::byte> scratch_span() const {
     return {static_cast<std::byte*>(scratch), scratch_size};
+  }
+
+  std::optional<CrossTerms> cross() const {
+    if (cross_x0 == nullptr && cross_x == nullptr) return std::nullopt;
+    return CrossTerms{{cross_x0, cross_size}, {cross_x, cross_size}};
   }
 
   CallbackExecutor threads;

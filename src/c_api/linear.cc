@@ -31,7 +31,7 @@ qj_status qj_linear_run(const qj_linear* layer, qj_const_floats in, size_t rows,
     RunOptions run(options);
     return value_of(layer).run(
         to_cpp(in), rows, to_cpp(out),
-        {run.in_stride, run.out_stride, run.threads.get(), run.scratch_span()});
+        {run.in_stride, run.out_stride, run.threads.get(), run.scratch_span(), run.cross()});
   });
 }
 

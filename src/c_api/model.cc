@@ -43,6 +43,12 @@ size_t qj_model_entry_count(const qj_model* model) {
   return model != nullptr ? model->value.entries().size() : 0;
 }
 
+const char* qj_model_metadata(const qj_model* model, const char* key) {
+  if (model == nullptr || key == nullptr) return nullptr;
+  // The view is of a whole std::string, so a null byte follows it.
+  return model->value.metadata(key).value_or(std::string_view()).data();
+}
+
 qj_status qj_model_get_entry(const qj_model* model, size_t index, qj_model_entry* entry,
                              qj_error* error) {
   return call(error, [&] {

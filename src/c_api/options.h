@@ -95,6 +95,14 @@ inline LinearOptions to_cpp(const qj_linear_options& given) {
           .int8_mode = Int8Mode{given.int8_mode}};
 }
 
+inline DotInteractionShape shape_of(const qj_dot_interaction_options& given) {
+  return {.features = given.features, .dim = given.dim};
+}
+
+inline DotInteractionOptions to_cpp(const qj_dot_interaction_options& given) {
+  return {.first_feature = FirstFeature{given.first_feature}, .isa = isa_option(given.isa)};
+}
+
 inline Conv2dShape shape_of(const qj_conv2d_options& given) {
   return {.in_channels = given.in_channels,
           .out_channels = given.out_channels,

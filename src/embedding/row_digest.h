@@ -11,9 +11,12 @@
 
 namespace quantjit {
 
-/// Each step is one to one, so a change within a single word always changes the result.
+/// Each step is one to one, so a change within a single word always changes the result. One
+/// multiplication would pass a flipped top bit on as it is, for the next word to cancel.
 inline std::uint64_t mix_digest(std::uint64_t state, std::uint64_t word) {
-  state = (state ^ word) * 0xd6e8feb86659fd93;
+  constexpr std::uint64_t kFactor = 0xd6e8feb86659fd93;
+  state = (state ^ word) * kFactor;
+  state = (state ^ state >> 32) * kFactor;
   return state ^ state >> 32;
 }
 

@@ -60,11 +60,15 @@ FloatProduct::FloatProduct(Isa isa, const Shape& shape, std::span<const float> w
   for_each_weight([&](std::size_t i, std::uint8_t* packed) {
     ref::store_float(packed, weight_type, 0, weights[i]);
   });
-  for (std::size_t panel = 0; panel < panels_.count(); ++panel) {
-    kernels_.push_back(jit::float_tile_kernel(isa, kernel_spec(panels_[panel], epilogue)));
-  }
+  generate_kernels(isa, epilogue);
   if (kernel_spec(panels_[0], epilogue).sweeps_panels())
     swept_panels_ = shape.outputs / panels_[0].columns;
+}
+
+void FloatProduct::generate_kernels(Isa isa, const ref::Epilogue& epilogue) {
+  kernels_.clear();
+  for (std::size_t panel = 0; panel < panels_.count(); ++panel)
+    kernels_.push_back(jit::float_tile_kernel(isa, kernel_spec(panels_[panel], epilogue)));
 }
 
 jit::FloatKernelSpec FloatProduct::kernel_spec(const Panel& panel,

@@ -58,6 +58,9 @@ class FloatProduct {
   FloatProduct(Isa isa, const Shape& shape, std::span<const float> weights, FloatType weight_type,
                std::vector<float> bias, const ref::Epilogue& epilogue);
 
+  /// Replaces the kernels. The epilogue keeps its output type.
+  void generate_kernels(Isa isa, const ref::Epilogue& epilogue);
+
   /// Over all groups.
   std::size_t panel_count() const { return shape_.groups * panels_.count(); }
   std::size_t packed_size() const {

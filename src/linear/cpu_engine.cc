@@ -2,6 +2,7 @@
 
 #include "base/checks.h"
 #include "gemm/tile.h"
+#include "linear/cross_generator.h"
 #include "threads/parallel.h"
 
 namespace quantjit {
@@ -26,6 +27,25 @@ std::size_t block_size(std::size_t rows, std::size_t most) {
 
 }  // namespace
 
+CpuLinearEngine::CpuLinearEngine(Isa isa, const LinearShape& shape)
+    : isa_(isa),
+      shape_(shape),
+      cross_(isa == Isa::reference ? nullptr : jit::cross_kernel(isa, {shape.outputs})) {}
+
+// This follows each pass while its results are in the cache. It takes whole rows, since inside the
+// tiles it would read the terms one cache line at a time from many rows.
+void CpuLinearEngine::cross(const LinearCall& pass, std::size_t begin, std::size_t end) const {
+  for (std::size_t row = begin; pass.x0 != nullptr && row < end; ++row) {
+    const jit::CrossArgs args{pass.x0 + row * shape_.outputs, pass.x + row * shape_.outputs,
+                              pass.out + row * pass.out_stride_bytes};
+    if (cross_) {
+      (*cross_)(&args);
+    } else {
+      ref::cross_row(args.x0, args.x, shape_.outputs, args.y);
+    }
+  }
+}
+
 void CpuLinearEngine::run_pass_in_parallel(const LinearCall& pass, Executor* executor) const {
   parallel_ranges(executor, pass.rows, round_up((std::size_t{1} << 15) / shape_.inputs + 1, 2),
                   [&](std::size_t begin, std::size_t end) { prepare(pass, begin, end); });
@@ -42,6 +62,9 @@ void CpuLinearEngine::run_pass_in_parallel(const LinearCall& pass, Executor* exe
     multiply(pass, {first_row, std::min(pass.rows, first_row + rows), panels * part / parts,
                     panels * (part + 1) / parts});
   });
+  if (pass.x0 == nullptr) return;
+  parallel_ranges(executor, pass.rows, (std::size_t{1} << 15) / shape_.outputs,
+                  [&](std::size_t begin, std::size_t end) { cross(pass, begin, end); });
 }
 
 std::size_t CpuLinearEngine::scratch_size(std::size_t rows) const {
@@ -57,11 +80,16 @@ void CpuLinearEngine::run(const LinearCall& call, Executor* executor) const {
     pass.in = call.in + first * call.in_stride_bytes;
     pass.out = call.out + first * call.out_stride_bytes;
     pass.rows = std::min(step, call.rows - first);
+    if (call.x0 != nullptr) {
+      pass.x0 = call.x0 + first * shape_.outputs;
+      pass.x = call.x + first * shape_.outputs;
+    }
     if (in_parallel) {
       run_pass_in_parallel(pass, executor);
     } else {
       prepare(pass, 0, pass.rows);
       multiply(pass, {0, pass.rows, 0, panel_count()});
+      cross(pass, 0, pass.rows);
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "jit/kernel_cache.h"
 #include "linear/engine.h"
 
 namespace quantjit {
@@ -19,12 +20,13 @@ class CpuLinearEngine : public LinearEngine {
   /// No block has more rows.
   static constexpr std::size_t kBlockRows = 96;
 
-  explicit CpuLinearEngine(const LinearShape& shape) : shape_(shape) {}
+  CpuLinearEngine(Isa isa, const LinearShape& shape);
 
   std::size_t scratch_size(std::size_t rows) const final;
   void run(const LinearCall& call, Executor* executor) const final;
 
  protected:
+  Isa isa() const { return isa_; }
   const LinearShape& shape() const { return shape_; }
 
  private:
@@ -37,8 +39,11 @@ class CpuLinearEngine : public LinearEngine {
   virtual void multiply(const LinearCall& pass, const OutputBlock& block) const = 0;
 
   void run_pass_in_parallel(const LinearCall& pass, Executor* executor) const;
+  void cross(const LinearCall& pass, std::size_t begin, std::size_t end) const;
 
+  Isa isa_;
   LinearShape shape_;
+  jit::KernelPtr cross_;  ///< Null for the reference.
 };
 
 /// The JIT back end has one engine for each kind of weights.

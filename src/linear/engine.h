@@ -29,6 +29,9 @@ struct LinearCall {
   std::size_t out_stride_bytes;
   std::byte* scratch;  ///< Aligned to a cache line.
   std::size_t rows;
+  // The terms of a cross layer, or null.
+  const float* x0 = nullptr;
+  const float* x = nullptr;
 };
 
 class LinearEngine {
@@ -39,6 +42,8 @@ class LinearEngine {
   virtual void run(const LinearCall& call, Executor* executor) const = 0;
   virtual std::size_t packed_size() const = 0;
   virtual LinearWeights unpack() const = 0;
+  /// An engine that shares this one's packed weights. `desc` differs only in its activation.
+  virtual std::unique_ptr<const LinearEngine> with_activation(const LinearDesc& desc) const = 0;
 };
 
 using LinearEnginePtr = std::unique_ptr<const LinearEngine>;

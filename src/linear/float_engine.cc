@@ -13,7 +13,7 @@ class FloatEngine final : public CpuLinearEngine {
 
   FloatEngine(Isa isa, const LinearDesc& desc, std::span<const float> weights,
               std::vector<float> bias)
-      : CpuLinearEngine(desc.shape),
+      : CpuLinearEngine(isa, desc.shape),
         row_bytes_(desc.shape.inputs * sizeof(float)),
         product_(isa, {.channels = desc.shape.inputs, .outputs = desc.shape.outputs}, weights,
                  float_type(desc.options.weight_type), std::move(bias), desc.epilogue()),
@@ -27,6 +27,12 @@ class FloatEngine final : public CpuLinearEngine {
   LinearWeights unpack() const override {
     FloatWeights stored = product_.unpack();
     return {std::move(stored.weights), std::move(stored.bias)};
+  }
+
+  LinearEnginePtr with_activation(const LinearDesc& desc) const override {
+    auto copy = std::make_unique<FloatEngine>(*this);
+    copy->product_.generate_kernels(isa(), desc.epilogue());
+    return copy;
   }
 
   void prepare(const LinearCall& pass, std::size_t begin, std::size_t end) const override {

@@ -22,7 +22,7 @@ class Int8Engine final : public CpuLinearEngine {
  public:
   Int8Engine(const IsaFacts& isa, const LinearDesc& desc, const ref::QuantizedMatrix& weights,
              std::span<const float> bias)
-      : CpuLinearEngine(desc.shape),
+      : CpuLinearEngine(isa.isa, desc.shape),
         layout_(jit::choose_layout(isa, weights)),
         code_row_bytes_(layout_.code_row_bytes()),
         term_row_bytes_(layout_.term_row_bytes()),
@@ -60,6 +60,13 @@ class Int8Engine final : public CpuLinearEngine {
     for (std::size_t i = 0; i < panels_.count(); ++i)
       unpack_panel(packed_.get() + i * panel_bytes_, layout_, panels_[i], weights, bias);
     return {std::move(weights), std::move(bias)};
+  }
+
+  LinearEnginePtr with_activation(const LinearDesc& desc) const override {
+    auto copy = std::make_unique<Int8Engine>(*this);
+    copy->kernel_ = panel_kernel(isa(), desc.options, 0);
+    copy->last_kernel_ = panel_kernel(isa(), desc.options, panels_.last());
+    return copy;
   }
 
   void prepare(const LinearCall& pass, std::size_t begin, std::size_t end) const override {

@@ -22,6 +22,18 @@ LinearDesc checked_layer(const LinearShape& shape, const LinearOptions& options)
   return {shape, options};
 }
 
+void check_cross_terms(const CrossTerms& cross, std::size_t count, FloatType out_type,
+                       ByteRange written, ByteRange scratch) {
+  require(out_type == FloatType::float32, "a cross layer's output must be float32, not ",
+          spelling(out_type));
+  for (const auto& [term, name] :
+       {std::pair{cross.x0, "the cross term x0"}, {cross.x, "the cross term x"}}) {
+    require_size(term, count, name);
+    require_apart(written, term.first(count), name);
+    require(!scratch.overlaps(term.first(count)), "the scratch memory overlaps ", name);
+  }
+}
+
 /// The call has no scratch memory yet.
 LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t rows, FloatSpan out,
                         const LinearRunOptions& options) {
@@ -38,13 +50,17 @@ LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t 
   const ByteRange written(out.data(), out_extent * size_of(out.type()));
   require_apart(written, read, "the input");
   require_scratch_apart(options.scratch, read, written);
+  if (options.cross)
+    check_cross_terms(*options.cross, rows * shape.outputs, out.type(), written, options.scratch);
   return {.in = static_cast<const std::byte*>(in.data()),
           .in_stride_bytes = in_stride * size_of(in.type()),
           .in_type = in.type(),
           .out = static_cast<std::byte*>(out.data()),
           .out_stride_bytes = out_stride * size_of(out.type()),
           .scratch = nullptr,
-          .rows = rows};
+          .rows = rows,
+          .x0 = options.cross ? options.cross->x0.data() : nullptr,
+          .x = options.cross ? options.cross->x.data() : nullptr};
 }
 
 }  // namespace
@@ -57,6 +73,8 @@ struct Linear::Impl {
         isa(choose_isa(desc.options.isa)),
         engine(engine_for(backend_of(isa.isa), desc,
                           LinearWeights{make_weights(), checked_bias(bias, desc.shape.outputs)})) {}
+  Impl(const Impl& other, const LinearDesc& layer)
+      : desc(layer), isa(other.isa), engine(other.engine->with_activation(desc)) {}
 
   LinearDesc desc;
   IsaChoice isa;
@@ -100,6 +118,12 @@ const LinearShape& Linear::shape() const { return impl_->desc.shape; }
 const LinearOptions& Linear::options() const { return impl_->desc.options; }
 Isa Linear::isa() const { return impl_->isa.isa; }
 std::string_view Linear::isa_reason() const { return impl_->isa.reason; }
+
+Linear with_activation(const Linear& layer, Activation activation) {
+  LinearOptions options = layer.options();
+  options.activation = activation;
+  return PlanAccess::derive(layer, checked_layer(layer.shape(), options));
+}
 
 LinearWeights stored_weights(const Linear& layer) {
   return PlanAccess::impl(layer).engine->unpack();

@@ -8,7 +8,9 @@ namespace {
 class ReferenceLinear final : public CpuLinearEngine {
  public:
   ReferenceLinear(const LinearDesc& desc, LinearWeights stored)
-      : CpuLinearEngine(desc.shape), stored_(std::move(stored)), epilogue_(desc.epilogue()) {}
+      : CpuLinearEngine(Isa::reference, desc.shape),
+        stored_(std::move(stored)),
+        epilogue_(desc.epilogue()) {}
 
   std::size_t pass_scratch_size(std::size_t rows) const override {
     return quantized() != nullptr ? rows * ref::quantized_row_size(quantized()->grouping) : 0;
@@ -22,6 +24,9 @@ class ReferenceLinear final : public CpuLinearEngine {
   }
 
   LinearWeights unpack() const override { return stored_; }
+  LinearEnginePtr with_activation(const LinearDesc& desc) const override {
+    return std::make_unique<ReferenceLinear>(desc, stored_);
+  }
   std::size_t panel_count() const override { return 1; }
   void prepare(const LinearCall& /*pass*/, std::size_t /*begin*/,
                std::size_t /*end*/) const override {}

@@ -3,7 +3,6 @@
 #include "base/cpu_facts.h"
 #include "batch_norm/stored.h"
 #include "conv/stored.h"
-#include "embedding/live_rows.h"
 #include "linear/stored.h"
 #include "linear/weights.h"
 #include "model/catalog.h"
@@ -28,7 +27,6 @@ bool is_padded_with_zeros(const EmbeddingTable& table, std::size_t row_bytes) {
 void write_rows(const EmbeddingTable& table, std::size_t stride, AtomicFile& file) {
   const TableSpec& spec = table.spec();
   const std::size_t row_bytes = ref::geometry_of(spec).row_bytes;
-  const auto held = LiveRows::hold(table);
   if (spec.row_stride == row_bytes) return file.write(table.packed());
   constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
   std::vector<std::uint8_t> chunk;

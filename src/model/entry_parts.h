@@ -24,6 +24,7 @@ PendingTensor owning_tensor(std::string dtype, Shape shape, std::vector<T> value
 /// The table's spec in the file. Its stride is kept only if what lies between the rows is a little
 /// padding of zeros, since in a slice of a larger matrix that is someone else's data.
 TableSpec stored_spec(const EmbeddingTable& table);
+/// A live table must be held while this is written.
 PendingTensor rows_of(const EmbeddingTable& table, const TableSpec& stored);
 
 Parts parts_of(const Linear& layer);

@@ -2,12 +2,10 @@
 #include <cstring>
 
 #include "base/pages.h"
-#include "base/plan_access.h"
 #include "base/validate.h"
 #include "model/catalog.h"
 #include "model/elements.h"
 #include "model/int4_codes.h"
-#include "model/notes.h"
 #include "model/record.h"
 #include "ref/floats.h"
 
@@ -170,9 +168,9 @@ Result<BatchNorm> ModelFile::batch_norm(std::string_view name, const LoadOptions
   });
 }
 
-std::optional<std::string> find_note(const ModelFile& file, const std::string& key) {
-  for (const model::Metadata& metadata : PlanAccess::impl(file).checkpoint().metadata) {
-    if (const auto found = metadata.find(key); found != metadata.end()) return found->second;
+std::optional<std::string_view> ModelFile::metadata(std::string_view key) const {
+  for (const model::Metadata& shard : impl_->checkpoint().metadata) {
+    if (const auto found = shard.find(key); found != shard.end()) return found->second;
   }
   return std::nullopt;
 }

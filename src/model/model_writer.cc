@@ -3,6 +3,7 @@
 
 #include "base/checks.h"
 #include "base/plan_access.h"
+#include "embedding/live_rows.h"
 #include "model/catalog.h"
 #include "model/entry_parts.h"
 #include "model/layout.h"
@@ -54,6 +55,14 @@ struct ModelWriter::Impl {
     taken.merge(names);
   }
 
+  void add_table(std::string_view name, const EmbeddingTable& table, Json record,
+                 const Parts& parts) {
+    if (table.is_live()) live_tables.emplace(LiveRows::of(table), table);
+    add(name, EntryKind::table, std::move(record), parts);
+  }
+
+  /// All are held together while the file is written, so that it has all of a delta or none.
+  std::map<LiveRows*, EmbeddingTable> live_tables;
   Json layout = Json::object();
   model::PendingTensors tensors;
   model::Metadata notes;
@@ -74,8 +83,8 @@ ModelWriter::Impl& ModelWriter::contents() {
 Status ModelWriter::add(std::string_view name, const EmbeddingTable& table) {
   return guarded([&] {
     const TableSpec spec = model::stored_spec(table);
-    contents().add(name, EntryKind::table, entry_record(EntryKind::table, spec),
-                   {{"", model::rows_of(table, spec)}});
+    contents().add_table(name, table, entry_record(EntryKind::table, spec),
+                         {{"", model::rows_of(table, spec)}});
   });
 }
 
@@ -88,7 +97,7 @@ Status ModelWriter::add(std::string_view name, const EmbeddingBag& bag) {
     const std::span<const std::int32_t> map = bag.options().row_map;
     if (!map.empty())
       parts[".row_map"] = owning_tensor("I32", {map.size()}, std::vector(map.begin(), map.end()));
-    contents().add(name, EntryKind::table, std::move(record), parts);
+    contents().add_table(name, bag.table(), std::move(record), parts);
   });
 }
 
@@ -170,6 +179,8 @@ Status ModelWriter::save(const std::string& path) const {
     const Impl& all = impl_ ? *impl_ : nothing;
     model::Metadata metadata = all.notes;
     model::set_layout(metadata, all.layout);
+    std::vector<std::unique_lock<TicketLock>> held;
+    for (const auto& live : all.live_tables) held.push_back(LiveRows::hold(live.second));
     model::write_safetensors(path, all.tensors, metadata);
   });
 }

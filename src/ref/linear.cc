@@ -119,4 +119,9 @@ void float_linear_row(SourceRow in, std::span<const float> weights, std::span<co
   }
 }
 
+void cross_row(const float* x0, const float* x, std::size_t count, void* y) {
+  for (std::size_t i = 0; i < count; ++i)
+    store(y, i, load<float>(x0, i) * load<float>(y, i) + load<float>(x, i));
+}
+
 }  // namespace quantjit::ref

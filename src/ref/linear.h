@@ -65,6 +65,9 @@ void quantized_linear_row(SourceRow in, const QuantizedMatrix& weights, std::spa
 void float_linear_row(SourceRow in, std::span<const float> weights, std::span<const float> bias,
                       const Epilogue& epilogue, void* out);
 
+/// y = x0 * y + x, with the product rounded before the sum, as in PyTorch.
+void cross_row(const float* x0, const float* x, std::size_t count, void* y);
+
 }  // namespace quantjit::ref
 
 template <>

@@ -60,7 +60,7 @@ TEST(LiveAllocation, ReadersNeedNoneAndAFailedUpdateChangesNothing) {
   float version = 0;
   bool is_stored = true;
   const auto attempt = [&] {
-    const Status status = live.update(std::array{0, 1}, std::array{version + 1, version + 1});
+    Status status = live.update(std::array{0, 1}, std::array{version + 1, version + 1});
     is_stored = status.ok();
     return status;
   };

@@ -184,6 +184,33 @@ static void test_linear(qj_model_writer* writer) {
         "lacks");
 }
 
+static void test_interaction_and_cross(void) {
+  const float in[] = {1, 2, 3};
+  const float first[] = {5};
+  const qj_dot_interaction_options options = {
+      .struct_size = sizeof options, .features = 3, .dim = 1};
+  const qj_linear_options shape = {
+      .struct_size = sizeof shape, .inputs = 1, .outputs = 3, .weight_type = QJ_LINEAR_FLOAT32};
+  const qj_run_options run = {.struct_size = sizeof run,
+                              .cross_x0 = in,
+                              .cross_x = in,
+                              .cross_size = 3,
+                              .first = first,
+                              .first_size = 1};
+  float out[3];
+  qj_dot_interaction* plan = NULL;
+  qj_linear* layer = NULL;
+  OK(qj_dot_interaction_create(&options, &plan, &error));
+  OK(qj_dot_interaction_run(plan, in, 2, 1, out, qj_dot_interaction_outputs(plan), &run, &error));
+  CHECK(out[0] == 5 && out[1] == 10 && out[2] == 2 &&
+        qj_isa_is_available(qj_dot_interaction_isa(plan)));
+  OK(qj_linear_create(IN(in), NULL, 0, &shape, &layer, &error));
+  OK(qj_linear_run(layer, IN(first), 1, OUT(out), &run, &error));
+  CHECK(out[0] == 6 && out[2] == 48);
+  qj_dot_interaction_free(plan);
+  qj_linear_free(layer);
+}
+
 static void test_executors(void) {
   static float weights[1024 * 1024];
   static float in[1024] = {255};
@@ -284,6 +311,8 @@ static void test_loading(qj_model_writer* writer) {
   OK(qj_model_writer_add_bytes(writer, "yes and no", "BOOL", flags, 2, &shape, 1, &error));
   OK(qj_model_writer_save(writer, kPath, &error));
   OK(qj_model_open(kPath, &model, &error));
+  CHECK(qj_model_metadata(model, "quantjit.version") != NULL &&
+        qj_model_metadata(model, "") == NULL);
   OK(qj_model_get_bytes(model, "yes and no", &stored, &stored_size, &error));
   CHECK(stored_size == 2 && memcmp(stored, flags, 2) == 0);
   CHECK(qj_model_writer_save(writer, "no/such/folder", &error) == QJ_IO_ERROR && errno == ENOENT);
@@ -345,6 +374,7 @@ int main(void) {
   test_inline_rows();
   test_lookups(writer);
   test_linear(writer);
+  test_interaction_and_cross();
   test_executors();
   test_convolutions(writer);
   test_batch_norm(writer);

@@ -27,6 +27,8 @@ void for_each_conversion(const Make& make, Executor* executor, const Visit& visi
   visit(to_cpp(make(qj_embedding_bag_options{})));
   visit(c_api::shape_of(make(qj_linear_options{})));
   visit(to_cpp(make(qj_linear_options{})));
+  visit(c_api::shape_of(make(qj_dot_interaction_options{})));
+  visit(to_cpp(make(qj_dot_interaction_options{})));
   visit(c_api::shape_of(make(qj_conv2d_options{})));
   visit(to_cpp(make(qj_conv2d_options{})));
   visit(to_cpp(make(qj_batch_norm_options{})));

@@ -16,7 +16,7 @@ constexpr std::uint64_t kLargest = std::numeric_limits<std::uint64_t>::max();
 
 /// Half of them are near a place where a quotient or a sign changes.
 std::int64_t draw_id(Random& random, std::uint64_t divisor, IndexType type) {
-  const std::uint64_t edge = random.pick<std::uint64_t>(
+  const auto edge = random.pick<std::uint64_t>(
       {0, kLargest / 2, random.bits() / divisor * divisor, kLargest / divisor * divisor});
   const std::uint64_t id = random.one_in(2) ? random.bits() : edge + random.between(0, 2) - 1;
   return type == IndexType::int32 ? static_cast<std::int32_t>(id) : static_cast<std::int64_t>(id);

@@ -3,6 +3,7 @@
 #include <quantjit/batch_norm.h>
 #include <quantjit/conv2d.h>
 #include <quantjit/embedding.h>
+#include <quantjit/interaction.h>
 #include <quantjit/linear.h>
 
 #include "support/expect.h"
@@ -122,6 +123,24 @@ Result<Job> batch_norm_job(const JobSpec& job) {
              runner(batch + 1)};
 }
 
+Result<Job> interaction_job(const JobSpec& job) {
+  const DotInteractionShape shape =
+      job.large ? DotInteractionShape{27, 32}
+                : DotInteractionShape{2 + job.shape % 7, 1 + job.shape / 7 % 1499};
+  const std::size_t batch = job.large ? 300 : 1;
+  const auto plan = DotInteraction::create(shape, {.isa = job.isa});
+  if (!plan.ok()) return plan.status();
+  std::vector<float> in = Random(1).gaussians(job.large ? batch * shape.features * shape.dim : 14);
+  in.resize(batch * shape.features * shape.dim, 0.5F);
+  const auto runner = [&in, pairs = *plan](std::size_t count) {
+    return [=](std::span<float> out, Executor* executor) {
+      return pairs.run(in, count, out, {.executor = executor});
+    };
+  };
+  return Job{
+      {plan->isa(), plan->isa_reason()}, batch * plan->outputs(), runner(batch), runner(batch + 1)};
+}
+
 }  // namespace
 
 std::vector<float> Job::result(Executor* executor) const {
@@ -136,7 +155,8 @@ std::vector<Operator> operators() {
           {"fp16_linear", linear_job<WeightType::float16>},
           {"conv2d", conv_job<false>},
           {"local_conv2d", conv_job<true>},
-          {"batch_norm", batch_norm_job}};
+          {"batch_norm", batch_norm_job},
+          {"interaction", interaction_job}};
 }
 
 }  // namespace quantjit::test

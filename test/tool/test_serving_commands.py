@@ -74,6 +74,15 @@ def test_diff_refuses_other_changes_than_rows():
     assert not Path("delta").exists()
 
 
+def test_flipped_signs_change_the_digest():
+    rows = gaussians(4, 8)
+    save_file({"t": rows}, "old")
+    rows[3, 1:4] *= -1
+    save_file({"t": rows}, "new")
+    result_of("diff", "old", "new", "delta")
+    assert "already applied" in refusal("patch", "new", "delta")
+
+
 def test_both_commands_stream():
     def limit_private_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (48 << 20,) * 2)

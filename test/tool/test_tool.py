@@ -1,4 +1,4 @@
-"""The command-line tool and the DLRM example, on files that the safetensors package writes."""
+"""The command-line tool, on files that the safetensors package writes."""
 
 import json
 import os
@@ -231,16 +231,3 @@ def test_safetensors_opens_every_kind_of_entry():
 def test_safetensors_opens_version_2():
     tensors = load_file(Path(__file__).parent.parent / "data/version2.safetensors")
     assert tensors["inline"].shape == (3, 33) and not tensors["__padding__.0"].any()
-
-
-def test_dlrm_scores_alike_on_any_instruction_set_and_memory(tmp_path):
-    def mean_score(*arguments, **options):
-        dlrm = TOOL.parent.parent / "examples/dlrm"
-        process = run(
-            tmp_path / "dlrm", "--requests=2", "--batch=3", *arguments, program=dlrm, **options
-        )
-        assert process.returncode == 0 and "p99" in process.stdout
-        return float(process.stdout.split()[-1])
-
-    score = mean_score("--make-random=100")
-    assert 0 < score < 1 and mean_score("--huge-pages", env={"QUANTJIT_ISA": "reference"}) == score

@@ -95,6 +95,7 @@ std::span<const NamedOutput> output_formats();
 void add_embedding_cases(std::vector<Case>& cases);
 void add_linear_cases(std::vector<Case>& cases);
 void add_batch_norm_cases(std::vector<Case>& cases);
+void add_interaction_cases(std::vector<Case>& cases);
 void add_conv2d_cases(std::vector<Case>& cases);
 
 }  // namespace quantjit::tool

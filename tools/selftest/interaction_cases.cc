@@ -1,0 +1,39 @@
+#include <quantjit/interaction.h>
+#include <quantjit/linear.h>
+
+#include "base/error.h"
+#include "selftest/battery.h"
+
+namespace quantjit::tool {
+namespace {
+
+void interact(Trial& trial, const DotInteractionShape& shape, std::size_t batch) {
+  const DotInteraction plan =
+      trial.plan(DotInteraction::create(shape, {FirstFeature::prepend, trial.isa}));
+  std::vector<float> out(batch * plan.outputs());
+  unwrap(plan.run(trial.inputs.floats(batch * shape.features * shape.dim), batch, out,
+                  {.executor = trial.executor}));
+  trial.digest.add(ConstFloatSpan(out));
+}
+
+void cross(Trial& trial) {
+  constexpr std::size_t kSize = 37;
+  constexpr std::size_t kRows = 7;
+  const Linear layer = trial.plan(
+      Linear::create({kSize, kSize}, trial.inputs.floats(kSize * kSize), {}, {.isa = trial.isa}));
+  const std::vector<float> x0 = trial.inputs.floats(kRows * kSize);
+  const std::vector<float> x = trial.inputs.floats(kRows * kSize);
+  std::vector<float> out(x.size());
+  unwrap(layer.run(x, kRows, out, {.executor = trial.executor, .cross = CrossTerms{x0, x}}));
+  trial.digest.add(ConstFloatSpan(out));
+}
+
+}  // namespace
+
+void add_interaction_cases(std::vector<Case>& cases) {
+  cases.push_back({"dot interaction", [](Trial& trial) { interact(trial, {27, 35}, 90); }});
+  cases.push_back({"dot interaction deep", [](Trial& trial) { interact(trial, {5, 1601}, 2); }});
+  cases.push_back({"cross layer", cross});
+}
+
+}  // namespace quantjit::tool
