@@ -7,10 +7,10 @@ endfunction()
 
 quantjit_example(real_table real_table.cc)
 
-quantjit_find_cli11()
-quantjit_example(dlrm_example dlrm/main.cc dlrm/model.cc dlrm/random_model.cc)
-target_link_libraries(dlrm_example PRIVATE CLI11::CLI11 Threads::Threads)
-set_target_properties(dlrm_example PROPERTIES OUTPUT_NAME dlrm RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+if(TARGET peer_onnxruntime)
+  quantjit_example(score_onnx score_onnx.cc)
+  target_link_libraries(score_onnx PRIVATE peer_onnxruntime -Wl,--allow-shlib-undefined)
+endif()
 
 if(QUANTJIT_BUILD_TESTS)
   include(../cmake/DocExamples.cmake)

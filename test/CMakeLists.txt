@@ -22,7 +22,8 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/batch_norm_test.cc kernels/compat_test.cc kernels/conv2d_test.cc kernels/dispatch_test.cc
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
-    kernels/floats_test.cc kernels/inline_rows_test.cc kernels/linear_cases_test.cc
+    kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
+    kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
     kernels/quantize_test.cc kernels/raw_ids_test.cc)
 
@@ -44,7 +45,7 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
     server/code_memory_test.cc server/cpu_quota_test.cc server/live_table_test.cc
     server/process.cc server/table_memory_test.cc server/threads_test.cc)
-foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm) # Slow, so side by side.
+foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
 endforeach()
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers do.
@@ -65,6 +66,11 @@ add_dependencies(unload_plugin_test plugin)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)
+endif()
+
+if(QUANTJIT_PEERS_DIR)
+  test_program(onnxruntime_abi SOURCES onnxruntime/abi_test.cc LINK peer_onnxruntime -Wl,--allow-shlib-undefined)
+  target_include_directories(onnxruntime_abi_test PRIVATE ../integrations/onnxruntime)
 endif()
 
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")

@@ -12,16 +12,18 @@ from quantjit import _core
 from quantjit._batch_norm import BatchNorm, batch_norm
 from quantjit._conv2d import Conv2d, LocalConv2d
 from quantjit._embedding import EmbeddingBag, EmbeddingBagCollection
+from quantjit._interaction import DotInteraction
 from quantjit._linear import Linear
 from quantjit._live_table import LiveTable
 from quantjit._model_file import ModelEntry, ModelFile, apply_delta, load, save
-from quantjit._runtime import available_isas, get_num_threads, set_num_threads
+from quantjit._runtime import available_isas, get_num_threads, onnx_library, set_num_threads
 from quantjit._table import EmbeddingTable
 
 __version__: str = _core.version
 __all__ = [
     "BatchNorm",
     "Conv2d",
+    "DotInteraction",
     "EmbeddingBag",
     "EmbeddingBagCollection",
     "EmbeddingTable",
@@ -35,6 +37,7 @@ __all__ = [
     "batch_norm",
     "get_num_threads",
     "load",
+    "onnx_library",
     "save",
     "set_num_threads",
 ]

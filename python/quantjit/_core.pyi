@@ -45,6 +45,7 @@ def update_packed(table: Table, ids: object, packed: _Array, **options: object) 
 def apply_delta(path: bytes, tables: dict[str, Table | None], /) -> None: ...
 
 class Bag(_WithOptions):
+    row_map: _Array
     table: Table
     @staticmethod
     def create(table: Table, row_map: object, **options: object) -> Bag: ...
@@ -59,6 +60,8 @@ class Collection:
 class Linear(_WithOptions):
     inputs: int
     outputs: int
+    def cross(self, input: object, x0: object, x: object, out: object) -> Any: ...
+    def with_relu(self) -> Linear: ...
     def parameters(self) -> tuple[_Array, ...]: ...
     @staticmethod
     def create(weight: object, bias: object, **options: object) -> Linear: ...
@@ -66,6 +69,14 @@ class Linear(_WithOptions):
     def from_quantized(
         codes: _Array, scales: _Array, zero_points: _Array, bias: object, **options: object
     ) -> Linear: ...
+
+class Interaction(_WithOptions):
+    features: int
+    dim: int
+    outputs: int
+    @staticmethod
+    def create(**options: object) -> Interaction: ...
+    def run(self, x: object, first: object, out: object) -> Any: ...
 
 class NormParameters:
     def __init__(

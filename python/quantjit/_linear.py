@@ -1,12 +1,12 @@
 """The linear layer."""
 
-from typing import Literal, cast, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from quantjit import _arrays, _core, _options
-from quantjit._arrays import Array, Data
+from quantjit._arrays import Array, Buffer, Data
 from quantjit._handle import Layer
 
 WeightType = Literal["int8", "int4", "float16", "bfloat16", "float32"]
@@ -136,6 +136,13 @@ class Linear(Layer[_core.Linear]):
             **_options.output(out_dtype, saturate),
         )
         return cls._of(core)
+
+    def cross(self, input: Data, x0: Data, x: Data, *, out: Buffer | None = None) -> Any:
+        """Returns `x0 * self(input) + x`, as a cross layer of DCN does.
+
+        `x0` and `x` have the shape of the output, which must be float32.
+        """
+        return self._core.cross(input, x0, x, out)
 
     @property
     def in_features(self) -> int:

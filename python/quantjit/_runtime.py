@@ -1,5 +1,7 @@
 """Instruction sets and threads."""
 
+from pathlib import Path
+
 from quantjit import _core, _options
 
 
@@ -23,3 +25,8 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """How many threads a call may use."""
     return _core.num_threads()
+
+
+def onnx_library() -> str:
+    """The path to give ONNX Runtime's `SessionOptions.register_custom_ops_library`."""
+    return str(Path(_core.__file__).with_name("libquantjit_onnxruntime.so"))

@@ -55,6 +55,7 @@ void bind_tables(nb::module_& module);
 void bind_live_tables(nb::module_& module);
 void bind_lookups(nb::module_& module);
 void bind_linear(nb::module_& module);
+void bind_interaction(nb::module_& module);
 void bind_batch_norm(nb::module_& module);
 void bind_conv2d(nb::module_& module);
 void bind_model_files(nb::module_& module);

@@ -30,7 +30,17 @@ Linear import_linear(nb::handle codes, nb::handle scales, nb::handle zero_points
       [&] { return Linear::from_quantized(shape, weights, biases.span<float>(), options); });
 }
 
-nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given) {
+Array cross_term(nb::handle term, const char* name, const Shape& shape) {
+  Array array = Array::input(term, Role::float32, name);
+  if (!std::ranges::equal(array.shape(), shape))
+    fail(StatusCode::invalid_argument, name, " has the shape ", shape_text(array.shape()),
+         ", but the output has ", shape_text(shape));
+  return array;
+}
+
+/// `terms` is null, or holds x0 and x.
+nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given,
+                      const std::array<nb::handle, 2>* terms) {
   const Array in = Array::input(x, Role::floats, "x", Rows::strided);
   if (in.shape().empty() || in.shape().back() != layer.shape().inputs) {
     fail(StatusCode::invalid_argument, "x has the shape ", shape_text(in.shape()),
@@ -41,10 +51,11 @@ nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given) {
   const std::size_t rows = product_of(in.shape().first(shape.size() - 1));
   const Array out =
       Array::output(given, shape, element_of(layer.options().output.type), "out", Rows::strided);
-  unlocked([&] {
-    return layer.run(in.floats(), rows, out.floats(),
-                     {in.row_stride(), out.row_stride(), &default_pool()});
-  });
+  LinearRunOptions options{in.row_stride(), out.row_stride(), &default_pool()};
+  const Array x0 = terms != nullptr ? cross_term((*terms)[0], "x0", shape) : Array();
+  const Array added = terms != nullptr ? cross_term((*terms)[1], "x", shape) : Array();
+  if (terms != nullptr) options.cross = {x0.span<const float>(), added.span<const float>()};
+  unlocked([&] { return layer.run(in.floats(), rows, out.floats(), options); });
   return result(given, out);
 }
 
@@ -61,7 +72,21 @@ void bind_linear(nb::module_& module) {
                   nb::arg("options"))
       .def_static("from_quantized", &import_linear, nb::arg("codes"), nb::arg("scales"),
                   nb::arg("zero_points"), nullable("bias"), nb::arg("options"))
-      .def("run", &run_linear, nullable("x"), nullable("out"))
+      .def(
+          "run",
+          [](const Linear& layer, nb::handle x, nb::handle out) {
+            return run_linear(layer, x, out, nullptr);
+          },
+          nullable("x"), nullable("out"))
+      .def(
+          "cross",
+          [](const Linear& layer, nb::handle input, nb::handle x0, nb::handle x, nb::handle out) {
+            const std::array terms = {x0, x};
+            return run_linear(layer, input, out, &terms);
+          },
+          nullable("input"), nullable("x0"), nullable("x"), nullable("out"))
+      .def("with_relu",
+           [](const Linear& layer) { return with_activation(layer, Activation::relu()); })
       .def("parameters", &linear_parameters)
       .def_prop_ro("inputs", [](const Linear& layer) { return layer.shape().inputs; })
       .def_prop_ro("outputs", [](const Linear& layer) { return layer.shape().outputs; });

@@ -136,6 +136,9 @@ void bind_lookups(nb::module_& module) {
            })
       .def("run", &run_bag, nullable("indices"), nullable("offsets"), nullable("weights"),
            nullable("out"), nullable("skipped"))
+      .def_prop_ro(
+          "row_map",
+          [](const EmbeddingBag& bag) { return to_array(bag.options().row_map, Element::int32); })
       .def_prop_ro("table", [](const EmbeddingBag& bag) { return bag.table(); });
   nb::class_<EmbeddingBagCollection>(module, "Collection")
       .def_static("create",

@@ -60,7 +60,7 @@ void bind_model_files(nb::module_& module) {
                   })
       .def("entries", &list_entries)
       .def("bytes", &bytes_in_place)
-      .def("note", &find_note)
+      .def("note", &ModelFile::metadata)
       .def("floats",
            [](const ModelFile& self, std::string_view name) {
              return to_array<float>(unlocked([&] { return self.floats(name); }));

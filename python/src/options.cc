@@ -36,6 +36,7 @@ nb::dict all_descriptions() {
   structs["EmbeddingBagOptions"] = description_of<EmbeddingBagOptions>();
   structs["UpdateOptions"] = description_of<UpdateOptions>();
   structs["LinearOptions"] = description_of<LinearOptions>();
+  structs["DotInteractionOptions"] = description_of<DotInteractionOptions>();
   structs["Conv2dOptions"] = description_of<Conv2dOptions>();
   structs["BatchNormOptions"] = description_of<BatchNormOptions>();
   structs["LoadOptions"] = description_of<LoadOptions>();

@@ -10,6 +10,7 @@ elseif(GIT_URL)
   FetchContent_MakeAvailable(quantjit)
 else()
   find_package(quantjit 0.1 REQUIRED)
+  get_target_property(operators quantjit::onnxruntime LOCATION) # It is an error if this is missing.
 endif()
 
 add_executable(from_c consumer.c)

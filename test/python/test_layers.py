@@ -132,3 +132,22 @@ def test_int8_modes(floats, isa, mode):
     layer = qj.Linear(weight, int8_mode=mode, isa=isa)
     assert layer.int8_mode == mode and (layer(x) != qj.Linear(weight)(x)).any()
     assert np.linalg.norm(layer(x) - x @ weight.T) < 0.025 * np.linalg.norm(x @ weight.T)
+
+
+def test_dot_interaction():
+    x = np.random.default_rng(0).integers(-9, 9, (4, 5, 6)).astype(np.float32)
+    pairs = (x @ x.transpose(0, 2, 1))[(slice(None), *np.triu_indices(5, 1))]
+    assert np.array_equal(qj.DotInteraction(5, 6)(x.reshape(4, 30)), pairs)
+    wide, plan = np.zeros((4, 20), np.float32), qj.DotInteraction(5, 6, first_feature="prepend")
+    plan(x[:, 1:], first=x[:, 0], out=wide[:, 2 : 2 + plan.out_features])
+    assert np.array_equal(wide, np.pad(np.hstack([x[:, 0], pairs]), ((0, 0), (2, 2))))
+    with pytest.raises(ValueError, match=r"not \(batch, 30\)"):
+        plan(x[:, 1:])
+
+
+def test_cross_layer():
+    weight, x0, x = np.random.default_rng(0).standard_normal((3, 6, 6), dtype=np.float32)
+    layer = qj.Linear(weight)
+    assert np.array_equal(layer.cross(x, x0, x), x0 * layer(x) + x)
+    with pytest.raises(ValueError, match="x0 has the shape"):
+        layer.cross(x, x0[0], x)

@@ -3,7 +3,8 @@
 import torch
 from torch import nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor, PoolingType
-from torchrec.models.dlrm import DLRM_DCN
+from torchrec.models.deepfm import SimpleDeepFMNN
+from torchrec.models.dlrm import DLRM, DLRM_DCN
 
 EXACT = {"*": "float32"}
 INLINE = {"*": "int8_inline"}
@@ -43,14 +44,78 @@ def features(batch, keys="abc", weighted=False):
     return KeyedJaggedTensor(list(keys), torch.cat(values), weights, lengths.flatten())
 
 
-def dlrm():
+def equal_tables():
     tables = [
         EmbeddingBagConfig(n, 16, f"t{9 - i}", feature_names=[k])
         for i, (k, n) in enumerate(ROWS.items())
     ]
-    bags = EmbeddingBagCollection(tables, device=torch.get_default_device())
-    return DLRM_DCN(bags, 13, [32, 16], [48, 24, 1], 2, 8).eval()
+    return EmbeddingBagCollection(tables, device=torch.get_default_device())
+
+
+def dlrm():
+    return DLRM_DCN(equal_tables(), 13, [32, 16], [48, 24, 1], 2, 8).eval()
+
+
+def dot_dlrm(bottom=(32, 16), top=(48, 24, 1)):
+    return DLRM(equal_tables(), 13, list(bottom), list(top)).eval()
+
+
+def deepfm():
+    return SimpleDeepFMNN(13, equal_tables(), 24, 5).eval()
+
+
+class TwoTowers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tables, self.items = collection(weighted=True), nn.EmbeddingBag(50, 24, mode="mean")
+        self.user = nn.Sequential(nn.Linear(72, 32), nn.ReLU(), nn.Linear(32, 24))
+
+    def forward(self, user, items):
+        query = nn.functional.normalize(self.user(self.tables(user).values()))
+        return {"score": (query * self.items(items)).sum(1), "query": query}
+
+
+def tower_request(batch):
+    return features(batch, "cba", weighted=True), torch.randint(50, (batch, 3))
+
+
+class SASRec(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.items, self.places = nn.Embedding(60, 32, padding_idx=0), nn.Embedding(20, 32)
+        layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True)
+        self.blocks = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+
+    def forward(self, history):
+        places = torch.arange(history.shape[1])
+        future = places[None] > places[:, None]
+        hidden = self.blocks(self.items(history) + self.places(places), future, is_causal=True)
+        return hidden[:, -1] @ self.items.weight.T
+
+
+def history(batch):
+    return (torch.randint(1, 60, (batch, 3 + batch)),)
+
+
+def small_convnet():
+    layers = [nn.Conv2d(3, 4, 3, 2, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.BatchNorm2d(4)]
+    return trained(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 2)))
+
+
+def images(batch):
+    return (torch.randn(batch, 3, 9, 8),)
 
 
 def dlrm_request(batch):
     return torch.rand(batch, 13), features(batch)
+
+
+# Each model with a function that makes its arguments for a batch.
+WHOLE_MODELS = {
+    "dlrm": (dot_dlrm, dlrm_request),
+    "dlrm_dcn": (dlrm, dlrm_request),
+    "deepfm": (deepfm, dlrm_request),
+    "two_towers": (TwoTowers, tower_request),
+    "sasrec": (SASRec, history),
+    "convnet": (small_convnet, images),
+}

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 import torch
 from models import dlrm, dlrm_request
+from safetensors.torch import save_file
 from torch import nn
 
 import quantjit as qj
@@ -48,12 +49,37 @@ def test_tied_tables_are_updated_together(tmp_path):
         assert model["a"](ids).sum() == model["b"](ids + 9).sum() == 8
 
 
-def test_a_table_that_a_linear_layer_shares_cannot_be_live():
+def test_a_delta_knows_the_names_that_the_tool_gives(tmp_path):
+    def tool(*arguments):
+        subprocess.run([os.environ["QUANTJIT_TOOL"], *arguments], cwd=tmp_path, check=True)
+
+    models = {name: nn.ModuleDict({"emb": nn.Embedding(9, 8)}) for name in ("old", "new")}
+    for name, model in models.items():
+        save_file(model.state_dict(), tmp_path / "floats")
+        tool("quantize", "floats", name)
+    tool("diff", "old", "new", "delta")
+    served, new = (load(model, tmp_path / name) for name, model in models.items())
+    qj.apply_delta(tmp_path / "delta", make_live(served))
+    assert torch.equal(served["emb"](torch.arange(9)), new["emb"](torch.arange(9)))
+    for name, temperature in (("old", 1), ("new", 2)):
+        new.temperature = temperature
+        save(new, tmp_path / name)
+    with pytest.raises(subprocess.CalledProcessError):
+        tool("diff", "old", "new", "delta")
+
+
+def test_a_table_that_an_option_cannot_reach_is_a_warning():
+    with pytest.warns(RuntimeWarning, match="1 is not converted by this call"):
+        convert(nn.Sequential(nn.Embedding(3, 8), nn.Embedding(3, 8, max_norm=1)), ids="modulo")
+
+
+@pytest.mark.parametrize("precision", [None, {"head": "int4"}])
+def test_a_table_that_a_linear_layer_shares_cannot_be_live(precision):
     model = tied_tables()
     model["head"] = nn.Linear(8, 9)
     model["head"].weight = model["a"].weight
-    converted = convert(model)
-    with pytest.raises(ValueError, match="head and a share a weight"):
+    converted = convert(model, precision=precision)
+    with pytest.raises(ValueError, match="a cannot be live: head has a copy"):
         make_live(converted)
     with pytest.raises(ValueError, match="no table 'd'"):
         make_live(converted, ["d"])

@@ -42,18 +42,11 @@ def test_another_models_file_is_refused(tmp_path):
         load(mixed(), tmp_path / "model")
 
 
-def test_the_cpp_example_gives_the_same_scores(tmp_path):
-    converted, (dense, sparse) = convert(dlrm()), dlrm_request(20)
-    save(converted, tmp_path / "model")
-    request = {"dense": dense, "lengths": sparse.lengths(), "indices": sparse.values()}
-    save_file(request, tmp_path / "request")
-    command = [os.environ["QUANTJIT_DLRM"], tmp_path / "model", "--score", tmp_path / "request"]
-    printed = subprocess.check_output(command).split()
-    expected = converted(dense, sparse)
-    assert torch.equal(torch.tensor([[float(logit)] for logit in printed]), expected)
-    with torch.device("meta"):
-        empty = dlrm()
-    assert torch.equal(load(empty, tmp_path / "model")(dense, sparse), expected)
+def test_a_dlrm_loads_onto_the_meta_device(tmp_path):
+    converted, request = convert(dlrm()), dlrm_request(20)
+    assert torch.equal(
+        round_trip(converted, on_meta(dlrm), tmp_path)(*request), converted(*request)
+    )
 
 
 def on_meta(make):

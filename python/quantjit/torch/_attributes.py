@@ -63,7 +63,9 @@ def _items(parts: Any) -> dict[str, Any]:
 def _attributes_of(module: nn.Module) -> dict[str, Any]:
     is_converted = isinstance(module, Converted)
     values = module.users_attributes() if is_converted else extra_attributes(module)
-    return {n: v for n, v in values.items() if n != "forward" and not n.startswith("_quantjit_")}
+    ours = {n for n, v in values.items() if type(v).__module__.startswith("quantjit.")}
+    ours |= {name for name in values if name == "forward" or name.startswith("_quantjit_")}
+    return {name: value for name, value in values.items() if name not in ours}
 
 
 def extra_states(graph: ObjectGraph) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from quantjit.torch import _folded, _modules, _torchrec
+from quantjit.torch import _folded, _layers, _modules, _torchrec
 from quantjit.torch._assembly import unconverted
 from quantjit.torch._survey import Survey, join
 
@@ -75,7 +75,7 @@ def _floats_in(value: Any) -> Iterator[Tensor]:
         yield from _floats_in(values if isinstance(values, Tensor) else list(values))
 
 
-def _flat(value: Any) -> Tensor:
+def flat(value: Any) -> Tensor:
     return torch.cat([*_floats_in(value), torch.empty(0, dtype=torch.float64)])
 
 
@@ -87,15 +87,15 @@ def _format_of(plan: Any) -> str:
 def _parts(name: str, module: nn.Module, output: Any) -> Iterator[tuple[str, str, Tensor]]:
     """The name, format and flat output of a layer, or of each table of a collection."""
     if not isinstance(module, _torchrec.EmbeddingBagCollection):
-        yield name, _format_of(module.plan), _flat(output)
+        yield name, _format_of(module.plan), flat(output)
         return
     columns = list(zip(module.column_tables, output.values().split(module.dims, 1), strict=True))
     for table in module.tables:
-        values = _flat([column for owner, column in columns if owner == table])
+        values = flat([column for owner, column in columns if owner == table])
         yield join(name, f"embedding_bags.{table}"), _format_of(module.bags.get(table)), values
 
 
-def _relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
+def relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
     got, right = torch.cat(results), torch.cat(expected)
     # The two models took different branches, or there are no floats to compare.
     if got.shape != right.shape or len(got) == 0:
@@ -119,12 +119,12 @@ class _Recorder:
         if isinstance(new, _folded.FoldedBatchNorm):
             x = args[0] if args else kwargs["input"]
             for layer in [layer for output, layer in self._recent if output is x][-1:]:
-                self.expected[layer][-1] = _flat(y)
+                self.expected[layer][-1] = flat(y)
             return
         self._recent.append((y, name))
         for part, format, values in _parts(name, new, y):
             self.formats[part] = format
-            self.expected[part].append(values.clamp(*_modules.clamp_of(new)))
+            self.expected[part].append(values.clamp(*_layers.clamp_of(new)))
         for part, _, values in _parts(name, new, _folded.within_call(new, *args, **kwargs)):
             self.own[part].append(values)
 
@@ -134,8 +134,8 @@ class _Recorder:
 
     def errors(self) -> Iterator[LayerComparison]:
         for name, expected in self.expected.items():
-            own = _relative_error(self.own[name], expected)
-            total = _relative_error(self.total[name] or [_flat(None)], expected)
+            own = relative_error(self.own[name], expected)
+            total = relative_error(self.total[name] or [flat(None)], expected)
             yield LayerComparison(name, self.formats[name], own, total)
 
 
@@ -144,7 +144,7 @@ def _run_hooked(model: nn.Module, inputs: Any, hooks: Mapping[str, Callable[...,
         for name, hook in hooks.items():
             module = model.get_submodule(name)
             stack.enter_context(module.register_forward_hook(hook, with_kwargs=True))
-        return _flat(call(model, inputs))
+        return flat(call(model, inputs))
 
 
 def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
@@ -159,5 +159,5 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     hooks = {name: partial(record.original, name, new) for name, new in layers.items()}
     expected = _run_hooked(Survey(model).float_copy(), inputs, hooks)
     hooks = {name: partial(record.converted, name) for name in layers}
-    error = _relative_error([_run_hooked(converted, inputs, hooks)], [expected])
+    error = relative_error([_run_hooked(converted, inputs, hooks)], [expected])
     return Comparison([*record.errors(), LayerComparison(OUTPUT, "", 0.0, error)])

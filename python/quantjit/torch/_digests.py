@@ -10,7 +10,7 @@ import torch
 import quantjit as qj
 from quantjit.torch._tensors import bytes_of
 
-_BAG_OPTIONS = ("mode", "offsets", "padding_idx", "out_type")
+_BAG_OPTIONS = ("mode", "offsets", "padding_idx", "out_type", "ids", "on_bad_index")
 _LINEAR_OPTIONS = ("weight_type", "activation_group", "int8_mode", "clamp_min", "out_type")
 
 

@@ -186,8 +186,11 @@ class Lockstep:
             task = partial(self._round, self._call, name, requests, serve)
             return self._channel.submit(task).result()
 
+    @torch.compiler.disable
     def _forward(self, forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         with self._lock:
+            if torch.compiler.is_exporting():
+                raise RuntimeError("a sharded model cannot be exported")
             outer, call = self._call, self._call or _Call()
             try:
                 self._call = call

@@ -9,7 +9,9 @@ an error if the layer's input has changed by then.
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial, update_wrapper
+from dataclasses import dataclass
+from functools import partial, update_wrapper
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,8 +20,10 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit._arrays import Array
-from quantjit.torch import _modules, _plans
+from quantjit.torch import _layers, _modules, _plans
 from quantjit.torch._deferred import Deferred
+from quantjit.torch._operators import Binding
+from quantjit.torch._pickling import portable
 
 
 class _Call(threading.local):
@@ -32,6 +36,8 @@ _call = _Call()
 
 def within_call(forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """Folds are used only here, so that no wrapper outlives the input that it may still need."""
+    if torch.compiler.is_compiling():
+        return forward(*arguments, **named)
     outer, wrappers = _call.wrappers, list["weakref.ref[Deferred]"]()
     _call.wrappers = wrappers
     try:
@@ -55,21 +61,21 @@ class Unnormalized(Deferred):
     normalized: Tensor | None
 
 
-def norm_scales(norm: _modules.BatchNorm) -> Array:
-    """What a batch norm multiplies each channel by."""
-    weight, _, _, variance = (part.astype(np.float64) for part in norm.plan._core.parameters())
+def norm_scales(norm: Any) -> Array:
+    """What a batch norm's plan multiplies each channel by."""
+    weight, _, _, variance = (part.astype(np.float64) for part in norm._core.parameters())
     with np.errstate(all="ignore"):
-        scales: Array = weight / np.sqrt(variance + norm.plan._core.option("eps"))
+        scales: Array = weight / np.sqrt(variance + norm._core.option("eps"))
     return scales
 
 
-def can_unfold(norm: _modules.BatchNorm) -> bool:
+def can_unfold(norm: _layers.BatchNorm) -> bool:
     """Whether dividing folded weights by the scales gives back the layer's own."""
-    scales = np.abs(norm_scales(norm))
+    scales = np.abs(norm_scales(norm.plan))
     return bool(((scales > 2.0**-60) & (scales < 2.0**60)).all())
 
 
-class FoldedBatchNorm(_modules.BatchNorm):
+class FoldedBatchNorm(_layers.BatchNorm):
     """Its plans are None if it comes from a file of release 0.1, which lacks its parameters."""
 
     def __init__(self, source: nn.Module, plan: Any, last_plan: Any) -> None:
@@ -96,6 +102,10 @@ class FoldedBatchNorm(_modules.BatchNorm):
                 f"the input has {input.dim()} dimensions, but this batch norm was folded for "
                 f"{self.folded_dimensions}"
             )
+        if torch.compiler.is_compiling() and (traced := getattr(input, "_quantjit_folded", None)):
+            norm, normalized = traced
+            if norm is self and input.dim() == self.folded_dimensions:
+                return normalized
         if is_own and input.normalized is not None and not input.is_computed:
             result, input.normalized = input.normalized, None
             return result
@@ -104,6 +114,31 @@ class FoldedBatchNorm(_modules.BatchNorm):
 
 def _version_of(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
+
+
+@dataclass(frozen=True)
+class _PlanWeights:
+    """What is needed to get a layer's own weights back."""
+
+    folded: Any
+    norm: Any
+    shape: Any
+
+    def unfolded(self) -> Array:
+        scales = norm_scales(self.norm)
+        weight: Array = self.folded._core.parameters()[0].reshape(len(scales), -1) / scales[:, None]
+        return weight.astype(np.float32).reshape(self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _PlanWeights, (portable(self.folded), portable(self.norm), self.shape)
+
+
+def _unfolded_linear(weights: _PlanWeights, bias: Array) -> qj.Linear:
+    return qj.Linear(weights.unfolded(), bias, weight_type="float32", isa=weights.folded.isa)
+
+
+def _unfolded_conv(geometry: Any, weights: _PlanWeights, bias: Array) -> qj.Conv2d:
+    return _plans.conv(geometry, weights.unfolded(), bias, weights.folded.isa)
 
 
 class FoldedLayer(_modules.Converted):
@@ -115,21 +150,23 @@ class FoldedLayer(_modules.Converted):
         super().__init__(source, plan)
         self.__dict__["norm"] = norm  # It is not a child.
         self.own_bias = own_bias
+        self._unfolded = Binding(
+            partial(
+                self._unfolder(), _PlanWeights(plan, norm.plan, self._shapes["weight"]), own_bias
+            )
+        )
 
     def entries(self) -> dict[str, Any]:
         return super().entries() | {".unfolded_bias": self.own_bias}
 
     def _parameter_values(self) -> Sequence[Array]:
-        scales = norm_scales(self.norm)
-        weight = super()._parameter_values()[0].reshape(len(scales), -1) / scales[:, None]
-        return weight.astype(np.float32).reshape(self._shapes["weight"] or ()), self.own_bias
+        return _PlanWeights(
+            self.plan, self.norm.plan, self._shapes["weight"]
+        ).unfolded(), self.own_bias
 
-    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
+    def _unfolder(self) -> Callable[..., Any]:
+        """A function from the weights and the bias to the layer's own plan, without `self`."""
         raise NotImplementedError
-
-    @cached_property
-    def _unfolded(self) -> Any:
-        return self._make_unfolded(*self._parameter_values())
 
     def _unfold(self, input: Tensor, version: int, dtype: torch.dtype) -> Tensor:
         if _version_of(input) != version:
@@ -139,11 +176,19 @@ class FoldedLayer(_modules.Converted):
             )
         return self.run(self._unfolded, input).to(dtype)
 
+    def _traced(self, input: Tensor) -> Tensor:
+        """A graph gets both results, and drops the one that it does not use."""
+        output = self.run(self._unfolded, input)
+        output._quantjit_folded = self.norm, self.run(self._binding, input)
+        return output
+
     def forward(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._traced(input)
         if _call.wrappers is None or _modules.is_nested(input):
             return self.run(self._unfolded, input)
         input = _modules.data_of(input)
-        normalized = self.run(self.plan, input)
+        normalized = self.run(self._binding, input)
         # Nothing shows that an inference tensor has been changed in place, so it is copied.
         kept = input.clone() if input.is_inference() else input
         unfold = partial(self._unfold, kept, _version_of(kept), normalized.dtype)
@@ -153,20 +198,24 @@ class FoldedLayer(_modules.Converted):
         return output
 
 
-class FoldedLinear(FoldedLayer, _modules.Linear):
+class FoldedLinear(FoldedLayer, _layers.Linear):  # type: ignore[misc,unused-ignore]
     def _get_name(self) -> str:
         return "quantjit.Linear"
 
-    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
-        return qj.Linear(weight, bias, weight_type="float32", isa=self.plan.isa)
+    def _unfolder(self) -> Callable[..., Any]:
+        return _unfolded_linear
+
+    def prepare_relu(self) -> None:
+        """Its plan is for what follows the batch norm."""
 
 
-class FoldedConv2d(FoldedLayer, _modules.Conv2d):
+class FoldedConv2d(FoldedLayer, _layers.Conv2d):
     def _get_name(self) -> str:
         return "quantjit.Conv2d"
 
-    def _make_unfolded(self, weight: Array, bias: Array) -> Any:
-        return _plans.conv(self, weight, bias, self.plan.isa)
+    def _unfolder(self) -> Callable[..., Any]:
+        names = ("stride", "padding", "dilation", "groups")
+        return partial(_unfolded_conv, SimpleNamespace(**{n: getattr(self, n) for n in names}))
 
 
 FOLDED_LAYERS: dict[str, type[FoldedLayer]] = {"linear": FoldedLinear, "conv": FoldedConv2d}

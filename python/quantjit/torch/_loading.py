@@ -14,6 +14,7 @@ from quantjit.torch import (
     _agreement,
     _assembly,
     _folded,
+    _layers,
     _modules,
     _plans,
     _sharding,
@@ -137,7 +138,7 @@ class _Loader:
 
     def _norm(self, layer: Layer, name: str) -> _modules.Converted:
         if name + ".folded" not in self._file:
-            return _modules.BatchNorm(layer.module, *self._norm_plans(layer, name))
+            return _layers.BatchNorm(layer.module, *self._norm_plans(layer, name))
         has_plans = name + ".unfolded" in self._file
         plans = self._norm_plans(layer, name + ".unfolded") if has_plans else [None, None]
         return _folded.FoldedBatchNorm(layer.module, *plans)
@@ -151,6 +152,15 @@ class _Loader:
 
     def _product(self, layer: Layer, name: str) -> _modules.Converted:
         source, record = layer.module, self._archive.layer(name)
+        if layer.is_transposed:
+            # The tool would have taken the weight for (outputs, inputs).
+            if not self._archive.has_manifest:
+                raise ValueError(
+                    f"{name} is a Conv1D, which only quantjit.torch.convert can convert"
+                )
+            return _layers.TransposedLinear(
+                source, self._file.linear(self._archive.take(name, (source.nf, source.nx)))
+            )
         if "tie" in record:
             plan = self._tied_plan(layer)
         elif layer.kind == "linear":
@@ -160,7 +170,7 @@ class _Loader:
         else:
             plan = self._file.conv2d(self._archive.take(name, tuple(source.weight.shape)))
         if "norm" not in record:
-            return (_modules.Linear if layer.kind == "linear" else _modules.Conv2d)(source, plan)
+            return (_layers.Linear if layer.kind == "linear" else _layers.Conv2d)(source, plan)
         norm = self._by_name.get(record["norm"])
         if not isinstance(norm, _folded.FoldedBatchNorm):
             raise ValueError(f"the model has no place for the file's {record['norm']}")
@@ -180,6 +190,10 @@ class _Loader:
         else:
             module = _assembly.table_module(
                 layer, placement, lambda i: self._bag(layer, i, self._memory)
+            )
+        if isinstance(module, _modules.Lookup) and self._is_from_tool(layer):
+            module.checkpoint_names = dict(
+                zip(module.suffixes(), self._weight_entries(layer), strict=True)
             )
         record = self._archive.layer(name)
         if tie := record.get("tie"):
@@ -228,7 +242,8 @@ def load(
     """
     with _agreement.setting_up(process_group) as agreement:
         survey, archive = Survey(model), Archive(qj.load(path, isa=isa))
-        loader = _Loader(archive, memory, isa, chosen_lookups(on_bad_index=on_bad_index, ids=ids))
+        lookups = chosen_lookups(on_bad_index=on_bad_index, ids=ids)
+        loader = _Loader(archive, memory, isa, lookups)
         layers = [layer for layer in survey.layers if loader.has(layer)]
         left = [layer for layer in survey.layers if not loader.has(layer)]
         for name, module in [*((x.name, x.module) for x in left), *survey.others.items()]:
@@ -237,11 +252,12 @@ def load(
         placement = loader.placement(layers, process_group)
         loaded = _state.restore(survey, loader.modules(layers, placement), archive)
         loader.require_all_used(layers)
+        _assembly.warn_of_other_tables(loaded, layers, lookups)
         check_structure(loaded, archive.manifest["structure"])
         saved_reasons = archive.manifest["unconverted"]
         reasons = {
             x.name: obstacle(x) or saved_reasons.get(x.name, "it was saved unconverted")
             for x in left
         }
-        agreement.propose(_assembly.adapt(loaded, survey, reasons), placement)
+        agreement.propose(_assembly.adapt(loaded, survey, reasons, isa), placement)
     return loaded

@@ -1,5 +1,6 @@
 """The modules that stand in for PyTorch's."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,26 +11,25 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.autograd import profiler
 
 import quantjit as qj
 from quantjit._arrays import Array
+from quantjit.torch import _operators
 from quantjit.torch._deferred import RecentWeight, Weight, plain
+from quantjit.torch._operators import CALL_ERRORS, Binding, is_watched, name_in, tensor_of
+from quantjit.torch._pickling import portable
 
 # What every module has.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
-CALL_ERRORS = (IndexError, ValueError, TypeError)
-
-
-def tensor_of(array: Array) -> Tensor:
-    if array.dtype.kind == "f":
-        return torch.from_numpy(array)
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
 def data_of(tensor: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():
+        return tensor.detach()
     # A tracer would record the result as a constant, and then give it for every input.
     if torch._C._get_tracing_state() is not None:
-        raise RuntimeError("a converted model cannot be traced; use quantjit.torch.save")
+        raise RuntimeError("a converted model cannot be traced; use torch.export")
     tensor = plain(tensor)
     return tensor.detach() if getattr(tensor, "requires_grad", False) else tensor
 
@@ -48,10 +48,10 @@ def extra_attributes(module: nn.Module) -> dict[str, Any]:
 
 
 def is_nested(value: object) -> bool:
-    return getattr(value, "is_nested", False) is True
+    return isinstance(value, Tensor) and value.is_nested
 
 
-def _map_nested(compute: Callable[[Tensor], Tensor], nested: Tensor, inner: int) -> Tensor:
+def map_nested(compute: Callable[[Tensor], Tensor], nested: Tensor, inner: int) -> Tensor:
     """Applies a function of the last `inner` dimensions to all parts of a nested tensor at once."""
     if nested.layout == torch.jagged:
         if nested._ragged_idx >= nested.dim() - inner:
@@ -99,6 +99,7 @@ class Converted(nn.Module):
             if not hasattr(type(self), name) and (is_simple or not self._is_packed):
                 self.__dict__[name] = value
         self.plan = plan
+        self._binding = Binding(plan)
         self.source_name = ""
         self.tie: Tie | None = None
         self._shapes = {} if self._is_packed else self._shapes_in(source)
@@ -122,7 +123,12 @@ class Converted(nn.Module):
     def finish(self, name: str) -> None:
         """Any attribute that is set after this call is the user's."""
         self.source_name = name
+        for binding in self._bindings():
+            binding.target.name = name
         self._own_names = self._own_names or set(vars(self)) - self._inherited
+
+    def _bindings(self) -> list[Binding]:
+        return [value for value in vars(self).values() if isinstance(value, Binding)]
 
     def users_attributes(self) -> dict[str, Any]:
         """Those that the source had, and those that were added later."""
@@ -140,12 +146,34 @@ class Converted(nn.Module):
         return f"quantjit.{type(self).__name__}"
 
     def _call_impl(self, *arguments: Any, **named: Any) -> Any:
-        try:
+        if torch.compiler.is_compiling():
             return super()._call_impl(*arguments, **named)
+        try:
+            if not profiler._is_profiler_enabled:
+                return super()._call_impl(*arguments, **named)
+            with profiler.record_function(f"{self._get_name()}: {self.source_name}"):
+                return super()._call_impl(*arguments, **named)
         except CALL_ERRORS as error:
-            if self.source_name and type(error) in CALL_ERRORS:
-                error.args = (f"{self.source_name}: {error}",)
+            name_in(error, self.source_name)
             raise
+
+    # Copies share the plans, and a pickle carries them. Both need the true class.
+
+    def __copy__(self) -> "Converted":
+        return _with_state(type(self), self.__dict__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Converted":
+        result = memo[id(self)] = _with_state(type(self), {})
+        result.__dict__.update(copy.deepcopy(vars(self), memo))
+        return result
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        state = {
+            name: portable(value)
+            for name, value in self.__dict__.items()
+            if name != "_compiled_call_impl"
+        }
+        return _with_state, (type(self), {}), state
 
     # The parameters.
 
@@ -186,6 +214,13 @@ class Converted(nn.Module):
         weight.label = f"{self.source_name}.{name}".lstrip(".")
         return weight
 
+    @torch.compiler.assume_constant_result
+    def _constant(self, name: str) -> Tensor:
+        """A parameter for a graph, which holds its values from then on."""
+        with torch.utils._python_dispatch._disable_current_modes():
+            values = self._parameter_values()[self._PARAMETERS.index(name)]
+            return torch.from_numpy(values).reshape(self._shapes[name]).to(self._dtype)
+
     def _packed_parameter(self, name: str) -> Tensor:
         """PyTorch's quantized layers have methods for their parameters. Ours return floats."""
         return torch.from_numpy(self._parameter_values()[self._PARAMETERS.index(name)])
@@ -197,6 +232,8 @@ class Converted(nn.Module):
             return partial(self._packed_parameter, name)
         if (shape := self._shapes[name]) is None:
             return None
+        if torch.compiler.is_compiling():
+            return self._constant(name)
         # Handing out one object while it is unread makes `a.weight is b.weight` tell a tie.
         recent = self.recent_weight if name == "weight" else RecentWeight()
         if (weight := recent.unread()) is None:
@@ -248,6 +285,16 @@ class Converted(nn.Module):
         return self._typed(result)
 
 
+def _with_state(kind: type[Converted], state: dict[str, Any]) -> Converted:
+    module = object.__new__(kind)
+    module.__dict__.update(state)
+    return module
+
+
+def plan_dtype(plan: Any) -> torch.dtype:
+    return getattr(torch, plan._core.option("out_type"))
+
+
 def skip_counts(bags: Sequence[qj.EmbeddingBag]) -> Array | None:
     """Counters for a call on these tables. Passing None spares the call the counting."""
     skips = any(bag._core.option("on_bad_index") == "skip" for bag in bags)
@@ -256,6 +303,13 @@ def skip_counts(bags: Sequence[qj.EmbeddingBag]) -> Array | None:
 
 class Lookup(Converted):
     """A module with tables. Each has a key, which is "" if it is the module's only one."""
+
+    def __init__(self, source: nn.Module, plan: Any) -> None:
+        super().__init__(source, plan)
+        # By table: its name in the checkpoint of the tool that it came from, if it did.
+        self.checkpoint_names: dict[str, str] = {}
+        # By table: the module that had its weight in the original, and then any others that had it.
+        self.weight_owners: dict[str, list[str]] = {}
 
     def suffixes(self) -> dict[str, str]:
         """What each table's entry in a file adds to the module's name."""
@@ -281,7 +335,8 @@ class Table(Lookup):
 
     def __init__(self, source: nn.Module, plan: Any) -> None:
         super().__init__(source, plan)
-        self._skipped = skip_counts([] if plan is None else [plan])
+        self._skipped = self._binding.target.skipped = skip_counts([] if plan is None else [plan])
+        self._plan_dtype = plan and plan_dtype(plan)
 
     def suffixes(self) -> dict[str, str]:
         return {"": ""}
@@ -292,6 +347,7 @@ class Table(Lookup):
 
     def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
         self.plan = bag
+        self._binding.replace_plan(bag)
 
     def skipped_in(self, table: str) -> int:
         return 0 if self._skipped is None else int(self._skipped[0])
@@ -301,6 +357,18 @@ class Table(Lookup):
             named["input"] = named.pop("indices")
         return super().__call__(*arguments, **named)
 
+    def _run(
+        self, input: Tensor, offsets: Tensor | None, weights: Tensor | None, pools: bool
+    ) -> Tensor:
+        if not is_watched():
+            return self._typed(
+                tensor_of(self.plan(data_of(input), offsets, weights, skipped=self._skipped))
+            )
+        form = pools, pools and self.include_last_offset, self.embedding_dim, self._plan_dtype
+        return self._typed(
+            _operators.embedding_bag(self._binding, data_of(input), offsets, weights, *form)
+        )
+
     def _parameter_values(self) -> Sequence[Array]:
         if self.plan is None:
             raise RuntimeError(f"the weight of {self.source_name} is on another rank")
@@ -309,17 +377,15 @@ class Table(Lookup):
 
 class Embedding(Table):
     def _look_up(self, input: Tensor) -> Tensor:
-        return self._typed(tensor_of(self.plan(data_of(input), skipped=self._skipped)))
+        return self._run(input, None, None, pools=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        return _map_nested(self._look_up, input, 0) if is_nested(input) else self._look_up(input)
+        return map_nested(self._look_up, input, 0) if is_nested(input) else self._look_up(input)
 
 
 class EmbeddingBag(Table):
     def _look_up(self, input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Tensor:
-        weights = None if weights is None else data_of(weights)
-        rows = self.plan(data_of(input), offsets, weights, skipped=self._skipped)
-        return self._typed(tensor_of(rows))
+        return self._run(input, offsets, None if weights is None else data_of(weights), pools=True)
 
     def _flattened(
         self, bags: Tensor, weights: Tensor | None
@@ -339,84 +405,3 @@ class EmbeddingBag(Table):
         if is_nested(input):
             return self._look_up(*self._flattened(input, per_sample_weights))
         return self._look_up(input, offsets, per_sample_weights)
-
-
-class Linear(Converted):
-    _PARAMETERS = ("weight", "bias")
-
-    def _parameter_values(self) -> Sequence[Array]:
-        weight, bias = super()._parameter_values()
-        return weight.reshape(len(bias), -1), bias
-
-    def run(self, plan: Any, input: Tensor) -> Tensor:
-        if is_nested(input):
-            return _map_nested(partial(self.run, plan), input, 1)
-        return self._autocast(tensor_of(plan(data_of(input))))
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self.run(self.plan, input)
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    """Whether PyTorch would return channels-last for this input, which it does for slices too."""
-    if tensor.dim() != 4 or tensor.is_contiguous():
-        return False
-    batch, channel, row, column = tensor.stride()
-    return bool(0 < channel <= column <= row <= batch)
-
-
-class Conv2d(Converted):
-    """The output has the input's memory format. Only channels-last needs no copy."""
-
-    _PARAMETERS = ("weight", "bias")
-
-    def run(self, plan: Any, input: Tensor) -> Tensor:
-        if input.dim() == 3:
-            return self.run(plan, input[None])[0]
-        if input.dim() != 4 or input.shape[1] != self.in_channels:
-            raise ValueError(
-                f"the input has the shape {tuple(input.shape)}, "
-                f"but must be (batch, {self.in_channels}, height, width)"
-            )
-        images = data_of(input).permute(0, 2, 3, 1).contiguous().float()
-        result = self._autocast(tensor_of(plan(images))).permute(0, 3, 1, 2)
-        return result if _is_channels_last(input) else result.contiguous()
-
-    def forward(self, input: Tensor) -> Tensor:
-        return self.run(self.plan, input)
-
-
-class BatchNorm(Converted):
-    """`plan` is for channels first, and `last_plan` for channels last."""
-
-    _PARAMETERS = ("weight", "bias", "running_mean", "running_var")
-
-    def __init__(self, source: nn.Module, plan: Any, last_plan: Any) -> None:
-        super().__init__(source, plan)
-        self.last_plan = last_plan
-        self.dimensions = (4,) if isinstance(source, nn.BatchNorm2d) else (2, 3)
-        self._plan_dtype = plan and getattr(torch, plan._core.option("type"))
-
-    def entries(self) -> dict[str, Any]:
-        return {"": self.plan, ".channels_last": self.last_plan}
-
-    def forward(self, input: Tensor) -> Tensor:
-        self._require_eval()
-        if input.dim() not in self.dimensions:
-            expected = " or ".join(map(str, self.dimensions))
-            raise ValueError(f"the input has {input.dim()} dimensions, not {expected}")
-        if not input.is_floating_point():
-            raise TypeError(f"the input must hold floats, not {input.dtype}")
-        x = data_of(input).to(self._plan_dtype)  # Mixed precision keeps batch norms in float32.
-        if _is_channels_last(input):
-            y = tensor_of(self.last_plan(x.movedim(1, -1).contiguous())).movedim(-1, 1)
-        else:
-            y = tensor_of(self.plan(x.contiguous()))
-        return y.to(input.dtype)
-
-
-def clamp_of(module: nn.Module) -> tuple[float, float]:
-    """The bounds of the activation that is fused into a converted layer."""
-    if not isinstance(module, Linear):
-        return -np.inf, np.inf
-    return module.plan._core.option("clamp_min"), module.plan._core.option("clamp_max")

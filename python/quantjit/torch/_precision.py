@@ -93,6 +93,11 @@ class Precision:
 
         return max(reversed(covering), key=rank, default=None)  # The last one wins a tie.
 
+    def setting_of(self, names: list[str]) -> dict[str, Any] | None:
+        """The entry that counts for a layer. It is empty if there is none."""
+        pattern = self._winner(names)
+        return {} if pattern is None else self._settings[pattern]
+
     def names_in_full(self, names: list[str]) -> bool:
         return any(name in self._settings for name in names)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 import quantjit as qj
 from quantjit import _core
 from quantjit._model_file import Path, add_entry
-from quantjit.torch import _assembly, _attributes, _folded, _modules
+from quantjit.torch import _assembly, _attributes, _folded, _layers, _modules
 from quantjit.torch._agreement import tables_in
 from quantjit.torch._deferred import plain
 from quantjit.torch._digests import digest_of
@@ -73,7 +73,7 @@ def _layer_record(name: str, module: _modules.Converted, entries: dict[str, Any]
         if isinstance(module, _modules.Table):
             record["tie"]["lookup"] = {key: module.plan._core.option(key) for key in LOOKUP_OPTIONS}
         del entries[name]
-        if isinstance(module, _modules.Linear) and module.bias is not None:
+        if isinstance(module, _layers.Linear) and module.bias is not None:
             entries[f"{name}.bias"] = module._values_of("bias")
     return record
 

@@ -25,7 +25,9 @@ def _places(converted: nn.Module) -> Iterator[_Place]:
     for name, module in converted.named_modules():
         if isinstance(module, _modules.Lookup):
             for table, suffix in module.suffixes().items():
-                yield _Place(entry_name(name) + suffix, module, table)
+                yield _Place(
+                    module.checkpoint_names.get(table, entry_name(name) + suffix), module, table
+                )
 
 
 def _sharers(places: list[_Place]) -> list[list[_Place]]:
@@ -33,24 +35,20 @@ def _sharers(places: list[_Place]) -> list[list[_Place]]:
     groups: dict[object, list[_Place]] = {}
     for place in sorted(places, key=lambda place: place.module.tie is not None):
         bag = place.module.bag(place.table)
-        has_rows = bag is not None and bag.table.shape[0] != 0
-        groups.setdefault(bag.table._core.address if bag and has_rows else place.name, []).append(
-            place
-        )
+        is_here = bag is not None and bag.table.shape[0] != 0
+        key = bag.table._core.address if bag is not None and is_here else place.name
+        groups.setdefault(key, []).append(place)
     return list(groups.values())
 
 
-def _require_untied(converted: nn.Module, group: list[_Place]) -> None:
-    """A layer that has its own copy of the rows would not follow their updates."""
-    modules = [place.module for place in group]
-    for name, module in converted.named_modules():
-        tie = module.tie if isinstance(module, _modules.Converted) else None
-        is_inside = any(module is member for member in modules)
-        if tie is not None and is_inside != any(tie.leader == place.name for place in group):
-            raise ValueError(
-                f"{group[0].name} cannot be live: {name} and {tie.leader} share a weight, and only "
-                "one would be updated; pass the names of the other tables"
-            )
+def _require_untied(group: list[_Place]) -> None:
+    """A module that has its own copy of the rows would not follow their updates."""
+    owners = [place.module.weight_owners.get(place.table, [""]) for place in group]
+    if others := set(owners[0]) - {own for own, *_ in owners}:
+        raise ValueError(
+            f"{group[0].name} cannot be live: {min(others) or 'the model'} has a copy of its "
+            "weight, which would not be updated; pass the names of the other tables"
+        )
 
 
 def _make_live(group: list[_Place]) -> qj.LiveTable | None:
@@ -79,12 +77,12 @@ def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[
     for name in chosen:
         if name not in groups:
             raise ValueError(f"the model has no table {name!r}; it has {', '.join(groups)}")
-        _require_untied(converted, groups[name])
+        _require_untied(groups[name])
     return {name: _make_live(groups[name]) for name in chosen}
 
 
 def skipped(converted: nn.Module) -> dict[str, int]:
-    """How many bad indices each table has skipped so far, by the names that `make_live` gives.
+    """How many bad indices each table has skipped so far, by their names as in `make_live`.
 
     A sharded table counts on the rank that holds it, for all ranks.
     """

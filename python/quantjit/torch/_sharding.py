@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -39,6 +39,9 @@ class Sharding:
 
     def __deepcopy__(self, memo: object) -> "Sharding":
         return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a sharded model cannot be pickled; use quantjit.torch.save on each rank")
 
     def record(self) -> dict[str, Any]:
         return {OWNERS: np.array([self.group.size(), *self.owners])}
@@ -128,8 +131,10 @@ class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
 
     def _serve(self, lookups: Lookups) -> Tensor:
         own = self._columns[self.sharding.group.rank()]
-        with _torchrec.naming_features([self.features[i] for i in own]):
+        try:
             return lookups.run(self.plan, self._skipped)
+        except (IndexError, ValueError) as error:
+            raise _torchrec.naming_features(error, [self.features[i] for i in own]) from None
 
     def pool(self, features: Any) -> Tensor:
         batches: set[int] = set()

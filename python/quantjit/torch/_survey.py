@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from quantjit.torch import _torchrec
+from quantjit.torch._attention import Attention
 from quantjit.torch._copying import copy_model
 from quantjit.torch._modules import Converted, extra_attributes, is_quantized, tensors_in
 from quantjit.torch._objects import ObjectGraph
@@ -17,6 +18,7 @@ Kind = Literal["embedding", "bag", "collection", "sequences", "linear", "conv", 
 
 # PyTorch means to remove its quantized modules, so they are known by name only.
 QUANTIZED_LINEAR_RELU = "torch.ao.nn.intrinsic.quantized.dynamic.modules.linear_relu.LinearReLU"
+_CONV1D = "transformers.pytorch_utils.Conv1D"
 _COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 
 # A subclass may compute something else, so only exactly these types are converted.
@@ -29,6 +31,7 @@ _KINDS: dict[type | str, Kind] = {
     _torchrec.QUANTIZED_COLLECTION: "collection",
     _torchrec.QUANTIZED_SEQUENCES: "sequences",
     nn.Linear: "linear",
+    _CONV1D: "linear",
     "torch.ao.nn.quantized.dynamic.modules.linear.Linear": "linear",
     QUANTIZED_LINEAR_RELU: "linear",
     nn.Conv2d: "conv",
@@ -61,6 +64,11 @@ class Layer:
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def is_transposed(self) -> bool:
+        """Whether a linear layer's weight is (inputs, outputs)."""
+        return _torchrec.type_name(self.module) == _CONV1D
 
     @property
     def tables(self) -> dict[str, int]:
@@ -122,6 +130,15 @@ def obstacle(layer: Layer, may_have_parts: bool = False) -> str | None:
     return None
 
 
+def _is_plain_attention(module: nn.Module) -> bool:
+    if type(module) is not nn.MultiheadAttention or any(map(has_hooks, module.modules())):
+        return False
+    usual = ("in_proj_", "q_proj_", "k_proj_", "v_proj_", "bias_k", "bias_v")
+    has_others = module._buffers or not all(name.startswith(usual) for name in module._parameters)
+    is_linear = type(module.out_proj).__module__ == nn.Linear.__module__
+    return is_linear and not has_others and list(module._modules) == ["out_proj"]
+
+
 def _holds_weights(module: nn.Module) -> bool:
     is_packed = any(isinstance(value, torch.ScriptObject) for value in vars(module).values())
     return is_packed or is_quantized(module) or bool(list(module.parameters(recurse=False)))
@@ -141,13 +158,15 @@ class Survey:
         self.layers = list(self._layers.values())
 
     def _substitute_for(self, module: nn.Module) -> nn.Module:
-        """Takes a compiled module out of its wrapper, and rewrites a cross net as linear layers."""
+        """Takes a compiled module out of its wrapper, and rewrites others with linear layers."""
         type_name = _torchrec.type_name(module)
         if type_name == _COMPILED:
             self._substitutes[id(module)] = module._orig_mod
             return self._substitute_for(module._orig_mod)
         if type_name == _torchrec.CROSS_NET and not has_hooks(module):
             return self._substitutes.setdefault(id(module), _torchrec.CrossNet(module))
+        if _is_plain_attention(module):
+            return self._substitutes.setdefault(id(module), Attention(module))
         return module
 
     def _visit(self, module: nn.Module, name: str, parents: list[nn.Module]) -> None:

@@ -1,8 +1,7 @@
 """TorchRec's modules. They are known by name, so that nothing here imports TorchRec first."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -13,12 +12,16 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit._arrays import Array
-from quantjit.torch._modules import Lookup, data_of, skip_counts, tensor_of
+from quantjit.torch import _operators
+from quantjit.torch._layers import Linear
+from quantjit.torch._modules import Lookup, data_of, plan_dtype, skip_counts
+from quantjit.torch._operators import Binding, is_watched, tensor_of
 
 COLLECTION = "torchrec.modules.embedding_modules.EmbeddingBagCollection"
 QUANTIZED_COLLECTION = "torchrec.quant.embedding_modules.EmbeddingBagCollection"
 QUANTIZED_SEQUENCES = "torchrec.quant.embedding_modules.EmbeddingCollection"
 CROSS_NET = "torchrec.modules.crossnet.LowRankCrossNet"
+SPARSE_ARCH = "torchrec.models.dlrm.SparseArch"
 PERCEPTRON = "torchrec.modules.mlp.Perceptron"
 
 
@@ -26,7 +29,7 @@ def type_name(module: nn.Module) -> str:
     return f"{type(module).__module__}.{type(module).__qualname__}"
 
 
-def _linear_of(weight: nn.Parameter, bias: nn.Parameter | None) -> nn.Linear:
+def linear_of(weight: nn.Parameter, bias: nn.Parameter | None) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
     layer.weight, layer.bias = weight, bias
     return layer
@@ -37,12 +40,15 @@ class CrossNet(nn.Module):
 
     def __init__(self, source: nn.Module) -> None:
         super().__init__()
-        self.V_kernels = nn.ModuleList(_linear_of(v, None) for v in source.V_kernels)
-        self.W_kernels = nn.ModuleList(map(_linear_of, source.W_kernels, source.bias))
+        self.V_kernels = nn.ModuleList(linear_of(v, None) for v in source.V_kernels)
+        self.W_kernels = nn.ModuleList(map(linear_of, source.W_kernels, source.bias))
 
     def forward(self, input: Tensor) -> Tensor:
         crossed = input
         for down, up in zip(self.V_kernels, self.W_kernels, strict=True):
+            if type(up) is Linear and up.fuses_cross(input):
+                crossed = up(down(crossed), cross=(input, crossed))
+                continue
             product = up(down(crossed))
             # Under autocast the product is narrower than the input, and the sum must not be.
             crossed = product.to(torch.result_type(product, input)).mul_(input).add_(crossed)
@@ -141,16 +147,13 @@ def gather(features: Any, names: list[str], weighted: bool) -> Lookups:
     )
 
 
-@contextmanager
-def naming_features(names: Sequence[str]) -> Iterator[None]:
+def naming_features(error: Exception, names: Sequence[str]) -> Exception:
     """Rewrites "table 3" in an error as the name of the feature, which is what users know."""
-    try:
-        yield
-    except (IndexError, ValueError) as error:
-        # With a single table the message names none, and starts with "bag".
-        pattern = r"^table (\d+)(?:, )?|^(?=bag )"
-        message = re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error))
-        raise type(error)(message) from None
+    # With a single table the message names none, and starts with "bag".
+    pattern = r"(?:^|(?<=: ))(?:table (\d+)(?:, )?|(?=bag \d))"
+    return type(error)(
+        re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error), count=1)
+    )
 
 
 class _Collection(Lookup):
@@ -205,7 +208,8 @@ class EmbeddingCollection(_Collection):
         super().__init__(source, None, bags)
         self._configs = source.embedding_configs()
         self._names_by_table = source.embedding_names_by_table()
-        self._skipped = {table: skip_counts([bag]) for table, bag in bags.items()}
+        self._by_table = {table: Binding(bag, skip_counts([bag])) for table, bag in bags.items()}
+        self._plan_dtype = plan_dtype(next(iter(bags.values())))
 
     embeddings = property(_Collection._tables_by_name)
 
@@ -225,11 +229,23 @@ class EmbeddingCollection(_Collection):
         return {table: f".embeddings.{table}" for table in self.tables}
 
     def skipped_in(self, table: str) -> int:
-        counts = self._skipped[table]
+        counts = self._by_table[table].target.skipped
         return 0 if counts is None else int(counts[0])
+
+    def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
+        super().set_bag(table, bag)
+        self._by_table[table].replace_plan(bag)
 
     def extra_repr(self) -> str:
         return f"{len(self.bags)} tables"
+
+    def _rows(self, config: Any, ids: Tensor) -> Tensor:
+        binding = self._by_table[config.name]
+        if not is_watched():
+            return Lookups(ids).run(binding.target.plan, binding.target.skipped)
+        return _operators.embedding_bag(
+            binding, ids, None, None, False, False, config.embedding_dim, self._plan_dtype
+        )
 
     def forward(self, features: Any) -> dict[str, Any]:
         from torchrec.sparse.jagged_tensor import JaggedTensor
@@ -239,9 +255,7 @@ class EmbeddingCollection(_Collection):
             for feature, key in zip(config.feature_names, keys, strict=True):
                 ids = gather(features, [feature], weighted=False)
                 try:
-                    rows = Lookups(ids.indices).run(
-                        self.bags[config.name], self._skipped[config.name]
-                    )
+                    rows = self._rows(config, ids.indices)
                 except IndexError as error:
                     raise IndexError(f"feature {feature}, {error}") from None
                 results[key] = JaggedTensor(
@@ -268,7 +282,10 @@ class EmbeddingBagCollection(_Collection):
         self._is_weighted = bool(source.is_weighted())
         self._configs = source.embedding_bag_configs()
         self._keyed_tensor = KeyedTensor
-        self._skipped = skip_counts(own)
+        self._skipped = self._binding.target.skipped = skip_counts(own)
+        self._plan_dtype = plan_dtype(own[0]) if own else None
+        # A compiled call checks all that its graph has read, and a list item by item.
+        self._feature_names, self._dim = tuple(self.features), sum(self.dims)
 
     embedding_bags = property(_Collection._tables_by_name)
 
@@ -288,16 +305,44 @@ class EmbeddingBagCollection(_Collection):
     def set_bag(self, table: str, bag: qj.EmbeddingBag) -> None:
         super().set_bag(table, bag)
         self.plan = qj.EmbeddingBagCollection(self.bags[name] for name in self._own_columns())
+        self._binding.replace_plan(self.plan)
 
     def skipped_in(self, table: str) -> int:
         if self._skipped is None:
             return 0
         return int(self._skipped[[name == table for name in self._own_columns()]].sum())
 
+    def _pool_in_graph(self, features: Any) -> Tensor:
+        """The operator picks the features, since how many values each has is not known yet."""
+        keys = features.keys()
+        if features.variable_stride_per_key() or features.inverse_indices_or_none() is not None:
+            raise ValueError("in a graph, all features must have the same batch size")
+        for name in self._feature_names:
+            if name not in keys:
+                raise ValueError(f"the input lacks the feature {name!r}")
+        weights = data_of(features.weights()) if self._is_weighted else None
+        return self._dispatch(
+            Lookups(features.values(), features.lengths(), weights),
+            len(keys),
+            [keys.index(name) for name in self._feature_names],
+        )
+
+    def _dispatch(self, lookups: Lookups, keys: int, order: list[int]) -> Tensor:
+        arrays = lookups.indices, lookups.offsets, lookups.weights
+        return _operators.embedding_bag_collection(
+            self._binding, *arrays, keys, order, self._dim, self._plan_dtype
+        )
+
     def pool(self, features: Any) -> Tensor:
+        if torch.compiler.is_compiling():
+            return self._pool_in_graph(features)
         lookups = gather(features, self.features, self._is_weighted)
-        with naming_features(self.features):
+        try:
+            if is_watched():
+                return self._dispatch(lookups, len(self.features), list(range(len(self.features))))
             return lookups.run(self.plan, self._skipped)
+        except (IndexError, ValueError) as error:
+            raise naming_features(error, self.features) from None
 
     def forward(self, features: Any) -> Any:
         return self._keyed_tensor(self.keys, self.dims, self.pool(features))

@@ -1,0 +1,203 @@
+#include "kernels.h"
+
+#include <array>
+
+#include <quantjit/interaction.h>
+
+#include "feature_order.h"
+#include "model_beside.h"
+
+namespace quantjit::onnx {
+namespace {
+
+std::int64_t as_dimension(std::size_t size) { return static_cast<std::int64_t>(size); }
+
+LoadOptions load_options(const Node& node) {
+  const std::string memory = node.text("memory");
+  if (memory == "resident") return {TableMemory::resident};
+  return {memory == "huge_pages" ? TableMemory::huge_pages : TableMemory::mapped};
+}
+
+std::span<const float> weights_of(const Call& call, const Tensor& indices) {
+  const std::optional<Tensor> weights = call.optional_input(3);
+  require(!weights || weights->shape == indices.shape,
+          "the weights must have the shape of the indices");
+  return weights ? weights->floats() : std::span<const float>();
+}
+
+class LinearKernel final : public Kernel {
+ public:
+  explicit LinearKernel(const Node& node)
+      : layer_(must(model_beside(node).linear(node.text("entry")))) {}
+
+  void run(Call& call) const override {
+    const Tensor in = call.input(1);
+    require(!in.shape.empty() && in.size(in.shape.size() - 1) == layer_.shape().inputs,
+            "the input's last size is not the layer's");
+    Shape shape = in.shape;
+    shape.back() = as_dimension(layer_.shape().outputs);
+    const std::size_t rows = in.count(0, shape.size() - 1);
+    thread_local std::vector<std::byte> scratch;
+    scratch.resize(std::max(scratch.size(), layer_.scratch_size(rows)));
+    LinearRunOptions options{.executor = &call, .scratch = scratch};
+    if (const std::optional<Tensor> x0 = call.optional_input(2)) {
+      const Tensor x = call.input(3);
+      require(x0->shape == shape && x.shape == shape,
+              "the cross terms must have the output's shape");
+      options.cross = {x0->floats(), x.floats()};
+    }
+    must(layer_.run(in.floats(), rows, call.output(shape), options));
+  }
+
+ private:
+  Linear layer_;
+};
+
+class BagKernel final : public Kernel {
+ public:
+  explicit BagKernel(const Node& node)
+      : bag_(must(model_beside(node).embedding_bag(node.text("entry"), load_options(node)))) {}
+
+  void run(Call& call) const override {
+    const Tensor indices = call.input(1);
+    const std::optional<Tensor> offsets = call.optional_input(2);
+    const std::size_t extra = bag_.options().offsets == OffsetFormat::starts_and_end ? 1 : 0;
+    Lookups lookups{indices.indices(), offsets ? offsets->indices() : IndexSpan(),
+                    weights_of(call, indices)};
+    Shape shape = indices.shape;
+    std::vector<std::int64_t> implied;
+    if (offsets) {
+      require(shape.size() == 1 && offsets->count() >= extra,
+              "with offsets, the indices must be a vector");
+      shape = {as_dimension(offsets->count() - extra)};
+    } else if (bag_.options().mode != Pooling::none) {
+      require(shape.size() == 2, "without offsets, the indices must be a matrix");
+      for (std::size_t i = 0; i < indices.size(0) + extra; ++i)
+        implied.push_back(as_dimension(i) * shape[1]);
+      lookups.offsets = implied;
+      shape.pop_back();
+    }
+    shape.push_back(as_dimension(bag_.table().spec().dim));
+    must(bag_.run(lookups, call.output(shape), {.executor = &call}));
+  }
+
+ private:
+  EmbeddingBag bag_;
+};
+
+class CollectionKernel final : public Kernel {
+ public:
+  explicit CollectionKernel(const Node& node)
+      : order_(node.size("keys"), node.sizes("order")), tables_(load_tables(node, order_.size())) {}
+
+  void run(Call& call) const override {
+    const Tensor values = call.input(1);
+    const Lookups given{values.indices(), call.input(2).indices(), weights_of(call, values)};
+    const Shape shape = {as_dimension(order_.batch_of(given)), as_dimension(tables_.dim())};
+    GatheredLookups gathered;
+    must(tables_.run(order_.apply(given, gathered), call.output(shape), {.executor = &call}));
+  }
+
+ private:
+  /// Several features may share a table, which is then loaded once.
+  static EmbeddingBagCollection load_tables(const Node& node, std::size_t count) {
+    const ModelFile file = model_beside(node);
+    std::map<std::string, EmbeddingBag> loaded;
+    std::vector<EmbeddingBag> bags;
+    for (std::size_t i = 0; i < count; ++i) {
+      const std::string name = node.text("entry" + std::to_string(i));
+      if (!loaded.contains(name))
+        loaded.emplace(name, must(file.embedding_bag(name, load_options(node))));
+      bags.push_back(loaded.at(name));
+    }
+    return must(EmbeddingBagCollection::create(bags));
+  }
+
+  FeatureOrder order_;
+  EmbeddingBagCollection tables_;
+};
+
+class InteractionKernel final : public Kernel {
+ public:
+  explicit InteractionKernel(const Node& node)
+      : plan_(must(DotInteraction::create({node.size("features"), node.size("dim")},
+                                          {FirstFeature::prepend}))) {}
+
+  void run(Call& call) const override {
+    const Tensor first = call.input(0);
+    const Tensor others = call.input(1);
+    const std::int64_t batch = first.shape.empty() ? 0 : first.shape[0];
+    const std::int64_t dim = as_dimension(plan_.shape().dim);
+    require(first.shape == Shape{batch, dim} &&
+                others.shape == Shape{batch, as_dimension(plan_.shape().features - 1), dim},
+            "the inputs must be (batch, dim) and (batch, features - 1, dim), with the same batch");
+    must(plan_.run(others.floats(), first.size(0),
+                   call.output({batch, as_dimension(plan_.outputs())}),
+                   {.executor = &call, .first = first.floats()}));
+  }
+
+ private:
+  DotInteraction plan_;
+};
+
+class ConvKernel final : public Kernel {
+ public:
+  explicit ConvKernel(const Node& node)
+      : layer_(must(model_beside(node).conv2d(node.text("entry")))) {}
+
+  void run(Call& call) const override {
+    const Tensor in = call.input(1);
+    require(in.shape.size() == 4 && in.size(3) == layer_.shape().in_channels,
+            "the input must be NHWC, with the layer's channels");
+    const Size2d image{in.size(1), in.size(2)};
+    const Size2d result = must(layer_.output_size(image));
+    const Shape shape = {in.shape[0], as_dimension(result.height), as_dimension(result.width),
+                         as_dimension(layer_.shape().out_channels)};
+    must(layer_.run(in.floats(), in.size(0), image, call.output(shape), {.executor = &call}));
+  }
+
+ private:
+  Conv2d layer_;
+};
+
+class NormKernel final : public Kernel {
+ public:
+  explicit NormKernel(const Node& node)
+      : layer_(must(model_beside(node).batch_norm(node.text("entry")))) {}
+
+  void run(Call& call) const override {
+    const Tensor in = call.input(1);
+    const std::size_t axes = in.shape.size();
+    const bool is_last = layer_.options().layout == ChannelLayout::channels_last;
+    require(axes >= 2 && in.size(is_last ? axes - 1 : 1) == layer_.channels(),
+            "the input lacks the layer's channels");
+    const std::size_t pixels = is_last ? in.count(1, axes - 1) : in.count(2, axes);
+    must(layer_.run(in.floats(), {in.size(0), pixels}, call.output(in.shape), {.executor = &call}));
+  }
+
+ private:
+  BatchNorm layer_;
+};
+
+template <class Type>
+std::unique_ptr<Kernel> make_kernel(const Node& node) {
+  return std::make_unique<Type>(node);
+}
+
+}  // namespace
+
+std::span<const Operator> operators() {
+  using enum abi::Element;
+  static constexpr std::array kFloats = {uint8, float32, float32, float32};
+  static constexpr std::array kLookups = {uint8, any, any, float32};
+  static constexpr std::array<Operator, 6> kOperators = {
+      {{"Linear", kFloats, 2, make_kernel<LinearKernel>},
+       {"EmbeddingBag", kLookups, 2, make_kernel<BagKernel>},
+       {"EmbeddingBagCollection", kLookups, 3, make_kernel<CollectionKernel>},
+       {"DotInteraction", std::span(kFloats).last(2), 2, make_kernel<InteractionKernel>},
+       {"Conv2d", std::span(kFloats).first(2), 2, make_kernel<ConvKernel>},
+       {"BatchNorm", std::span(kFloats).first(2), 2, make_kernel<NormKernel>}}};
+  return kOperators;
+}
+
+}  // namespace quantjit::onnx

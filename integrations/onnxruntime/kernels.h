@@ -1,0 +1,27 @@
+// The operators of the domain ai.quantjit. docs/onnx.md lists their inputs and attributes.
+#pragma once
+
+#include <memory>
+
+#include "runtime.h"
+
+namespace quantjit::onnx {
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// Several requests may be in it at once.
+  virtual void run(Call& call) const = 0;
+};
+
+struct Operator {
+  const char* name;
+  std::span<const abi::Element> inputs;
+  std::size_t required_inputs;
+  std::unique_ptr<Kernel> (*make)(const Node& node);
+};
+
+std::span<const Operator> operators();
+
+}  // namespace quantjit::onnx

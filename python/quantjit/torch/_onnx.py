@@ -1,0 +1,208 @@
+"""Writes a converted model as an ONNX graph and a model file beside it."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+from torch import Tensor, nn
+
+from quantjit import _core, _options
+from quantjit._model_file import TableMemory
+from quantjit.torch import _assembly, _operators, _torchrec
+from quantjit.torch._copying import copy_model
+from quantjit.torch._digests import digest_of
+from quantjit.torch._onnx_inputs import FlatModel
+from quantjit.torch._saving import entry_name
+
+DOMAIN = "ai.quantjit"
+# This is the first with an Attention operator.
+_OPSET = 23
+# ONNX Runtime maps external data only from 128 bytes up. Every model file of ours is longer.
+_ANCHOR_BYTES = 128
+_NODES = {
+    "linear": "Linear",
+    "embedding_bag": "EmbeddingBag",
+    "embedding_bag_collection": "EmbeddingBagCollection",
+    "dot_interaction": "DotInteraction",
+    "conv2d": "Conv2d",
+    "batch_norm": "BatchNorm",
+}
+_TENSOR_INPUTS = {"dot_interaction": 2, "conv2d": 1, "batch_norm": 1}
+
+
+class _Nodes:
+    """Makes the nodes as the model is traced. Each holds its target's number until it is linked."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._targets: list[_operators.Target] = []
+        collections = (
+            m for m in model.modules() if isinstance(m, _torchrec.EmbeddingBagCollection)
+        )
+        self._collections = {id(module._binding.target): module for module in collections}
+        self.entries: dict[str, Any] = {}
+        self.tables: dict[str, list[str]] = {}  # The features that read each.
+
+    def add(
+        self,
+        operator: str,
+        target: _operators.Target,
+        arguments: Sequence[Any],
+        shape: Any,
+        dtype: torch.dtype,
+    ) -> Tensor:
+        inputs = list(arguments[: _TENSOR_INPUTS.get(operator, 3)])
+        if dtype != torch.float32 or any(
+            x is not None and x.is_floating_point() and x.dtype != dtype for x in inputs
+        ):
+            raise TypeError(
+                f"{target.name or 'the model'} must take and give float32 to be exported"
+            )
+        attributes: dict[str, Any] = {"target": len(self._targets)}
+        self._targets.append(target)
+        if operator == "embedding_bag_collection":
+            attributes |= {"keys": arguments[3], "order": arguments[4]}
+        elif operator == "dot_interaction":
+            attributes |= {"features": target.plan._core.features, "dim": target.plan._core.dim}
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{_NODES[operator]}", inputs, attributes, dtype=dtype, shape=shape, version=1
+        )
+
+    def _entry(self, name: str, plan: Any) -> str:
+        """A module may run several plans, such as with and without a ReLU."""
+        while self.entries.setdefault(name, plan) is not plan:
+            name += "+"
+        return name
+
+    def entries_of(self, number: int) -> dict[str, str]:
+        """The attributes that name a target's entries in the model file."""
+        target = self._targets[number]
+        name = entry_name(target.name)
+        if (module := self._collections.get(id(target))) is None:
+            return {"entry": self._entry(name, target.plan)}
+        suffixes = module.suffixes()
+        entries = [self._entry(name + suffixes[t], module.bags[t]) for t in module.column_tables]
+        for entry, feature in zip(entries, module.features, strict=True):
+            self.tables[entry] = sorted({*self.tables.get(entry, ()), feature})
+        return {f"entry{i}": entry for i, entry in enumerate(entries)}
+
+
+def _trace(flat: FlatModel, nodes: _Nodes, outputs: list[str]) -> Any:
+    sizes = [dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in flat.example.values()]
+    _operators.export.add_node = nodes.add
+    try:
+        # Without this setting, a size of 1 in the example would be taken for a constant.
+        with torch.no_grad(), torch.fx.experimental._config.patch(backed_size_oblivious=True):
+            program = torch.export.export(
+                flat,
+                tuple(flat.example.values()),
+                dynamic_shapes={"tensors": tuple(sizes)},
+                strict=False,
+            )
+    finally:
+        _operators.export.add_node = None
+    names = {"input_names": list(flat.example), "output_names": outputs}
+    return torch.onnx.export(program, **names, opset_version=_OPSET, verbose=False).model
+
+
+def _link(model: Any, nodes: _Nodes, file: str, memory: str) -> str:
+    """Points the nodes at the model file, and returns what ties the two together."""
+    from onnxscript import ir
+
+    rows = ir.ExternalTensor(
+        file,
+        0,
+        _ANCHOR_BYTES,
+        ir.DataType.UINT8,
+        shape=ir.Shape([_ANCHOR_BYTES]),
+        name="quantjit.file",
+    )
+    anchor = ir.Value(
+        name=rows.name, shape=rows.shape, type=ir.TensorType(rows.dtype), const_value=rows
+    )
+    linked = []
+    for node in (node for node in model.graph.all_nodes() if node.domain == DOMAIN):
+        number = node.attributes.pop("target").value
+        if node.op_type != "DotInteraction":
+            inputs = [anchor, *node.inputs]
+            node.resize_inputs(len(inputs))
+            for position, value in enumerate(inputs):
+                node.replace_input_with(position, value)
+            linked.append((node, nodes.entries_of(number) | {"file": file, "memory": memory}))
+    if linked:
+        model.graph.register_initializer(anchor)
+    digests = [(name, digest_of(plan)) for name, plan in nodes.entries.items()]
+    identity = hashlib.sha256(repr(digests).encode()).hexdigest()
+    for node, attributes in linked:
+        for name, text in (attributes | {"export": identity}).items():
+            node.attributes[name] = ir.AttrString(name, text)
+    return identity
+
+
+def _without_source_notes(model: Any) -> None:
+    """The exporter records stack traces, with this host's paths in them."""
+    for node in model.graph.all_nodes():
+        node.metadata_props.clear()
+    model.graph.metadata_props.clear()
+
+
+def _replace(path: Path, contents: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        temporary.write_bytes(contents)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def export_onnx(
+    converted: nn.Module,
+    inputs: Any,
+    path: str | os.PathLike[str],
+    *,
+    memory: TableMemory = "mapped",
+) -> None:
+    """Writes a graph for ONNX Runtime to `path`, and its quantjit layers to PATH.safetensors.
+
+    A session needs `quantjit.onnx_library()` registered. Every size may vary, unless the model's
+    code fixes it.
+
+    Args:
+        inputs: An example: a tensor, a tuple of arguments or a dict of them. The graph's inputs
+            have the arguments' names. A KeyedJaggedTensor becomes NAME.values and NAME.lengths, and
+            NAME.weights if it has those.
+        memory: How sessions load the tables.
+    """
+    from onnxscript import ir
+
+    _assembly.unconverted(converted)
+    _options.choice(memory, get_args(TableMemory), "memory")
+    if any(hasattr(module, "sharding") for module in converted.modules()):
+        raise ValueError("a sharded model cannot be exported")
+    graph_path = Path(path).resolve()
+    file = graph_path.with_name(f"{graph_path.name}.safetensors")
+    graph_path.parent.mkdir(parents=True, exist_ok=True)
+    model = copy_model(converted, {id(weight): weight for weight in converted.parameters()}, {})
+    flat, nodes = FlatModel(model, inputs).eval(), _Nodes(model)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch's exporter warns of its own insides.
+        with torch.no_grad():
+            outputs = list(flat.named_outputs(*(x.clone() for x in flat.example.values())))
+        graph = _trace(flat, nodes, outputs)
+    identity = _link(graph, nodes, file.name, memory)
+    features = json.dumps({"keys": flat.keys, "tables": nodes.tables})
+    graph.metadata_props["quantjit.features"] = features
+    _without_source_notes(graph)
+    contents = ir.to_proto(graph).SerializeToString()
+
+    writer = _core.Writer()
+    writer.add_note("quantjit.export", identity)
+    writer.add_note("quantjit.features", features)
+    for name, plan in nodes.entries.items():
+        writer.add(name, plan._core)
+    writer.save(os.fsencode(file))
+    _replace(graph_path, contents)

@@ -1,0 +1,89 @@
+"""Stand-ins that pickle as the plans that they hold, for the workers of a converted model.
+
+Plans themselves refuse to be pickled, since a file is the way to store one.
+"""
+
+import weakref
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import quantjit as qj
+from quantjit import _core
+from quantjit._handle import Handle
+
+_BAG_OPTIONS = [
+    name
+    for name in _core.descriptions()["EmbeddingBagOptions"]
+    if not name.startswith(("isa", "row_map"))
+]
+_LOADERS = {qj.Linear: "linear", qj.Conv2d: "conv2d", qj.BatchNorm: "batch_norm"}
+
+
+class _Rebuilt:
+    """Unpickles as `make(*arguments)`."""
+
+    def __init__(self, make: Any, *arguments: Any) -> None:
+        self._recipe = make, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+# While a pickler holds a stand-in, the same plan gets the same one, so shared plans stay shared.
+_in_use: "weakref.WeakValueDictionary[object, _Rebuilt]" = weakref.WeakValueDictionary()
+
+
+def _table(packed: Any, format: Any, dim: int, layout: Any, is_live: bool) -> qj.EmbeddingTable:
+    table = qj.EmbeddingTable.from_packed(packed, format, dim=dim, layout=layout)
+    return qj.LiveTable(table) if is_live else table.clone()
+
+
+def _bag(table: qj.EmbeddingTable, row_map: Any, options: dict[str, Any]) -> qj.EmbeddingBag:
+    return qj.EmbeddingBag._of(
+        _core.Bag.create(table._core, row_map if len(row_map) else None, **options)
+    )
+
+
+def _layer(contents: bytes, loader: str) -> Any:
+    with TemporaryDirectory() as folder:
+        (path := Path(folder, "layer")).write_bytes(contents)
+        return getattr(qj.load(path), loader)("layer")
+
+
+def _interaction(features: int, dim: int, first_feature: Any) -> qj.DotInteraction:
+    return qj.DotInteraction(features, dim, first_feature=first_feature)
+
+
+def _stand_in(plan: Any) -> _Rebuilt:
+    core = plan._core
+    if isinstance(plan, qj.EmbeddingTable):
+        return _Rebuilt(_table, plan.packed, plan.format, core.dim, plan.layout, core.is_live)
+    if isinstance(plan, qj.EmbeddingBag):
+        return _Rebuilt(
+            _bag,
+            portable(plan.table),
+            core.row_map,
+            {name: core.option(name) for name in _BAG_OPTIONS},
+        )
+    if isinstance(plan, qj.EmbeddingBagCollection):
+        return _Rebuilt(qj.EmbeddingBagCollection, [_stand_in(bag) for bag in plan.bags])
+    if isinstance(plan, qj.DotInteraction):
+        return _Rebuilt(_interaction, core.features, core.dim, core.option("first_feature"))
+    with TemporaryDirectory() as folder:
+        qj.save(path := Path(folder, "layer"), {"layer": plan})
+        return _Rebuilt(_layer, path.read_bytes(), _LOADERS[type(plan)])
+
+
+def portable(value: Any) -> Any:
+    """A stand-in for a plan, or a dict of those for a dict of plans. Anything else is unchanged."""
+    if type(value) is dict and any(isinstance(part, Handle) for part in value.values()):
+        return {name: portable(part) for name, part in value.items()}
+    if not isinstance(value, Handle):
+        return value
+    is_table = isinstance(value, qj.EmbeddingTable)
+    key = (value._core.address, repr(value)) if is_table else id(value._core)
+    if (found := _in_use.get(key)) is None:
+        found = _in_use[key] = _stand_in(value)
+        found.plan = value  # type: ignore[attr-defined]  # It keeps the key from being reused.
+    return found
