@@ -1,60 +1,21 @@
-"""TorchRec's DLRM_DCN in the MLPerf shape, with random weights, against the fastest int8 peer."""
+"""TorchRec's DLRMs against the fastest int8 peer, each at its best setting with no more error."""
 
 import argparse
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import int8_peers
 import onnx_peers
 import torch
-from timing import MODES, compare, converted, report, use_one_thread_and_small_pages
+from dlrm_models import ROWS, SHAPES, Request, Shape, score
+from timing import Counters, compare, converted, fastest, report, use_one_thread_and_small_pages
 from torch import Tensor, nn
-from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
-from torchrec.models.dlrm import DLRM_DCN
 
+import quantjit as qj
 from quantjit.torch._torchrec import CrossNet
 
-HUGE = 40_000_000
-ROWS = [HUGE, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, HUGE, 3067956, 405282, 10]
-ROWS += [2209, 11938, 155, 4, 976, 14, HUGE, HUGE, HUGE, 590152, 12973, 108, 36]
-LOOKUPS = [3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1]
-FEATURES = [f"cat_{i}" for i in range(len(ROWS))]
-DIM = 128
-
-
-class Request(NamedTuple):
-    """The same lookups in the form that each side takes, so that none pays for converting them."""
-
-    dense: Tensor
-    features: KeyedJaggedTensor
-    matrix: Tensor  # A sample to a row. It counts the rows of all tables in one sequence.
-
-
 Scorer = Callable[[Request], Tensor]
-
-
-def make_model(rows: list[int]) -> nn.Module:
-    tables = [
-        EmbeddingBagConfig(count, DIM, name=f"t_{feature}", feature_names=[feature])
-        for count, feature in zip(rows, FEATURES, strict=True)
-    ]
-    top = [1024, 1024, 512, 256, 1]
-    return DLRM_DCN(EmbeddingBagCollection(tables), 13, [512, 256, DIM], top, 3, 512).eval()
-
-
-def make_request(rows: list[int], batch: int) -> Request:
-    indices = [torch.randint(n, (batch, k)) for n, k in zip(rows, LOOKUPS, strict=True)]
-    values = torch.cat([part.flatten() for part in indices])
-    lengths = torch.tensor(LOOKUPS).repeat_interleave(batch)
-    features = KeyedJaggedTensor.from_lengths_sync(FEATURES, values, lengths)
-    features.offsets()  # The peers need them, and should not pay for them.
-    matrix = torch.cat([part + sum(rows[:table]) for table, part in enumerate(indices)], 1)
-    return Request(torch.rand(batch, 13), features, matrix)
-
-
-def score(model: nn.Module, request: Request) -> Tensor:
-    return model(request.dense, request.features)
 
 
 class Exportable(nn.Module):
@@ -64,24 +25,31 @@ class Exportable(nn.Module):
     in place, since an ONNX file holds only 2 GB.
     """
 
-    def __init__(self, model: nn.Module, scales: list[float]) -> None:
+    def __init__(self, model: nn.Module, lookups: list[int], scales: list[float]) -> None:
         super().__init__()
         self.bottom, self.top = model.dense_arch, model.over_arch
-        self.cross = CrossNet(model.inter_arch.crossnet)
-        self.scales = scales
+        self.interaction = copy.deepcopy(model.inter_arch)
+        if hasattr(self.interaction, "crossnet"):
+            self.interaction.crossnet = CrossNet(self.interaction.crossnet)
+        self.lookups, self.scales = lookups, torch.tensor(scales)[:, None]
 
     def forward(self, dense: Tensor, matrix: Tensor, codes: Tensor) -> Tensor:
-        bags = zip(matrix.split(LOOKUPS, 1), self.scales, strict=True)
-        pooled = [nn.functional.embedding(bag, codes).float().sum(1) * scale for bag, scale in bags]
-        return self.top(self.cross(torch.cat([self.bottom(dense), *pooled], 1)))
+        if set(self.lookups) == {1}:
+            sums = nn.functional.embedding(matrix, codes).float()
+        else:
+            bags = matrix.split(self.lookups, 1)
+            sums = torch.stack(
+                [nn.functional.embedding(bag, codes).float().sum(1) for bag in bags], 1
+            )
+        return self.top(self.interaction(self.bottom(dense), sums * self.scales))
 
 
-def onnx_scorers(model: nn.Module, rows: list[int]) -> dict[str, Scorer]:
+def onnx_scorers(model: nn.Module, shape: Shape, rows: list[int]) -> dict[str, Scorer]:
     tables = [
         bag.weight for bag in model.sparse_arch.embedding_bag_collection.embedding_bags.values()
     ]
     scales = [float(max(table.max(), -table.min())) / 127 for table in tables]
-    codes = torch.empty(sum(rows), DIM, dtype=torch.int8)
+    codes = torch.empty(sum(rows), shape.dim, dtype=torch.int8)
     for part, table, scale in zip(codes.split(rows), tables, scales, strict=True):
         part.copy_((table / scale).round_())
 
@@ -91,10 +59,25 @@ def onnx_scorers(model: nn.Module, rows: list[int]) -> dict[str, Scorer]:
     def run(session: onnx_peers.Session, request: Request) -> Tensor:
         return session(inputs(request))
 
-    example = inputs(make_request(rows, 2))
     axes = {name: {0: "batch"} for name in ("dense", "matrix")}
-    sessions = onnx_peers.int8_sessions(Exportable(model, scales), example, axes)
+    example = inputs(shape.request(rows, 2))
+    sessions = onnx_peers.int8_sessions(Exportable(model, shape.lookups, scales), example, axes)
     return {name: partial(run, session) for name, session in sessions.items()}
+
+
+def exported_scorer(model: nn.Module, example: Request) -> Scorer:
+    session = onnx_peers.exported_session(model, (example.dense, example.features))
+
+    def run(request: Request) -> Tensor:
+        sparse = {
+            "sparse_features.values": request.features.values(),
+            "sparse_features.lengths": request.features.lengths(),
+        }
+        return session({"dense_features": request.dense} | sparse)
+
+    if not torch.equal(run(example), score(model, example)):
+        raise SystemExit("the exported model's logits differ from the eager ones")
+    return run
 
 
 def error(scorer: Scorer, requests: list[Request], exact: Tensor) -> float:
@@ -103,33 +86,83 @@ def error(scorer: Scorer, requests: list[Request], exact: Tensor) -> float:
     return float(100 * (logits - exact).square().mean().sqrt() / exact.std())
 
 
+class Race:
+    """One model, on every side."""
+
+    def __init__(self, shape: Shape, rows: list[int]) -> None:
+        self._request = partial(shape.request, rows)
+        self._model = model = shape.model(rows)
+        self._fast = partial(score, fast := converted(model, "fast"))
+        self._compiled = partial(score, torch.compile(fast, fullgraph=True))
+        self._peers = onnx_scorers(model, shape, rows)
+        self._peers |= {
+            name: partial(score, peer) for name, peer in int8_peers.int8_models(model).items()
+        }
+
+    def at_batch(self, batch: int) -> Counters:
+        fresh = partial(self._request, batch)
+        requests = [fresh() for _ in range(500 // batch)]
+        exact = torch.cat([score(self._model, request) for request in requests])
+        errors = {name: error(peer, requests, exact) for name, peer in self._peers.items()}
+        peer = fastest(self._peers, fresh)
+        ours, own = self._within(errors[peer], requests, exact)
+        rival = {peer: self._peers[peer]}
+        return {
+            "x peer, eager": compare(partial(score, ours), rival, fresh).ratio,
+            "compiled x eager": compare(self._compiled, {"": self._fast}, fresh).ratio,
+            **compare(exported_scorer(ours, self._request(64)), rival, fresh).counters(errors, own),
+        }
+
+    def _within(
+        self, limit: float, requests: list[Request], exact: Tensor
+    ) -> tuple[nn.Module, float]:
+        """The fastest conversion with no more error than `limit`. It is chosen on other samples."""
+        example = self._request(256)[:2]
+        budget = limit / 100 * float(exact.std() / exact.square().mean().sqrt())
+        while True:
+            ours = qj.torch.convert(
+                self._model,
+                precision={"sparse_arch": "int8"},
+                example_inputs=example,
+                max_error=budget,
+            )
+            if (own := error(partial(score, ours), requests, exact)) <= limit:
+                print(*qj.torch.chosen_precision(ours).values())
+                return ours, own
+            budget *= 0.95 * limit / own
+
+    def against_torchrec(self, batch: int) -> Counters:
+        """The eager model in the mode "fast", whatever the errors."""
+        requests = [self._request(batch) for _ in range(2)]
+        exact = torch.cat([score(self._model, request) for request in requests])
+        peers = {name: peer for name, peer in self._peers.items() if name.startswith("TorchRec")}
+        errors = {name: error(peer, requests, exact) for name, peer in peers.items()}
+        speed = compare(self._fast, peers, partial(self._request, batch))
+        accurate = error(partial(score, converted(self._model, "accurate")), requests, exact)
+        return {
+            "accurate's error": accurate,
+            **speed.counters(errors, error(self._fast, requests, exact)),
+        }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--max-rows", type=int, default=1_000_000)
     rows = [min(count, parser.parse_args().max_rows) for count in ROWS]
     use_one_thread_and_small_pages()
     torch.manual_seed(0)
-    model = make_model(rows)
-    ours = {mode: partial(score, converted(model, mode)) for mode in MODES}
-    peers = onnx_scorers(model, rows)
-    peers |= {name: partial(score, peer) for name, peer in int8_peers.int8_models(model).items()}
-    cases = {}
-    for batch in (1, 32, 256):
-        requests = [make_request(rows, batch) for _ in range(512 // batch)]
-        exact = torch.cat([score(model, request) for request in requests])
-        errors = {name: error(peer, requests, exact) for name, peer in peers.items()}
-        fresh = partial(make_request, rows, batch)
-        for mode, scorer in ours.items():
-            counters = compare(scorer, peers, fresh).counters(
-                errors, error(scorer, requests, exact)
+    cases: dict[str, Counters] = {}
+    for name, shape in SHAPES.items():
+        torch.compiler.reset()
+        race = Race(shape, rows)
+        cases |= {f"{name} batch={batch}": race.at_batch(batch) for batch in (1, 32, 500)}
+        if shape.cross_layers:
+            report(
+                "dlrm_torchrec",
+                "DLRM against TorchRec",
+                {f"{name} batch=256": race.against_torchrec(256)},
             )
-            cases[f"{mode} batch={batch}"] = counters
-    # This takes the last batch size.
-    torchrec = {name: peer for name, peer in peers.items() if name.startswith("TorchRec")}
-    counters = compare(ours["fast"], torchrec, fresh).counters(
-        {name: errors[name] for name in torchrec}, error(ours["fast"], requests, exact)
-    )
-    cases[f"fast, against TorchRec alone, batch={batch}"] = counters
+        del race
     report("dlrm", "DLRM", cases)
 
 

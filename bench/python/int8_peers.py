@@ -38,7 +38,8 @@ def _copy_sharing_weights(model: nn.Module) -> nn.Module:
 def _with_int8_linears(model: nn.Module, qconfig: quantization.QConfig) -> nn.Module:
     """Its cross layers are the same Python code as ours, and its ReLUs are fused like ours."""
     model = _copy_sharing_weights(model)
-    model.inter_arch.crossnet = CrossNet(model.inter_arch.crossnet)
+    if hasattr(model.inter_arch, "crossnet"):
+        model.inter_arch.crossnet = CrossNet(model.inter_arch.crossnet)
     for layer in [m for m in model.modules() if isinstance(m, Perceptron)]:
         layer._linear = intrinsic.LinearReLU(layer._linear, nn.ReLU())
         layer._activation_fn = lambda x: x

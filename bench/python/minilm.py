@@ -10,7 +10,7 @@ import torch
 from numpy.linalg import norm
 from onnx_peers import Session
 from onnxruntime.transformers.optimizer import optimize_model
-from timing import MODES, Counters, compare, converted, report, use_one_thread_and_small_pages
+from timing import Counters, compare, converted, report, use_one_thread_and_small_pages
 from torch import Tensor, nn
 from torch.ao import quantization
 from transformers import AutoModel, AutoTokenizer
@@ -96,7 +96,10 @@ def main() -> None:
     use_one_thread_and_small_pages()
     model = load("sdpa")
     tokenize = partial(AutoTokenizer.from_pretrained(MODEL), padding=True, return_tensors="pt")
-    ours = {mode: partial(encode, converted(model, mode)) for mode in MODES}
+    ours: dict[str, Session] = {}
+    for mode in ("accurate", "fast"):
+        ours[f"eager {mode}"] = partial(encode, tuned := converted(model, mode))
+        ours[f"exported {mode}"] = onnx_peers.exported_session(tuned, dict(tokenize(SENTENCES[:2])))
     peers = int8_encoders(model, tokenize(SENTENCES[:2]))
     cases = {}
     for size in (1, len(SENTENCES)):

@@ -1,4 +1,4 @@
-"""PyTorch modules exported to ONNX Runtime, under its own dynamic int8 quantization."""
+"""PyTorch modules in ONNX Runtime: under its own dynamic int8 quantization, or under ours."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -13,6 +13,8 @@ import torch
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
 
+import quantjit as qj
+
 Session = Callable[[Mapping[str, Tensor]], Tensor]
 
 # Without VNNI, products with signed 8-bit weights saturate. These are ONNX Runtime's two remedies.
@@ -24,6 +26,18 @@ SETTINGS = {
 
 def _run(session: Any, inputs: Mapping[str, Tensor]) -> Tensor:
     return torch.from_numpy(session.run(None, {k: v.numpy() for k, v in inputs.items()})[0])
+
+
+def exported_session(converted: nn.Module, example: Any) -> Session:
+    """A converted model in ONNX Runtime, on one thread. Like the peers, it maps no file."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.register_custom_ops_library(qj.onnx_library())
+    with TemporaryDirectory() as directory:
+        qj.torch.export_onnx(
+            converted, example, path := Path(directory, "model.onnx"), memory="huge_pages"
+        )
+        return partial(_run, onnxruntime.InferenceSession(path, options))
 
 
 def int8_sessions(

@@ -16,7 +16,6 @@ import quantjit as qj
 ROUNDS = 21
 CHOOSING_ROUNDS = 11
 PR_SET_THP_DISABLE = 41
-MODES = ("accurate", "fast")
 Counters = Mapping[str, float | str]
 Run = Callable[[Any], object]
 
@@ -75,15 +74,21 @@ def _race(runs: list[Run], fresh_input: Callable[[], Any], rounds: int) -> list[
     return times
 
 
+def fastest(runs: Mapping[str, Run], fresh_input: Callable[[], Any]) -> str:
+    if len(runs) == 1:
+        return next(iter(runs))
+    trials = _race(list(runs.values()), fresh_input, CHOOSING_ROUNDS)
+    seconds = dict(zip(runs, map(median, trials), strict=True))
+    print("; ".join(f"{name}: {1000 * value:.3g} ms" for name, value in seconds.items()))
+    return min(seconds, key=seconds.__getitem__)
+
+
 def compare(ours: Run, peers: Mapping[str, Run], fresh_input: Callable[[], Any]) -> Speed:
     """The fastest peer is chosen in rounds of its own, so that no lucky round counts twice."""
-    trials = _race(list(peers.values()), fresh_input, CHOOSING_ROUNDS)
-    seconds = dict(zip(peers, map(median, trials), strict=True))
-    print("; ".join(f"{name}: {1000 * value:.3g} ms" for name, value in seconds.items()))
-    fastest = min(seconds, key=seconds.__getitem__)
-    own, theirs = _race([ours, peers[fastest]], fresh_input, ROUNDS)
+    peer = fastest(peers, fresh_input)
+    own, theirs = _race([ours, peers[peer]], fresh_input, ROUNDS)
     ratio = median(their / our for their, our in zip(theirs, own, strict=True))
-    return Speed(fastest, ratio, 1000 * median(own))
+    return Speed(peer, ratio, 1000 * median(own))
 
 
 def report(program: str, group: str, cases: Mapping[str, Counters]) -> None:
