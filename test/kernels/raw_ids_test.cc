@@ -63,7 +63,7 @@ TEST_P(RawIds, ReachTheRowsOfAHugeTable) {
   void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   ASSERT_NE(memory, MAP_FAILED);
-  const std::shared_ptr<void> owner(memory, [bytes](void* start) { munmap(start, bytes); });
+  const std::shared_ptr<void> owner(memory, [=](void* start) { munmap(start, bytes); });
   madvise(memory, bytes, MADV_NOHUGEPAGE);
   Random random(1);
   std::vector<std::int64_t> ids(900);
