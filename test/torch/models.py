@@ -26,6 +26,19 @@ def trained(model):
     return model.eval()
 
 
+class Around(nn.Module):
+    """Runs `function` as its method, with these layers."""
+
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            self.add_module(name, layer)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
 def collection(weighted=False, device=None, dims=(8, 16, 24)):
     """Its last table serves two features, one of which another table has too."""
     middle = PoolingType.SUM if weighted else PoolingType.MEAN

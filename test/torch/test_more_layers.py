@@ -82,6 +82,8 @@ def test_conv1d(conv1d, tmp_path):
     loaded = load(model, tmp_path / "model")
     assert error(loaded(x), model(x)) < 1e-6 and list(unconverted(loaded)) == ["1"]
     assert torch.equal(loaded[0].weight + 0, model[0].weight)
+    read = torch.compile(lambda: loaded[0].weight + loaded[0].bias, fullgraph=True, backend="eager")
+    assert torch.equal(read(), model[0].weight + model[0].bias)
 
 
 def test_a_relu_is_fused_only_where_nothing_else_sees_its_input():
@@ -98,12 +100,29 @@ def test_a_relu_is_fused_only_where_nothing_else_sees_its_input():
     assert error(converted(x), model(x)) < 1e-6
 
 
+def test_patches_and_global_hooks_get_the_calls_that_a_fusion_would_change():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.ReLU()), torch.randn(4, 8)
+    converted, seen = convert(model, precision=EXACT), []
+    with nn.modules.module.register_module_forward_pre_hook(lambda m, _: seen.append(m)):
+        converted(x)
+    assert seen == [converted, *converted]
+    torch.compiler.reset()
+    compiled = torch.compile(converted, fullgraph=True, backend="eager")
+    compiled(x)
+    converted[1].forward = model[1].forward = torch.tanh
+    assert error(converted(x), model(x)) < 1e-6 and error(compiled(x), model(x)) < 1e-6
+    del converted[1].forward
+    converted[0].forward = lambda x, inner=converted[0].forward: -inner(x)
+    assert error(converted(x), (-model[0](x)).relu()) < 1e-6
+
+
 def test_the_cross_epilogue_keeps_the_bits():
     converted, request = convert(dlrm()), dlrm_request(7)
     fused = converted(*request)
     for layer in converted.inter_arch.crossnet.W_kernels:
         layer.register_forward_hook(lambda *_: None)
     assert torch.equal(converted(*request), fused)
+    assert torch.equal(torch.compile(converted, fullgraph=True, backend="eager")(*request), fused)
 
 
 def tabular():

@@ -20,10 +20,11 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit._arrays import Array
-from quantjit.torch import _layers, _modules, _plans
+from quantjit.torch import _layers, _modules, _operators, _plans
 from quantjit.torch._deferred import Deferred
 from quantjit.torch._operators import Binding
 from quantjit.torch._pickling import portable
+from quantjit.torch._tracing import Exported, history_of, with_values
 
 
 class _Call(threading.local):
@@ -36,7 +37,7 @@ _call = _Call()
 
 def within_call(forward: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """Folds are used only here, so that no wrapper outlives the input that it may still need."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_dynamo_compiling():
         return forward(*arguments, **named)
     outer, wrappers = _call.wrappers, list["weakref.ref[Deferred]"]()
     _call.wrappers = wrappers
@@ -47,6 +48,7 @@ def within_call(forward: Callable[..., Any], /, *arguments: Any, **named: Any) -
     for reference in wrappers:
         if (escaped := reference()) is not None:
             escaped.computed()
+            result = with_values(result) if isinstance(escaped, Exported) else result
     return result
 
 
@@ -59,6 +61,10 @@ class Unnormalized(Deferred):
 
     norm: nn.Module
     normalized: Tensor | None
+
+
+class _ExportedUnnormalized(Exported, Unnormalized):
+    pass
 
 
 def norm_scales(norm: Any) -> Array:
@@ -94,6 +100,15 @@ class FoldedBatchNorm(_layers.BatchNorm):
             )
         return super()._parameter_values()
 
+    def _compiled(self, input: Tensor) -> Tensor | None:
+        """The folded result, if this is the first thing to use the layer's output."""
+        if (folded := getattr(input, "_quantjit_folded", None)) is None:
+            return None
+        norm, normalized, history = folded
+        is_unused = norm is self and history == history_of(input)
+        input._quantjit_folded = None
+        return normalized if is_unused and input.dim() == self.folded_dimensions else None
+
     def forward(self, input: Tensor) -> Tensor:
         self._require_eval()
         is_own = isinstance(input, Unnormalized) and input.norm is self
@@ -102,10 +117,8 @@ class FoldedBatchNorm(_layers.BatchNorm):
                 f"the input has {input.dim()} dimensions, but this batch norm was folded for "
                 f"{self.folded_dimensions}"
             )
-        if torch.compiler.is_compiling() and (traced := getattr(input, "_quantjit_folded", None)):
-            norm, normalized = traced
-            if norm is self and input.dim() == self.folded_dimensions:
-                return normalized
+        if torch.compiler.is_dynamo_compiling() and (result := self._compiled(input)) is not None:
+            return result
         if is_own and input.normalized is not None and not input.is_computed:
             result, input.normalized = input.normalized, None
             return result
@@ -164,6 +177,10 @@ class FoldedLayer(_modules.Converted):
             self.plan, self.norm.plan, self._shapes["weight"]
         ).unfolded(), self.own_bias
 
+    def _compiled_parameter(self, name: str, shape: Sequence[int]) -> Tensor:
+        position = self._PARAMETERS.index(name)
+        return _operators.parameter(self._unfolded, position, shape, self._dtype)
+
     def _unfolder(self) -> Callable[..., Any]:
         """A function from the weights and the bias to the layer's own plan, without `self`."""
         raise NotImplementedError
@@ -176,15 +193,15 @@ class FoldedLayer(_modules.Converted):
             )
         return self.run(self._unfolded, input).to(dtype)
 
-    def _traced(self, input: Tensor) -> Tensor:
+    def _compiled(self, input: Tensor) -> Tensor:
         """A graph gets both results, and drops the one that it does not use."""
         output = self.run(self._unfolded, input)
-        output._quantjit_folded = self.norm, self.run(self._binding, input)
+        output._quantjit_folded = self.norm, self.run(self._binding, input), history_of(output)
         return output
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():
-            return self._traced(input)
+        if torch.compiler.is_dynamo_compiling():
+            return self._compiled(input)
         if _call.wrappers is None or _modules.is_nested(input):
             return self.run(self._unfolded, input)
         input = _modules.data_of(input)
@@ -192,7 +209,8 @@ class FoldedLayer(_modules.Converted):
         # Nothing shows that an inference tensor has been changed in place, so it is copied.
         kept = input.clone() if input.is_inference() else input
         unfold = partial(self._unfold, kept, _version_of(kept), normalized.dtype)
-        output = Unnormalized.of(normalized.shape, normalized.dtype, unfold, normalized.stride())
+        kind = _ExportedUnnormalized if torch.compiler.is_compiling() else Unnormalized
+        output = kind.of(normalized.shape, normalized.dtype, unfold, normalized.stride())
         output.norm, output.normalized = self.norm, normalized
         _call.wrappers.append(weakref.ref(output))
         return output

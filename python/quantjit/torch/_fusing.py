@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from quantjit.torch._layers import Linear, has_call_hooks
+from quantjit.torch._layers import Linear, is_intercepted
 
 
 def _is_pair(layer: nn.Module | None, follower: nn.Module | None) -> bool:
@@ -23,7 +23,7 @@ class Sequential(nn.Sequential):
                 continue
             follower = modules[position + 1] if position + 1 < len(modules) else None
             is_done = (
-                _is_pair(module, follower) and module.fuses_relu() and not has_call_hooks(follower)
+                _is_pair(module, follower) and module.fuses_relu() and not is_intercepted(follower)
             )
             input = module(input, relu=True) if is_done else module(input)
         return input

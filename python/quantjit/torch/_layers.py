@@ -58,11 +58,11 @@ class Linear(Converted):
         return _operators.linear(self._binding, data_of(input), x0, x, self._sizes, torch.float32)
 
     def fuses_relu(self) -> bool:
-        return self._with_relu is not None and not has_call_hooks(self)
+        return self._with_relu is not None and not is_intercepted(self)
 
     def fuses_cross(self, x0: Tensor) -> bool:
         is_float32 = x0.dtype == self._dtype == self._plan_dtype == torch.float32
-        return is_float32 and not torch.is_autocast_enabled("cpu") and not has_call_hooks(self)
+        return is_float32 and not torch.is_autocast_enabled("cpu") and not is_intercepted(self)
 
 
 class TransposedLinear(Linear):
@@ -75,16 +75,22 @@ class TransposedLinear(Linear):
         weight, bias = super()._parameter_values()
         return np.ascontiguousarray(weight.T), bias
 
+    def _compiled_parameter(self, name: str, shape: Sequence[int]) -> Tensor:
+        return super()._compiled_parameter(name, shape[::-1]).t().contiguous()
+
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return self.run(self._binding, x)
 
 
-def has_call_hooks(module: nn.Module) -> bool:
-    """A hook must see the module's own input and output, so nothing is fused around it."""
+def is_intercepted(module: nn.Module) -> bool:
+    """A hook or a patched `forward` must get the module's own call, which rules fusing out."""
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
+        # The compiler watches for a later patch only if `forward` has been read.
+        or (callable(module.forward) and "forward" in module.__dict__)
         or nn.modules.module._global_forward_hooks
+        or nn.modules.module._global_forward_pre_hooks
     )
 
 

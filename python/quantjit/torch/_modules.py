@@ -19,6 +19,7 @@ from quantjit.torch import _operators
 from quantjit.torch._deferred import RecentWeight, Weight, plain
 from quantjit.torch._operators import CALL_ERRORS, Binding, is_watched, name_in, tensor_of
 from quantjit.torch._pickling import portable
+from quantjit.torch._tracing import Exported
 
 # What every module has.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_compiled_call_impl"}
@@ -214,12 +215,15 @@ class Converted(nn.Module):
         weight.label = f"{self.source_name}.{name}".lstrip(".")
         return weight
 
-    @torch.compiler.assume_constant_result
     def _constant(self, name: str) -> Tensor:
-        """A parameter for a graph, which holds its values from then on."""
+        """A parameter for an exported graph, which holds its values from then on."""
         with torch.utils._python_dispatch._disable_current_modes():
             values = self._parameter_values()[self._PARAMETERS.index(name)]
-            return torch.from_numpy(values).reshape(self._shapes[name]).to(self._dtype)
+            return torch.from_numpy(values.reshape(self._shapes[name] or ())).to(self._dtype)
+
+    def _compiled_parameter(self, name: str, shape: Sequence[int]) -> Tensor:
+        """Models of one class share compiled code, so the values must come from the key."""
+        return _operators.parameter(self._binding, self._PARAMETERS.index(name), shape, self._dtype)
 
     def _packed_parameter(self, name: str) -> Tensor:
         """PyTorch's quantized layers have methods for their parameters. Ours return floats."""
@@ -232,8 +236,10 @@ class Converted(nn.Module):
             return partial(self._packed_parameter, name)
         if (shape := self._shapes[name]) is None:
             return None
+        if torch.compiler.is_dynamo_compiling():
+            return self._compiled_parameter(name, shape)
         if torch.compiler.is_compiling():
-            return self._constant(name)
+            return Exported.of(shape, self._dtype, partial(self._constant, name))
         # Handing out one object while it is unread makes `a.weight is b.weight` tell a tie.
         recent = self.recent_weight if name == "weight" else RecentWeight()
         if (weight := recent.unread()) is None:

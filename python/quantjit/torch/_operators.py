@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.autograd import profiler
 
+import quantjit as qj
 from quantjit._arrays import Array
 from quantjit.torch._pickling import portable
 
@@ -40,6 +41,7 @@ class Target:
 
     def __init__(self, source: Any, skipped: Array | None, name: str) -> None:
         self.source, self.skipped, self.name = source, skipped, name
+        self.parameters: dict[tuple[int, torch.dtype], Tensor] = {}  # Those that a graph has read.
 
     @cached_property
     def plan(self) -> Any:
@@ -66,6 +68,7 @@ class Binding:
 
     def replace_plan(self, plan: Any) -> None:
         self.target.source = self.target.plan = plan
+        self.target.parameters.clear()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Binding":
         target = self.target
@@ -98,7 +101,7 @@ class Operator:
     """`describe` is the shape function, and `compute` gets the key's target in place of the key."""
 
     def __init__(
-        self, schema: str, describe: Callable[..., Result], compute: Callable[..., Array]
+        self, schema: str, describe: Callable[..., Result], compute: Callable[..., Array | Tensor]
     ) -> None:
         self.name, self._describe, self._compute = schema.partition("(")[0], describe, compute
         _library.define(f"{schema} -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
@@ -109,10 +112,11 @@ class Operator:
     def _run(self, key: Tensor, *arguments: Any) -> Tensor:
         target = _target_of(key)
         try:
-            return tensor_of(self._compute(target, *arguments))
+            result = self._compute(target, *arguments)
         except CALL_ERRORS as error:
             name_in(error, target.name)
             raise
+        return result if isinstance(result, Tensor) else tensor_of(result)
 
     def _fake(self, key: Tensor, *arguments: Any) -> Tensor:
         shape, dtype = self._describe(*arguments)
@@ -212,6 +216,25 @@ def _apply(target: Target, x: Tensor, *_: Any) -> Array:
     return result
 
 
+def _parameter(target: Target, position: int, shape: list[int], dtype: torch.dtype) -> Tensor:
+    if target.source is None:
+        raise RuntimeError(f"this process lacks the parameters of {target.name}")
+    if (values := target.parameters.get((position, dtype))) is None:
+        table = getattr(target.plan, "table", None)
+        array = target.plan._core.parameters()[position] if table is None else table.dequantize()
+        values = torch.from_numpy(array).reshape(shape)
+        if isinstance(table, qj.LiveTable):
+            return values.to(dtype)
+        values = target.parameters[position, dtype] = values.to(dtype, copy=True)
+    # The compiler may reuse a result's memory. This clone is made only if it does write there.
+    return torch._lazy_clone(values)
+
+
+parameter = Operator(
+    "parameter(Tensor key, int position, int[] shape, ScalarType dtype)",
+    lambda _, shape, dtype: (shape, dtype),
+    _parameter,
+)
 linear = Operator(
     "linear(Tensor key, Tensor input, Tensor? x0, Tensor? x, int[] sizes, ScalarType dtype)",
     _linear_result,

@@ -51,7 +51,8 @@ class CrossNet(nn.Module):
                 continue
             product = up(down(crossed))
             # Under autocast the product is narrower than the input, and the sum must not be.
-            crossed = product.to(torch.result_type(product, input)).mul_(input).add_(crossed)
+            wide = product.to(torch.promote_types(product.dtype, input.dtype))
+            crossed = wide.mul_(input).add_(crossed)
         return crossed
 
 
