@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <limits>
 #include <map>
 
 #include <quantjit/model_file.h>
@@ -35,18 +36,30 @@ Ort::Value read_input(const quantjit::ModelFile& request, const std::string& nam
   return value;
 }
 
-void print_output(const std::string& name, const Ort::Value& value) {
-  const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  std::printf("%s:", name.c_str());
-  for (std::size_t i = 0; i < info.GetElementCount(); ++i) {
-    if (info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT) {
-      std::printf(" %.9g", value.GetTensorData<float>()[i]);
-    } else if (info.GetElementType() == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64) {
-      std::printf(" %s", std::to_string(value.GetTensorData<std::int64_t>()[i]).c_str());
+template <class T>
+void print_values(const Ort::Value& value) {
+  const std::size_t count = value.GetTensorTypeAndShapeInfo().GetElementCount();
+  for (const T& item : std::span(value.GetTensorData<T>(), count)) {
+    if constexpr (std::is_integral_v<T>) {
+      std::printf(" %lld", static_cast<long long>(item));
     } else {
-      throw std::runtime_error(name + " is neither float32 nor int64");
+      std::printf(" %.*g", std::numeric_limits<T>::max_digits10, static_cast<double>(item));
     }
   }
+}
+
+void print_output(const std::string& name, const Ort::Value& value) {
+  const std::map<ONNXTensorElementDataType, void (*)(const Ort::Value&)> printers = {
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, print_values<float>},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_DOUBLE, print_values<double>},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64, print_values<std::int64_t>},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32, print_values<std::int32_t>},
+      {ONNX_TENSOR_ELEMENT_DATA_TYPE_BOOL, print_values<bool>}};
+  const auto printer = printers.find(value.GetTensorTypeAndShapeInfo().GetElementType());
+  if (printer == printers.end())
+    throw std::runtime_error(name + " is not float32, float64, int32, int64 or bool");
+  std::printf("%s:", name.c_str());
+  printer->second(value);
   std::printf("\n");
 }
 

@@ -88,17 +88,32 @@ class BagKernel final : public Kernel {
 class CollectionKernel final : public Kernel {
  public:
   explicit CollectionKernel(const Node& node)
-      : order_(node.size("keys"), node.sizes("order")), tables_(load_tables(node, order_.size())) {}
+      : order_(node.size("keys"), node.sizes("order")), tables_(load_tables(node, order_.size())) {
+    for (std::size_t i = 0; i < order_.size(); ++i)
+      features_.push_back(node.text("feature" + std::to_string(i)));
+  }
 
   void run(Call& call) const override {
     const Tensor values = call.input(1);
     const Lookups given{values.indices(), call.input(2).indices(), weights_of(call, values)};
     const Shape shape = {as_dimension(order_.batch_of(given)), as_dimension(tables_.dim())};
     GatheredLookups gathered;
-    must(tables_.run(order_.apply(given, gathered), call.output(shape), {.executor = &call}));
+    const Status status =
+        tables_.run(order_.apply(given, gathered), call.output(shape), {.executor = &call});
+    if (!status.ok()) must(Status(status.code(), naming_feature(status.message())));
   }
 
  private:
+  /// Callers know the features, and not the positions of the tables. A single table is not named.
+  std::string naming_feature(const std::string& message) const {
+    for (std::size_t i = 0; i < features_.size(); ++i) {
+      const std::string table = features_.size() == 1 ? "" : "table " + std::to_string(i) + ", ";
+      if (message.starts_with(table + "bag "))
+        return "feature " + features_[i] + ", " + message.substr(table.size());
+    }
+    return message;
+  }
+
   /// Several features may share a table, which is then loaded once.
   static EmbeddingBagCollection load_tables(const Node& node, std::size_t count) {
     const ModelFile file = model_beside(node);
@@ -115,6 +130,7 @@ class CollectionKernel final : public Kernel {
 
   FeatureOrder order_;
   EmbeddingBagCollection tables_;
+  std::vector<std::string> features_;
 };
 
 class InteractionKernel final : public Kernel {

@@ -54,7 +54,7 @@ def test_inductor_keeps_the_bits_and_the_errors():
         table.update([1], torch.ones(1, 16))
     assert torch.equal(compiled(dense, sparse), converted(dense, sparse))
     sparse.values()[0] = 999
-    with pytest.raises(IndexError, match=r"embedding_bag_collection: .*999"):
+    with pytest.raises(IndexError, match=r"embedding_bag_collection: feature a, .*999"):
         compiled(dense, sparse)
 
 

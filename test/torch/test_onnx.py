@@ -10,10 +10,12 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from models import EXACT, WHOLE_MODELS, dlrm_request, dot_dlrm, error
+from models import EXACT, WHOLE_MODELS, Around, dlrm_request, dot_dlrm, error, features
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from safetensors.torch import save_file
 from torch import nn
+from torchrec import EmbeddingCollection, EmbeddingConfig
+from torchrec.inference.modules import quantize_embeddings
 
 import quantjit as qj
 from quantjit.torch import convert, export_onnx
@@ -38,6 +40,19 @@ def feeds_for(session, inputs):
         )
     given = [tensor.numpy() for tensor in tensors if tensor is not None]
     return dict(zip((x.name for x in session.get_inputs()), given, strict=True))
+
+
+def scored_in_cpp(model, request):
+    """The words that the example prints."""
+    save_file(request, path := model.with_name("request"))
+    command = [os.environ["QUANTJIT_SCORE_ONNX"], qj.onnx_library(), model, path]
+    return subprocess.check_output(command, text=True).split()
+
+
+def outputs_of(path, *inputs):
+    session = session_for(path)
+    results = map(torch.from_numpy, session.run(None, feeds_for(session, inputs)))
+    return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
 
 
 @pytest.mark.parametrize("name", ["deepfm", "two_towers", "sasrec", "convnet"])
@@ -74,17 +89,67 @@ def test_python_and_cpp_give_the_same_bits(name, tmp_path):
         "sparse_features.values": sparse.values(),
         "sparse_features.lengths": sparse.lengths(),
     }
-    save_file(request, tmp_path / "request")
-    command = [
-        os.environ["QUANTJIT_SCORE_ONNX"],
-        qj.onnx_library(),
-        tmp_path / "moved/model.onnx",
-        tmp_path / "request",
-    ]
-    name, *logits = subprocess.check_output(command, text=True).split()
+    name, *logits = scored_in_cpp(tmp_path / "moved/model.onnx", request)
     assert name == "output:" and torch.equal(
         torch.tensor([[float(x)] for x in logits]), converted(dense, sparse)
     )
+
+
+def test_a_query_with_no_keys_gives_zeros(tmp_path):
+    def left_padded(self, ids):
+        places, x = torch.arange(ids.shape[1]), self.items(ids)
+        future = places[None] > places[:, None]
+        for attention in (self.converted, self.kept):
+            x = x + attention(x, x, x, ids == 0, False, future)[0]
+        heads, allowed = x[:, None], (~future & (ids != 0)[:, None])[:, None]
+        return x + nn.functional.scaled_dot_product_attention(heads, heads, heads, allowed)[:, 0]
+
+    first, second = (nn.MultiheadAttention(8, 2, batch_first=True) for _ in range(2))
+    second.register_forward_hook(lambda *_: None)
+    model = Around(left_padded, items=nn.Embedding(9, 8), converted=first, kept=second).eval()
+    export_onnx(convert(model, precision=EXACT), torch.ones(2, 3).long(), tmp_path / "model.onnx")
+    ids = torch.tensor([[0, 0, 3, 4], [1, 2, 3, 4], [0, 0, 0, 0]])
+    assert error(outputs_of(tmp_path / "model.onnx", ids)["output"], model(ids)) < 1e-5
+
+
+def test_each_output_keeps_its_name(tmp_path):
+    def forward(self, x):
+        y = self.layer(x).relu()
+        aliases = {"a": y, "b": y, "given": x, "weight": self.layer.weight}
+        return aliases | {"x": y + 1, "relu": y > 0, "nothing": None, "cache": object()}
+
+    converted, x = convert(Around(forward, layer=nn.Linear(4, 2))), torch.randn(3, 4)
+    with pytest.warns(RuntimeWarning) as caught:
+        export_onnx(converted, x, tmp_path / "model.onnx")
+    assert ["output.x" in str(caught[0].message), "lacks cache" in str(caught[1].message)] == [1, 1]
+    results = outputs_of(tmp_path / "model.onnx", x)
+    assert list(results) == ["a", "b", "given", "weight", "output.x", "relu"]
+    assert all(map(torch.equal, results.values(), converted(x).values()))
+    flags = scored_in_cpp(tmp_path / "model.onnx", {"x": x})[-6:]
+    assert list(map(int, flags)) == results["relu"].flatten().tolist()
+
+
+@pytest.mark.parametrize(
+    ("forward", "message"),
+    [(lambda _, x: {"a.b": x, "a": {"b": x}}, "be called a.b"), (lambda *_: 3, "no tensors")],
+)
+def test_outputs_that_a_graph_cannot_have_are_an_error(forward, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        export_onnx(convert(Around(forward)), torch.ones(2), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_sequences_come_out_as_values_and_lengths(is_quantized, tmp_path):
+    tables = EmbeddingCollection([EmbeddingConfig(30, 8, "t", feature_names=["c", "a"])])
+    model = Around(lambda self, x: self.tables(x), tables=tables)
+    converted = convert(quantize_embeddings(model, torch.qint8, False) if is_quantized else model)
+    export_onnx(converted, features(3), tmp_path / "model.onnx")
+    results = outputs_of(tmp_path / "model.onnx", request := features(5))
+    for key, expected in converted(request).items():
+        assert torch.equal(results[f"{key}.values"], expected.values())
+        assert torch.equal(results[f"{key}.lengths"], expected.lengths())
+    notes = session_for(tmp_path / "model.onnx").get_modelmeta().custom_metadata_map
+    assert json.loads(notes["quantjit.features"])["tables"] == {"tables.embeddings.t": ["a", "c"]}
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +165,7 @@ def test_a_bad_request_fails_alone(exported):
     feeds = feeds_for(session, request)
     values, lengths = feeds["sparse_features.values"], feeds["sparse_features.lengths"]
     for spoiled, message in [
-        ({"sparse_features.values": values + 1000}, "table 0, bag .* outside"),
+        ({"sparse_features.values": values + 1000}, "feature a, bag .* outside"),
         ({"sparse_features.lengths": np.append(lengths[:-1], 99)}, "length 99"),
         ({"sparse_features.lengths": lengths[1:]}, "one length for each key"),
         ({"dense_features": feeds["dense_features"][1:]}, "batch"),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from quantjit import _core, _options
 from quantjit._model_file import TableMemory
-from quantjit.torch import _assembly, _operators, _torchrec
+from quantjit.torch import _assembly, _modules, _operators, _torchrec
 from quantjit.torch._copying import copy_model
 from quantjit.torch._digests import digest_of
+from quantjit.torch._onnx_attention import zero_masked_queries
 from quantjit.torch._onnx_inputs import FlatModel
+from quantjit.torch._onnx_outputs import names_of
 from quantjit.torch._saving import entry_name
 
 DOMAIN = "ai.quantjit"
@@ -35,6 +37,21 @@ _NODES = {
 _TENSOR_INPUTS = {"dot_interaction": 2, "conv2d": 1, "batch_norm": 1}
 
 
+def _sequence_tables(model: nn.Module) -> Iterator[tuple[_operators.Target, list[str]]]:
+    """The tables of each EmbeddingCollection, with the features that read them."""
+    for module in model.modules():
+        if isinstance(module, _torchrec.EmbeddingCollection):
+            bindings = module._by_table
+        elif _torchrec.is_float_sequences(module):
+            tables = module.embeddings.items()
+            bindings = {name: t._binding for name, t in tables if isinstance(t, _modules.Table)}
+        else:
+            continue
+        for config in module.embedding_configs():
+            if config.name in bindings:
+                yield bindings[config.name].target, config.feature_names
+
+
 class _Nodes:
     """Makes the nodes as the model is traced. Each holds its target's number until it is linked."""
 
@@ -44,6 +61,7 @@ class _Nodes:
             m for m in model.modules() if isinstance(m, _torchrec.EmbeddingBagCollection)
         )
         self._collections = {id(module._binding.target): module for module in collections}
+        self._sequences = list(_sequence_tables(model))
         self.entries: dict[str, Any] = {}
         self.tables: dict[str, list[str]] = {}  # The features that read each.
 
@@ -78,17 +96,26 @@ class _Nodes:
             name += "+"
         return name
 
+    def _note_readers(self, entry: str, features: Sequence[str]) -> None:
+        self.tables[entry] = sorted({*self.tables.get(entry, ()), *features})
+
     def entries_of(self, number: int) -> dict[str, str]:
-        """The attributes that name a target's entries in the model file."""
+        """The attributes that name a target's entries in the model file, and their features."""
         target = self._targets[number]
         name = entry_name(target.name)
         if (module := self._collections.get(id(target))) is None:
-            return {"entry": self._entry(name, target.plan)}
+            entry = self._entry(name, target.plan)
+            for features in (features for table, features in self._sequences if table is target):
+                self._note_readers(entry, features)
+            return {"entry": entry}
+        attributes: dict[str, str] = {}
         suffixes = module.suffixes()
-        entries = [self._entry(name + suffixes[t], module.bags[t]) for t in module.column_tables]
-        for entry, feature in zip(entries, module.features, strict=True):
-            self.tables[entry] = sorted({*self.tables.get(entry, ()), feature})
-        return {f"entry{i}": entry for i, entry in enumerate(entries)}
+        columns = zip(module.column_tables, module.features, strict=True)
+        for i, (table, feature) in enumerate(columns):
+            entry = self._entry(name + suffixes[table], module.bags[table])
+            self._note_readers(entry, [feature])
+            attributes |= {f"entry{i}": entry, f"feature{i}": feature}
+        return attributes
 
 
 def _trace(flat: FlatModel, nodes: _Nodes, outputs: list[str]) -> Any:
@@ -105,8 +132,24 @@ def _trace(flat: FlatModel, nodes: _Nodes, outputs: list[str]) -> Any:
             )
     finally:
         _operators.export.add_node = None
-    names = {"input_names": list(flat.example), "output_names": outputs}
-    return torch.onnx.export(program, **names, opset_version=_OPSET, verbose=False).model
+    zero_masked_queries(program)
+    model = torch.onnx.export(program, opset_version=_OPSET, verbose=False).model
+    _set_names(model, list(flat.example), outputs)
+    return model
+
+
+def _set_names(model: Any, inputs: list[str], outputs: list[str]) -> None:
+    """One value may be several outputs, or an input too, so each output gets a node of its own."""
+    from onnxscript import ir
+
+    graph = model.graph
+    for name, value in zip(inputs, graph.inputs, strict=True):
+        value.name = name
+    for position, (name, value) in enumerate(zip(outputs, list(graph.outputs), strict=True)):
+        output = ir.Value(name=name, shape=value.shape, type=value.type)
+        graph.append(ir.node("Identity", [value], outputs=[output]))
+        graph.outputs[position] = output
+    ir.passes.common.NameFixPass()(model)  # An inner value that has one of the names gives way.
 
 
 def _link(model: Any, nodes: _Nodes, file: str, memory: str) -> str:
@@ -191,8 +234,11 @@ def export_onnx(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # PyTorch's exporter warns of its own insides.
         with torch.no_grad():
-            outputs = list(flat.named_outputs(*(x.clone() for x in flat.example.values())))
+            result = flat.result(*(x.clone() for x in flat.example.values()))
+        outputs, notes = names_of(result, flat.example)
         graph = _trace(flat, nodes, outputs)
+    for note in notes:
+        warnings.warn(note, RuntimeWarning, stacklevel=2)
     identity = _link(graph, nodes, file.name, memory)
     features = json.dumps({"keys": flat.keys, "tables": nodes.tables})
     graph.metadata_props["quantjit.features"] = features

@@ -2,11 +2,13 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
 from torch import Tensor, nn
+
+from quantjit.torch._onnx_outputs import jagged_parts, tensors_of
 
 
 @dataclass(frozen=True)
@@ -51,16 +53,11 @@ class FlatModel(nn.Module):
         if hasattr(value, "variable_stride_per_key"):
             if value.variable_stride_per_key() or value.inverse_indices_or_none() is not None:
                 raise ValueError(f"all features of {name} must have the same batch size")
-            parts = {
-                "values": value.values(),
-                "lengths": value.lengths(),
-                "weights": value.weights_or_none(),
-            }
+            parts = jagged_parts(value)
             for part, tensor in parts.items():
-                if tensor is not None:
-                    self._add(f"{name}.{part}", tensor)
+                self._add(f"{name}.{part}", tensor)
             self.keys[name] = list(value.keys())
-            return _Jagged(name, self.keys[name], parts["weights"] is not None)
+            return _Jagged(name, self.keys[name], "weights" in parts)
         if isinstance(value, Mapping):
             return {key: self._take(f"{name}.{key}", part) for key, part in value.items()}
         if type(value) in (tuple, list):
@@ -69,20 +66,12 @@ class FlatModel(nn.Module):
             raise TypeError(f"{name} is a {type(value).__name__}, which a graph cannot take")
         return value
 
-    def named_outputs(self, *tensors: Tensor) -> dict[str, Tensor]:
-        """Outputs are named by their keys, or else "output", "output.0" and so on."""
+    def result(self, *tensors: Tensor) -> Any:
         by_name = dict(zip(self.example, tensors, strict=True))
-        outputs = dict(
-            _tensors_of(
-                self.model(*_filled(self._given, by_name), **_filled(self._named, by_name)), ""
-            )
-        )
-        return {
-            path[1:] if path[1:2].isalpha() else f"output{path}": x for path, x in outputs.items()
-        }
+        return self.model(*_filled(self._given, by_name), **_filled(self._named, by_name))
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.named_outputs(*tensors).values())
+        return tensors_of(self.result(*tensors))
 
 
 def _argument_names(model: nn.Module) -> Iterator[str]:
@@ -108,19 +97,3 @@ def _filled(value: Any, tensors: Mapping[str, Tensor]) -> Any:
     if type(value) in (tuple, list):
         return type(value)(_filled(part, tensors) for part in value)
     return value
-
-
-def _tensors_of(value: Any, path: str) -> Iterator[tuple[str, Tensor]]:
-    if isinstance(value, Tensor):
-        yield path, value
-    elif isinstance(value, Mapping):
-        for key, part in value.items():
-            yield from _tensors_of(part, f"{path}.{key}")
-    elif isinstance(value, tuple | list):
-        names = getattr(value, "_fields", range(len(value)))
-        for key, part in zip(names, value, strict=True):
-            yield from _tensors_of(part, f"{path}.{key}")
-    elif is_dataclass(value):
-        yield from _tensors_of(vars(value), path)
-    elif hasattr(value, "length_per_key"):  # A KeyedTensor.
-        yield path, value.values()

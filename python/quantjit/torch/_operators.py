@@ -4,6 +4,7 @@ An eager call skips them, since the dispatcher would cost more than a small laye
 gets its plan as a key: a tensor of one integer, which is valid in this process only.
 """
 
+import re
 import secrets
 import threading
 import weakref
@@ -39,8 +40,11 @@ def is_watched() -> bool:
 class Target:
     """What a key stands for. `source` is a plan, or a function that makes one when it is needed."""
 
-    def __init__(self, source: Any, skipped: Array | None, name: str) -> None:
+    def __init__(
+        self, source: Any, skipped: Array | None, name: str, features: Sequence[str]
+    ) -> None:
         self.source, self.skipped, self.name = source, skipped, name
+        self.features = features  # The one that each table of a collection reads.
         self.parameters: dict[tuple[int, torch.dtype], Tensor] = {}  # Those that a graph has read.
 
     @cached_property
@@ -60,10 +64,16 @@ _targets: "weakref.WeakValueDictionary[int, Target]" = weakref.WeakValueDictiona
 class Binding:
     """Ties a plan to its key."""
 
-    def __init__(self, source: Any, skipped: Array | None = None, name: str = "") -> None:
+    def __init__(
+        self,
+        source: Any,
+        skipped: Array | None = None,
+        name: str = "",
+        features: Sequence[str] = (),
+    ) -> None:
         number = secrets.randbits(63)  # So that another process's key finds nothing.
         memory = np.array([number], np.int64).view(_KeyMemory)
-        self.target = memory.target = _targets[number] = Target(source, skipped, name)
+        self.target = memory.target = _targets[number] = Target(source, skipped, name, features)
         self.key = torch.from_numpy(memory)
 
     def replace_plan(self, plan: Any) -> None:
@@ -72,11 +82,11 @@ class Binding:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Binding":
         target = self.target
-        return Binding(target.source, deepcopy(target.skipped, memo), target.name)
+        return Binding(target.source, deepcopy(target.skipped, memo), target.name, target.features)
 
     def __reduce__(self) -> tuple[Any, ...]:
         target = self.target
-        return Binding, (portable(target.source), target.skipped, target.name)
+        return Binding, (portable(target.source), target.skipped, target.name, target.features)
 
 
 def _target_of(key: Tensor) -> Target:
@@ -134,6 +144,15 @@ def name_in(error: Exception, layer: str) -> None:
     """Puts the layer's name in front of the message, once."""
     if layer and type(error) in CALL_ERRORS and not str(error).startswith(f"{layer}: "):
         error.args = (f"{layer}: {error}",)
+
+
+def naming_features(error: Exception, names: Sequence[str]) -> Exception:
+    """Rewrites "table 3" in an error as the name of the feature, which is what users know."""
+    # With a single table the message names none, and starts with "bag".
+    pattern = r"(?:^|(?<=: ))(?:table (\d+)(?:, )?|(?=bag \d))"
+    return type(error)(
+        re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error), count=1)
+    )
 
 
 def _require_size(x: Tensor, axis: int, size: int) -> None:
@@ -197,7 +216,10 @@ def _collection(
         if weights is not None:
             weight_parts = weights.split(sizes)
             weights = torch.cat([weight_parts[key] for key in order])
-    return _bag(target, values, lengths, weights)
+    try:
+        return _bag(target, values, lengths, weights)
+    except (IndexError, ValueError) as error:
+        raise naming_features(error, target.features) from None
 
 
 def _conv_result(x: Tensor, outputs: int, overhang: list[int], stride: list[int]) -> Result:

@@ -12,6 +12,7 @@ import quantjit as qj
 from quantjit.torch import _torchrec
 from quantjit.torch._exchange import Lockstep, Request
 from quantjit.torch._modules import Embedding, EmbeddingBag, Table, data_of
+from quantjit.torch._operators import naming_features
 from quantjit.torch._torchrec import Lookups
 
 OWNERS = ".owners"
@@ -134,7 +135,7 @@ class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
         try:
             return lookups.run(self.plan, self._skipped)
         except (IndexError, ValueError) as error:
-            raise _torchrec.naming_features(error, [self.features[i] for i in own]) from None
+            raise naming_features(error, [self.features[i] for i in own]) from None
 
     def pool(self, features: Any) -> Tensor:
         batches: set[int] = set()

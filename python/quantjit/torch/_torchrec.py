@@ -1,7 +1,6 @@
 """TorchRec's modules. They are known by name, so that nothing here imports TorchRec first."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -15,10 +14,11 @@ from quantjit._arrays import Array
 from quantjit.torch import _operators
 from quantjit.torch._layers import Linear
 from quantjit.torch._modules import Lookup, data_of, plan_dtype, skip_counts
-from quantjit.torch._operators import Binding, is_watched, tensor_of
+from quantjit.torch._operators import Binding, is_watched, naming_features, tensor_of
 
 COLLECTION = "torchrec.modules.embedding_modules.EmbeddingBagCollection"
 QUANTIZED_COLLECTION = "torchrec.quant.embedding_modules.EmbeddingBagCollection"
+SEQUENCES = "torchrec.modules.embedding_modules.EmbeddingCollection"
 QUANTIZED_SEQUENCES = "torchrec.quant.embedding_modules.EmbeddingCollection"
 CROSS_NET = "torchrec.modules.crossnet.LowRankCrossNet"
 SPARSE_ARCH = "torchrec.models.dlrm.SparseArch"
@@ -59,6 +59,11 @@ class CrossNet(nn.Module):
 def applies_relu(module: nn.Module) -> bool:
     """Whether this is a Perceptron whose ReLU can be fused into its linear layer."""
     return type_name(module) == PERCEPTRON and module._activation_fn is torch.relu
+
+
+def is_float_sequences(module: nn.Module) -> bool:
+    """Whether this is an EmbeddingCollection that stays, around converted Embeddings."""
+    return any(f"{kind.__module__}.{kind.__qualname__}" == SEQUENCES for kind in type(module).mro())
 
 
 def unchanged(input: Tensor) -> Tensor:
@@ -148,15 +153,6 @@ def gather(features: Any, names: list[str], weighted: bool) -> Lookups:
     )
 
 
-def naming_features(error: Exception, names: Sequence[str]) -> Exception:
-    """Rewrites "table 3" in an error as the name of the feature, which is what users know."""
-    # With a single table the message names none, and starts with "bag".
-    pattern = r"(?:^|(?<=: ))(?:table (\d+)(?:, )?|(?=bag \d))"
-    return type(error)(
-        re.sub(pattern, lambda m: f"feature {names[int(m[1] or 0)]}, ", str(error), count=1)
-    )
-
-
 class _Collection(Lookup):
     """`bags` has the plans by table name."""
 
@@ -213,6 +209,11 @@ class EmbeddingCollection(_Collection):
         self._plan_dtype = plan_dtype(next(iter(bags.values())))
 
     embeddings = property(_Collection._tables_by_name)
+
+    def finish(self, name: str) -> None:
+        super().finish(name)
+        for table, suffix in self.suffixes().items():
+            self._by_table[table].target.name = f"{name}{suffix}".lstrip(".")
 
     def embedding_configs(self) -> Any:
         return self._configs
@@ -287,6 +288,7 @@ class EmbeddingBagCollection(_Collection):
         self._plan_dtype = plan_dtype(own[0]) if own else None
         # A compiled call checks all that its graph has read, and a list item by item.
         self._feature_names, self._dim = tuple(self.features), sum(self.dims)
+        self._binding.target.features = self._feature_names
 
     embedding_bags = property(_Collection._tables_by_name)
 
@@ -338,9 +340,9 @@ class EmbeddingBagCollection(_Collection):
         if torch.compiler.is_compiling():
             return self._pool_in_graph(features)
         lookups = gather(features, self.features, self._is_weighted)
+        if is_watched():
+            return self._dispatch(lookups, len(self.features), list(range(len(self.features))))
         try:
-            if is_watched():
-                return self._dispatch(lookups, len(self.features), list(range(len(self.features))))
             return lookups.run(self.plan, self._skipped)
         except (IndexError, ValueError) as error:
             raise naming_features(error, self.features) from None
