@@ -103,6 +103,8 @@ def test_quantize_tells_tables_from_linear_layers(tmp_path):
     assert all(0 < x["relative_error"] < 0.01 for x in report["tables"] + report["linear_layers"])
     kinds = {entry["name"]: entry["kind"] for entry in result_of("inspect", paths[2])["entries"]}
     assert kinds == {"emb.weight": "table", "fc": "linear"}
+    modes = [entry.get("int8_mode") for entry in result_of("inspect", paths[2])["entries"]]
+    assert modes == [None, "fast"] and "int8 fast" in run("inspect", paths[2]).stdout
     assert np.array_equal(load_file(paths[2])["fc.bias"], gaussians(4))
 
 
