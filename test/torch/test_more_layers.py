@@ -4,11 +4,12 @@ import itertools
 
 import pytest
 import torch
-from models import EXACT, SASRec, dlrm, dlrm_request, error, history
+from models import EXACT, Around, SASRec, dlrm, dlrm_request, error, history
 from safetensors.torch import save_file
 from torch import nn
+from torchrec.inference.modules import quantize_embeddings
 
-from quantjit.torch import chosen_precision, convert, load, save, unconverted
+from quantjit.torch import chosen_precision, compare, convert, load, save, unconverted
 
 pytestmark = pytest.mark.filterwarnings("ignore:the weight of", "ignore:Support for mismatched")
 
@@ -45,6 +46,7 @@ def test_attention_equals_pytorchs(options, tmp_path):
         and error(converted.out_proj.weight, model.out_proj.weight) == 0
     )
     assert (converted.in_proj_weight is None) == (model.in_proj_weight is None)
+    assert all("keeps only its" in reason for reason in unconverted(converted).values())
 
 
 def test_a_transformer_is_converted_and_its_float_files_still_load(tmp_path):
@@ -140,6 +142,58 @@ def test_a_layer_with_a_large_error_is_a_warning():
     with pytest.warns(RuntimeWarning, match="^0 has an error of") as caught:
         convert(model, example_inputs=x)
     assert len(caught) == 1
+    with pytest.warns(RuntimeWarning, match="^the model has an error of"):
+        convert(model[0], example_inputs=x)
+    with pytest.warns(RuntimeWarning, match="no layer's error was checked.*cannot be multiplied"):
+        convert(model, example_inputs=x[:, :5])
+
+
+@pytest.mark.parametrize("lookups", [{"ids": "modulo"}, {"on_bad_index": "skip"}])
+def test_an_example_may_hold_the_ids_that_the_converted_model_takes(lookups):
+    (tail, x), ids = tabular(), torch.randint(-(2**40), 2**40, (200, 3))
+    layers = {"bag": nn.EmbeddingBag(20, 8), "tail": tail, "norm": nn.BatchNorm1d(8)}
+    model = Around(lambda self, ids: self.norm(self.tail(x)) + self.bag(ids), **layers).eval()
+    ids[:, 0] %= 20
+    with pytest.warns(RuntimeWarning, match="^tail.0 has an error of"):
+        convert(model, example_inputs=ids, **lookups)
+    exact = convert(model, precision=EXACT, **lookups)
+    for options in (lookups, {"precision": {"bag": lookups}}):
+        converted = convert(model, example_inputs=ids, max_error=1e-3, **options)
+        assert error(converted(ids), exact(ids)) <= 1e-3
+
+
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_a_collections_example_may_hold_raw_ids(is_quantized):
+    model, request = dlrm(), dlrm_request(20)
+    model = quantize_embeddings(model, torch.qint8, False) if is_quantized else model
+    request[1].values().add_(2**40)
+    converted = convert(model, ids="modulo", example_inputs=request, max_error=1e-3)
+    assert compare(model, converted, request)[-1].total <= 1e-3
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, x: self.layer.forward(x),
+        lambda self, x: x @ self.layer.weight.T,
+        lambda self, x: x @ self.table.weight.T,
+        lambda self, x: x @ self.table.weight.T + 0 * self.table(torch.tensor(0)).sum(),
+    ],
+)
+def test_max_error_counts_every_use_of_a_layer(forward):
+    model, x = Around(forward, layer=nn.Linear(8, 8), table=nn.Embedding(30, 8)), torch.randn(50, 8)
+    converted = convert(model, example_inputs=x, max_error=1e-3)
+    assert error(converted(x), model(x)) <= 1e-3
+    assert list(chosen_precision(converted).values()) == [{"format": "float16"}]
+
+
+def test_only_a_format_takes_a_layer_out_of_the_search():
+    model, x = tabular()
+    given = {"*": {"int8_mode": "balanced"}}
+    converted = convert(model, precision=given, example_inputs=x, max_error=0.1)
+    chosen = chosen_precision(converted)
+    assert error(converted(x), model(x)) <= 0.1
+    assert (chosen["0"], chosen["2"]) == ({"format": "float16"}, {"format": "int8"} | given["*"])
 
 
 @pytest.mark.parametrize(

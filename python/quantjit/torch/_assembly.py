@@ -11,6 +11,7 @@ from torch import nn
 
 import quantjit as qj
 from quantjit.torch import _folded, _layers, _modules, _plans, _sharding, _torchrec
+from quantjit.torch._attention import Attention
 from quantjit.torch._exchange import Lockstep
 from quantjit.torch._fusing import fuse_relus
 from quantjit.torch._leaks import require_apart
@@ -129,14 +130,18 @@ def warn_of_other_tables(model: nn.Module, layers: list[Layer], lookups: Mapping
             warnings.warn(message, RuntimeWarning, stacklevel=4)
 
 
+def _why_left(module: nn.Module) -> str:
+    if isinstance(module, Attention):
+        return f"PyTorch keeps only its {' and '.join(module._parameters)}"
+    return f"quantjit has no {_torchrec.type_name(module)}"
+
+
 def adapt(model: nn.Module, survey: Survey, left: dict[str, str], isa: str | None) -> nn.Module:
     """Finishes a copy whose layers are replaced. `left` says why each other layer stays."""
     require_apart(model, survey.model)
     wants_gradients = any(weight.requires_grad for weight in survey.model.parameters())
     model.requires_grad_(False)
-    others = {
-        name: f"quantjit has no {_torchrec.type_name(m)}" for name, m in survey.others.items()
-    }
+    others = {name: _why_left(module) for name, module in survey.others.items()}
     others |= dict.fromkeys(unregistered_modules(model), "it is not a registered submodule")
     model._quantjit_unconverted = dict(sorted((others | left).items()))
     for name, module in model.named_modules():

@@ -8,7 +8,7 @@ model is then measured, and the search repeats with a tighter sum if need be.
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +20,9 @@ from quantjit.torch import _layers, _modules, _plans
 from quantjit.torch._building import Conversion
 from quantjit.torch._compare import call, compare, flat, relative_error
 from quantjit.torch._copying import copy_model
+from quantjit.torch._deferred import Deferred
 from quantjit.torch._precision import LOOKUP_OPTIONS, Precision, Setting
+from quantjit.torch._reference import parts_of
 from quantjit.torch._survey import Layer, obstacle
 
 _LARGE_ERROR = 0.1
@@ -51,61 +53,84 @@ class _Option:
     squared_error: float = 0
 
 
-def warn_of_large_errors(model: nn.Module, converted: nn.Module, inputs: Any) -> None:
+@dataclass
+class _Use:
+    """What the example asks of a layer."""
+
+    inputs: int = 0  # The number of values in the inputs of all its calls.
+    reads_weight: bool = False
+
+
+def _large_errors(model: nn.Module, converted: nn.Module, inputs: Any) -> list[str]:
     """Whoever asks for 4 or 2 bits expects a large error."""
+    try:
+        # A copy keeps the run from leaving traces in the model, such as counts or caches.
+        layers = compare(model, copy_model(converted, {}, {}), inputs)
+    except Exception as error:  # A model that cannot run on the example may still be of use.
+        return [f"no layer's error was checked, since example_inputs gave {error!r}"]
+    return [
+        f"{layer.name or 'the model'} has an error of {layer.own:.0%} on the example, as happens "
+        "where values differ widely in scale; give convert max_error, or "
+        f"precision={{{layer.name!r}: 'float32'}}"
+        for layer in layers
+        if layer.own > _LARGE_ERROR and layer.format.startswith("int8")
+    ]
+
+
+def warn_of_large_errors(model: nn.Module, converted: nn.Module, inputs: Any) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        try:
-            # A copy keeps the run from leaving traces in the model, such as counts or caches.
-            layers = compare(model, copy_model(converted, {}, {}), inputs)
-        except Exception:  # A model that cannot run on the example may still be of use.
-            return
-    for layer in (x for x in layers if x.own > _LARGE_ERROR and x.format.startswith("int8")):
-        warnings.warn(
-            f"{layer.name} has an error of {layer.own:.0%} on the example, as happens where values "
-            "differ widely in scale; give convert max_error, or "
-            f"precision={{{layer.name!r}: 'float32'}}",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+        messages = _large_errors(model, converted, inputs)
+    for message in messages:
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _open_layers(conversion: Conversion, precision: Precision) -> Iterator[Layer]:
-    """The float layers and tables whose format is still to be chosen."""
+def _open_layers(
+    conversion: Conversion, precision: Precision
+) -> Iterator[tuple[Layer, dict[str, Any]]]:
+    """The float layers and tables whose format is still to be chosen, with their other options."""
     for layer in conversion.survey.layers:
         if layer.kind in ("conv", "norm") or _modules.is_quantized(layer.module) or obstacle(layer):
             continue
-        parts = [layer]
-        if layer.kind == "collection":
-            parts = [
-                Layer(_plans.table_source(layer, i), "bag", [name])
-                for i, name in enumerate(layer.tables)
-            ]
-        settings = [precision.setting_of(part.names) for part in parts]
-        if None not in settings:
-            yield from (
-                p
-                for p, s in zip(parts, settings, strict=True)
-                if set(s or ()) <= set(LOOKUP_OPTIONS)
-            )
+        parts = parts_of(layer)
+        if any(precision.leaves_alone(part.names) for part in parts):
+            continue
+        for part in parts:
+            if (given := precision.beside_format(part.names, part.kind == "linear")) is not None:
+                yield part, given
 
 
-def _options_for(layer: Layer, work: int) -> list[_Option]:
-    """`work` is the number of values that the layer's inputs hold."""
-    if layer.kind == "linear":
-        outputs = layer.module.weight.shape[int(layer.is_transposed)]
-        return [_Option(setting, work * outputs * time) for setting, time in _TIME_PER_PRODUCT]
-    dim = layer.module.embedding_dim
-    return [
-        _Option({"format": format}, work * (dim * each + beside) * _TIME_PER_BYTE)
-        for format, (each, beside) in _ROW_BYTES.items()
-    ]
+def _options_for(layer: Layer, use: _Use) -> Iterator[_Option]:
+    rows, columns = layer.module.weight.shape
+    if layer.kind != "linear":
+        for format, (each, beside) in _ROW_BYTES.items():
+            row_time = (columns * each + beside) * _TIME_PER_BYTE
+            yield _Option({"format": format}, (use.inputs + use.reads_weight * rows) * row_time)
+        return
+    products = use.inputs * (columns if layer.is_transposed else rows)
+    for setting, time in _TIME_PER_PRODUCT:
+        read_bytes = use.reads_weight * rows * columns * _ROW_BYTES[setting["format"]][0]
+        yield _Option(setting, products * time + read_bytes * _TIME_PER_BYTE)
+
+
+def _keeping(given: dict[str, Any], options: Iterator[_Option]) -> Iterator[_Option]:
+    """Those that agree with what is given. The options of a quantizer say nothing about floats."""
+    lookups = {key: given[key] for key in LOOKUP_OPTIONS if key in given}
+    seen = []
+    for option in options:
+        kept = lookups if option.setting["format"].startswith("float") else given
+        setting = option.setting | kept
+        if setting == kept | option.setting and setting not in seen:
+            seen.append(setting)
+            yield replace(option, setting=setting)
 
 
 def _converted_alone(layer: Layer, setting: dict[str, Any], isa: str | None) -> nn.Module:
     source, weight = layer.module, _plans.weight_of(layer.module)
     if layer.kind != "linear":
-        bag = _plans.bag(layer, 0, _plans.table(layer, 0, setting, isa), isa)
+        lookups = {key: value for key, value in setting.items() if key in LOOKUP_OPTIONS}
+        table = _plans.table(layer, 0, {k: v for k, v in setting.items() if k not in lookups}, isa)
+        bag = _plans.bag(replace(layer, lookups={0: lookups}), 0, table, isa)
         return (_modules.EmbeddingBag if layer.kind == "bag" else _modules.Embedding)(source, bag)
     options = Precision({"*": setting}, ["layer"]).for_linear(["layer"])
     plan = _plans.linear(
@@ -119,37 +144,56 @@ def _converted_alone(layer: Layer, setting: dict[str, Any], isa: str | None) -> 
 
 
 class _Trials:
-    def __init__(self, conversion: Conversion) -> None:
-        self._conversion, self._model = conversion, conversion.survey.float_copy()
+    def __init__(self, conversion: Conversion, precision: Precision) -> None:
+        self._conversion = conversion
+        self._model = conversion.taking_any_ids(conversion.survey.float_copy(), precision)
         self._expected = self._output(self._model)
         if len(self._expected) == 0:
             raise ValueError("max_error needs a model that returns floats for example_inputs")
 
     def _output(self, model: nn.Module) -> Tensor:
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "the weight of .* is unpacked")
             return flat(call(model, self._conversion.example_inputs))
 
     def error(self, model: nn.Module) -> float:
         error = relative_error([self._output(model)], [self._expected])
         return math.inf if math.isnan(error) else error
 
-    def _error_with(self, layer: Layer, hook: Any) -> float:
-        with self._model.get_submodule(layer.name).register_forward_hook(hook, with_kwargs=True):
-            return self.error(self._model)
+    def _error_with(self, layer: Layer, forward: Callable[..., Any], weight: Tensor) -> float:
+        """Replaces both, since a model may call a layer, call its `forward` or read its weight."""
+        module = self._model.get_submodule(layer.name)
+        own = dict(vars(module))
+        vars(module).update(forward=forward, _parameters=module._parameters | {"weight": weight})
+        try:
+            # A hook keeps PyTorch's transformer layers off the fused path, which skips the calls.
+            with module.register_forward_hook(lambda *_: None):
+                return self.error(self._model)
+        finally:
+            module.__dict__ = own
 
-    def options(self, layer: Layer) -> list[_Option]:
+    def _use_of(self, layer: Layer) -> _Use:
+        use, source = _Use(), layer.module
+        # The copy's own method would read the stand-in for the weight, and so count as a reader.
+        run = vars(self._model.get_submodule(layer.name)).get("forward", source.forward)
+
+        def forward(*given: Any, **named: Any) -> Any:
+            use.inputs += sum(x.numel() for x in [*given, *named.values()][:1])
+            return run(*given, **named)
+
+        weight = Deferred.of(source.weight.shape, source.weight.dtype, source.weight.detach)
+        self._error_with(layer, forward, weight)
+        use.reads_weight = weight.is_computed
+        return use
+
+    def options(self, layer: Layer, given: dict[str, Any]) -> list[_Option]:
         """Empty for a layer that the example does not reach, about which it then says nothing."""
-        sizes: list[int] = []
-        self._error_with(
-            layer, lambda _, given, named, __: sizes.append([*given, *named.values()][0].numel())
-        )
-        found = []
-        for option in _options_for(layer, sum(sizes)) if sum(sizes) else ():
+        use, found = self._use_of(layer), []
+        usual = {} if layer.kind == "linear" else self._conversion.lookups
+        for option in _keeping(given, _options_for(layer, use)) if use != _Use() else ():
             with suppress(ValueError):  # The format cannot hold these weights.
-                new = _converted_alone(layer, option.setting, self._conversion.isa)
-                error = self._error_with(
-                    layer, lambda _, given, named, __, new=new: new(*given, **named)
-                )
+                new = _converted_alone(layer, usual | option.setting, self._conversion.isa)
+                error = self._error_with(layer, new.forward, new.weight)
                 found.append(replace(option, squared_error=min(error, 1e6) ** 2))
         return found
 
@@ -181,17 +225,17 @@ def convert_within(
 ) -> nn.Module:
     if not 0 < max_error < math.inf:
         raise ValueError(f"max_error is {max_error}, but must be above 0")
-    precision, trials = conversion.precision(given), _Trials(conversion)
-    layers = {layer.name: layer for layer in _open_layers(conversion, precision)}
-    options = {name: found for name, layer in layers.items() if (found := trials.options(layer))}
+    precision = conversion.precision(given)
+    trials, layers = _Trials(conversion, precision), list(_open_layers(conversion, precision))
+    names = {layer.name: layer.names for layer, _ in layers}
+    options = {x.name: found for x, kept in layers if (found := trials.options(x, kept))}
     budget = max_error
     while True:
         settings = dict(given or {})
         for name, option in _choose(options, budget).items():
-            kept = (
-                precision.for_lookups(layers[name].names) if layers[name].kind != "linear" else {}
-            )
-            settings[name] = option.setting | kept
+            # An entry under another name of a shared layer would compete with the new one.
+            for own in (n for n in names[name] if n == name or n in settings):
+                settings[own] = dict(option.setting)
         converted, _ = conversion.run(settings)
         if (error := trials.error(copy_model(converted, {}, {}))) <= max_error:
             converted._quantjit_precision = settings

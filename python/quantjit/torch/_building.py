@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,20 @@ from quantjit.torch import _assembly, _folded, _layers, _modules, _plans, _torch
 from quantjit.torch._compare import call
 from quantjit.torch._folding import find_folds
 from quantjit.torch._precision import Precision, Setting
+from quantjit.torch._reference import LookupOptions, taking_any_ids
 from quantjit.torch._survey import Layer, Survey, obstacle
 from quantjit.torch._tensors import dtype_name
 from quantjit.torch._ties import Ties
 
 # A layer can lead the later ones that share its weight, and a batch norm waits for its layer.
 _BUILD_ORDER = {"linear": 1, "conv": 1, "norm": 2}
+
+
+def _lookup_options(precision: Precision, usual: dict[str, Any], layer: Layer) -> LookupOptions:
+    names = [[table] for table in layer.tables] if layer.kind == "collection" else [layer.names]
+    if layer.kind == "sequences":
+        names *= len(_torchrec.table_configs(layer.module))
+    return {i: usual | precision.for_lookups(n) for i, n in enumerate(names)}
 
 
 @dataclass
@@ -27,12 +36,6 @@ class Builder:
     ties: Ties
     isa: str | None
     lookups: dict[str, Any]  # For the tables whose precision does not say.
-
-    def _lookup_options(self, layer: Layer) -> dict[int, dict[str, Any]]:
-        names = [[table] for table in layer.tables] if layer.kind == "collection" else [layer.names]
-        if layer.kind == "sequences":
-            names *= len(_torchrec.table_configs(layer.module))
-        return {i: self.lookups | self.precision.for_lookups(n) for i, n in enumerate(names)}
 
     def _table_options(self, layer: Layer) -> list[dict[str, Any]]:
         if layer.kind == "sequences":
@@ -47,7 +50,7 @@ class Builder:
     def _tables(self, layer: Layer) -> _modules.Converted:
         # Other ranks' tables get their options too, so that a bad precision fails on every rank.
         options = self._table_options(layer)
-        layer.lookups = self._lookup_options(layer)
+        layer.lookups = _lookup_options(self.precision, self.lookups, layer)
         self.placement.formats.update(zip(layer.tables, map(str, options), strict=False))
 
         def make_bag(i: int) -> qj.EmbeddingBag:
@@ -171,14 +174,21 @@ class Conversion:
         names = [name for layer in self.survey.layers for name in (*layer.names, *layer.tables)]
         return Precision(settings, [*names, *self.survey.others])
 
+    def taking_any_ids(self, copy: nn.Module, precision: Precision) -> nn.Module:
+        """Prepares a float copy for the example, which is meant for the converted model."""
+        layers = (x for x in self.survey.layers if not _reason_to_leave(x, precision))
+        return taking_any_ids(copy, layers, partial(_lookup_options, precision, self.lookups))
+
+    def _run_example(self, precision: Precision, copy: nn.Module) -> Any:
+        return call(self.taking_any_ids(copy, precision), self.example_inputs)
+
     def run(
         self, settings: Mapping[str, Setting] | None, group: Any = None
     ) -> tuple[nn.Module, _assembly.Placement]:
         survey, precision = self.survey, self.precision(settings)
         left = {x.name: why for x in survey.layers if (why := _reason_to_leave(x, precision))}
         layers = [layer for layer in survey.layers if layer.name not in left]
-        inputs = self.example_inputs
-        run_example = None if inputs is None else lambda copy: call(copy, inputs)
+        run_example = None if self.example_inputs is None else partial(self._run_example, precision)
         placement = _assembly.Placement.balanced(layers, group)
         builder = Builder(
             precision, placement, Ties(survey.model, layers, self.isa), self.isa, self.lookups

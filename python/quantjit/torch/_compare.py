@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from quantjit.torch import _folded, _layers, _modules, _torchrec
 from quantjit.torch._assembly import unconverted
+from quantjit.torch._reference import options_in, taking_any_ids
 from quantjit.torch._survey import Survey, join
 
 OUTPUT = "(output)"
@@ -151,13 +152,16 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     """Runs both models on `inputs`: a tensor, a tuple of arguments or a dict of them.
 
     `model` runs in eval mode, and is not changed. A layer into which a batch norm was folded is
-    compared with the output of that batch norm.
+    compared with the output of that batch norm. Where `converted` takes raw ids or skips bad ones,
+    `model` is made to do the same.
     """
     unconverted(converted)
     layers = {n: m for n, m in converted.named_modules() if isinstance(m, _modules.Converted)}
     record = _Recorder()
     hooks = {name: partial(record.original, name, new) for name, new in layers.items()}
-    expected = _run_hooked(Survey(model).float_copy(), inputs, hooks)
+    survey = Survey(model)
+    original = taking_any_ids(survey.float_copy(), survey.layers, partial(options_in, layers))
+    expected = _run_hooked(original, inputs, hooks)
     hooks = {name: partial(record.converted, name) for name in layers}
     error = relative_error([_run_hooked(converted, inputs, hooks)], [expected])
     return Comparison([*record.errors(), LayerComparison(OUTPUT, "", 0.0, error)])

@@ -45,8 +45,8 @@ def convert(
             covers get the default. A layer that cannot take its format is left as it is, unless it
             is named in full, which is an error.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a layer that
-            adds a large error is a RuntimeWarning, and a BatchNorm1d that gets matrices can be
-            folded into its linear layer.
+            adds a large error is a RuntimeWarning, as is an example that cannot run, and a
+            BatchNorm1d that gets matrices can be folded into its linear layer.
         max_error: The relative error that the output may have on `example_inputs`. Each layer whose
             format `precision` does not fix gets the fastest setting that keeps within it, and
             `chosen_precision` tells which.

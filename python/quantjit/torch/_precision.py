@@ -72,6 +72,11 @@ def chosen_lookups(**options: str | None) -> dict[str, Any]:
     return given
 
 
+def goes_beyond_rows(lookups: Mapping[str, Any]) -> bool:
+    """Whether a table with these options takes ids that PyTorch's would refuse."""
+    return lookups.get("ids") == "modulo" or lookups.get("on_bad_index") == "skip"
+
+
 class Precision:
     """A pattern covers the modules it matches and their descendants. The closest match wins."""
 
@@ -113,6 +118,16 @@ class Precision:
         if pattern in names and (unfit := set(options).difference(known)):
             raise ValueError(f"this layer has no option {unfit.pop()!r}")
         return {key: options[key] for key in known if key in options}
+
+    def beside_format(self, names: list[str], is_linear: bool) -> dict[str, Any] | None:
+        """The options that are given for a layer, or None if its format is not open to choice."""
+        setting = self.setting_of(names)
+        if setting is None or "format" in setting:
+            return None
+        try:
+            return self._options(names, _LINEAR_OPTIONS if is_linear else _TABLE_OPTIONS)
+        except ValueError:  # Building the layer reports this, with its name.
+            return None
 
     def require_float32(self, names: list[str]) -> None:
         for name in names:
