@@ -10,9 +10,13 @@ set(sources
   jit/code_memory.cc jit/dump.cc jit/emitter.cc jit/isa_choice.cc jit/kernel_cache.cc
   jit/output_stage.cc jit/row_loops.cc
 
-  gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
+  cuda/compiler.cc cuda/driver.cc cuda/gpu.cc cuda/library.cc cuda/memory.cc cuda/program.cc
+  cuda/staging.cc
+
+  gemm/cuda/tiles.cc gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
 
   embedding/bag_desc.cc embedding/bag_pooler.cc embedding/cpu_engine.cc embedding/cpu_table.cc
+  embedding/cuda/device_status.cc embedding/cuda/engine.cc embedding/cuda/row_kind.cc
   embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/id_window.cc
   embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc
   embedding/lookahead.cc embedding/lookup_generator.cc embedding/lookup_kernel.cc
@@ -20,21 +24,23 @@ set(sources
   embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc
   embedding/table.cc embedding/table_spec.cc
 
-  linear/cpu_engine.cc linear/cross_generator.cc linear/float_engine.cc
-  linear/int8/activation_generator.cc linear/int8/packing.cc linear/int8/panel_generator.cc
-  linear/int8/product.cc linear/int8_engine.cc linear/linear.cc linear/reference_engine.cc
-  linear/weights.cc linear/widen_generator.cc
+  linear/cpu_engine.cc linear/cross_generator.cc linear/cuda/engine.cc
+  linear/cuda/integer_product.cc linear/float_engine.cc linear/int8/activation_generator.cc
+  linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc
+  linear/linear.cc linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
 
-  conv/conv2d.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
+  conv/conv2d.cc conv/cuda/engine.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
 
-  batch_norm/checks.cc batch_norm/deviation_generator.cc batch_norm/inference.cc
-  batch_norm/jit_engine.cc batch_norm/normalize_generator.cc batch_norm/normalizer.cc
-  batch_norm/reference_engine.cc batch_norm/statistics.cc batch_norm/training.cc
+  batch_norm/checks.cc batch_norm/cuda/engines.cc batch_norm/deviation_generator.cc
+  batch_norm/inference.cc batch_norm/jit_engine.cc batch_norm/normalize_generator.cc
+  batch_norm/normalizer.cc batch_norm/reference_engine.cc batch_norm/statistics.cc
+  batch_norm/training.cc
 
-  interaction/cpu_engines.cc interaction/interaction.cc interaction/pair_generator.cc
+  interaction/cpu_engines.cc interaction/cuda/engine.cc interaction/interaction.cc
+  interaction/pair_generator.cc
 
-  c_api/batch_norm.cc c_api/conv2d.cc c_api/embedding.cc c_api/interaction.cc c_api/linear.cc
-  c_api/live_table.cc c_api/model.cc c_api/runtime.cc
+  c_api/batch_norm.cc c_api/conv2d.cc c_api/device.cc c_api/embedding.cc c_api/interaction.cc
+  c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/runtime.cc
 
   compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
 
@@ -54,6 +60,18 @@ set(neon_sources
 add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit nlohmann_json::nlohmann_json)
+include(../cmake/EmbedFiles.cmake)
+quantjit_embed_kernel_files(quantjit_objects
+  cuda/kernel_types.h cuda/pipeline.cuh cuda/primitives.cuh cuda/reductions.cuh cuda/values.cuh
+  gemm/cuda/args.h gemm/cuda/float_tile.cuh gemm/cuda/results.cuh
+  embedding/cuda/args.h embedding/cuda/entries.cuh embedding/cuda/long_bags.cuh
+  embedding/cuda/lookup.cuh embedding/cuda/request.cuh embedding/cuda/rows.cuh
+  embedding/cuda/short_bags.cuh embedding/lookup_fault.h
+  linear/cuda/args.h linear/cuda/code_tile.cuh linear/cuda/float_layer.cuh
+  linear/cuda/integer_layer.cuh linear/cuda/quantize.cuh
+  conv/cuda/args.h conv/cuda/conv.cuh conv/cuda/patches.cuh
+  batch_norm/cuda/args.h batch_norm/cuda/normalize.cuh batch_norm/cuda/training.cuh
+  interaction/cuda/args.h interaction/cuda/pairs.cuh)
 target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_VERSION="${PROJECT_VERSION}")
 # A profiler leaves a kernel by its frame pointer, and can go on only if the callers have one too.
 target_compile_options(quantjit_objects PRIVATE -fno-omit-frame-pointer)

@@ -10,7 +10,8 @@ namespace quantjit::tool {
 
 void info(bool as_json);
 /// Returns whether every case gave the bits that it should. No names stand for all.
-bool selftest(const std::vector<std::string>& isa_names, bool as_json);
+bool selftest(const std::vector<std::string>& isa_names,
+              const std::vector<std::string>& device_names, bool as_json);
 void inspect(const std::string& path, bool as_json);
 
 struct QuantizeRequest {

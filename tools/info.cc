@@ -5,6 +5,8 @@
 #include "base/cpu_facts.h"
 #include "base/pages.h"
 #include "commands.h"
+#include "cuda/compiler.h"
+#include "cuda/gpu.h"
 #include "jit/code_memory.h"
 #include "output.h"
 
@@ -33,6 +35,33 @@ bool gets_huge_pages() {
   return bytes.ok() && *bytes != 0;
 }
 
+/// A line for each GPU, or a single one that says why there is none.
+Rows describe_gpus() {
+  const Result<std::vector<GpuInfo>> gpus = cuda_devices();
+  if (!gpus.ok()) return {{"GPU", gpus.status().message()}};
+  Rows rows;
+  for (const GpuInfo& gpu : *gpus) {
+    const Device device = Device::cuda(static_cast<int>(rows.size()));
+    const Status status = guarded([&] { cuda::require_usable(device); });
+    rows.push_back({"GPU " + cuda::device_name(device),
+                    concat(gpu.name, ", compute capability ", gpu.compute_capability / 10, ".",
+                           gpu.compute_capability % 10, ", ", gpu.memory_bytes >> 30, " GB",
+                           status.ok() ? "" : "; unusable: ", status.message())});
+  }
+  return rows;
+}
+
+model::Json gpus_as_json() {
+  model::Json list = model::Json::array();
+  const Result<std::vector<GpuInfo>> gpus = cuda_devices();
+  for (const GpuInfo& gpu : gpus.ok() ? *gpus : std::vector<GpuInfo>()) {
+    list.push_back({{"name", gpu.name},
+                    {"compute_capability", gpu.compute_capability},
+                    {"memory_bytes", gpu.memory_bytes}});
+  }
+  return list;
+}
+
 }  // namespace
 
 void info(bool as_json) {
@@ -58,20 +87,23 @@ void info(bool as_json) {
                        {"isa_reason", choice.reason},
                        {"available_isas", available},
                        {"code_generation", generates},
-                       {"huge_pages", huge_pages}});
+                       {"huge_pages", huge_pages},
+                       {"gpus", gpus_as_json()}});
   }
-  print_table(
-      {{"quantjit", qj_version()},
-       {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
-       {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
-                         cpu.source.empty() ? " (assumed)" : concat(" (from ", cpu.source, ")"))},
-       {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
-       {"Available", list},
-       {"Code generation",
-        generates ? "available" : "refused: this process may not map executable memory"},
-       {"Huge pages", huge_pages
-                          ? "available"
-                          : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}});
+  Rows rows = {
+      {"quantjit", qj_version()},
+      {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
+      {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
+                        cpu.source.empty() ? " (assumed)" : concat(" (from ", cpu.source, ")"))},
+      {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
+      {"Available", list},
+      {"Code generation",
+       generates ? "available" : "refused: this process may not map executable memory"},
+      {"Huge pages", huge_pages
+                         ? "available"
+                         : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}};
+  std::ranges::copy(describe_gpus(), std::back_inserter(rows));
+  print_table(rows);
 }
 
 }  // namespace quantjit::tool

@@ -86,6 +86,7 @@ struct Arguments {
   std::size_t bench_threads = 1;
   Paths paths;
   std::vector<std::string> isa_names;
+  std::vector<std::string> device_names;
   QuantizeRequest quantizing{.in = "", .out = "", .patterns = {}};
   BenchRequest timing;
 };
@@ -100,8 +101,12 @@ void add_commands(CLI::App& app, Arguments& given) {
   add_quantize(app, given.quantizing);
   add_delta_commands(app, given.paths);
   add_bench(app, given.timing, given.bench_threads);
-  app.add_subcommand("selftest", "Check that each instruction set here gives this version's bits")
+  app.add_subcommand("selftest",
+                     "Check that each instruction set and GPU here gives this version's bits")
       ->add_option("--isa", given.isa_names, "Check only this one. May be repeated");
+  app.get_subcommand("selftest")
+      ->add_option("--device", given.device_names,
+                   "Check the CPU and only this GPU, such as cuda:1. May be repeated");
   for (const char* name : {"quantize", "selftest"}) {
     app.get_subcommand(name)
         ->add_option("-j,--threads", given.threads, "Threads to use; 0 for all")
@@ -121,7 +126,8 @@ bool run_command(const std::string& command, const Arguments& given) {
   if (command == "diff") diff(paths[0], paths[1], paths[2], given.as_json);
   if (command == "patch") patch(paths[0], paths[1], paths[2], given.as_json);
   if (command == "bench") bench(given.timing, given.as_json);
-  const bool passed = command != "selftest" || selftest(given.isa_names, given.as_json);
+  const bool passed =
+      command != "selftest" || selftest(given.isa_names, given.device_names, given.as_json);
   if (!std::cout.flush()) fail(StatusCode::io_error, "cannot write to standard output");
   return passed;
 }

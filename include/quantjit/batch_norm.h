@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include <quantjit/device.h>
 #include <quantjit/executor.h>
 #include <quantjit/export.h>
 #include <quantjit/isa.h>
@@ -38,6 +39,7 @@ struct BatchNormOptions {
   double eps = 1e-5;
   Activation activation = {};
   std::optional<Isa> isa = {};
+  Device device = {};
 };
 
 struct BatchShape {
@@ -55,8 +57,10 @@ struct BatchNormParameters {
 
 struct BatchNormRunOptions {
   Executor* executor = nullptr;
-  /// For training: `scratch_size()` bytes of any alignment. Without them the call allocates.
+  /// For training: `scratch_size()` bytes of any alignment. Without them the call allocates on the
+  /// CPU, and fails on a GPU.
   std::span<std::byte> scratch = {};
+  CudaStream stream = nullptr;
 };
 
 /// A plan for inference with stored statistics. It is immutable and cheap to copy; threads may
@@ -88,7 +92,8 @@ class QUANTJIT_API BatchNorm {
   std::shared_ptr<const Impl> impl_;
 };
 
-/// What one training step reads and writes. Each span is empty or has one element per channel.
+/// What one training step reads and writes. Each span is empty or has one element per channel,
+/// on the plan's device.
 struct TrainingStep {
   std::span<const float> weight = {};
   std::span<const float> bias = {};

@@ -51,6 +51,7 @@ enum {
   QJ_ISA_NEON_I8MM,
   QJ_ISA_AVX_VNNI
 };
+enum { QJ_DEVICE_CPU, QJ_DEVICE_CUDA };
 enum { QJ_FLOAT32, QJ_FLOAT16, QJ_BFLOAT16 };
 enum { QJ_INT32, QJ_INT64 };
 enum { QJ_OVERFLOW_INFINITY, QJ_OVERFLOW_SATURATE };
@@ -78,7 +79,7 @@ enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
 enum { QJ_INT8_ACCURATE, QJ_INT8_BALANCED, QJ_INT8_FAST };
 enum { QJ_FIRST_FEATURE_OMIT, QJ_FIRST_FEATURE_PREPEND };
 enum { QJ_CHANNELS_FIRST, QJ_CHANNELS_LAST };
-enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES, QJ_MEMORY_RESIDENT };
+enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES, QJ_MEMORY_RESIDENT, QJ_MEMORY_PINNED };
 enum {
   QJ_ENTRY_TENSOR,
   QJ_ENTRY_TABLE,
@@ -137,6 +138,23 @@ typedef struct qj_executor {
 QUANTJIT_API const qj_executor* qj_default_pool(void);
 QUANTJIT_API qj_status qj_set_num_threads(size_t count, qj_error* error);
 
+/* GPUs. A stream is a cudaStream_t. */
+
+typedef struct qj_device {
+  int32_t kind;
+  int32_t index;
+} qj_device;
+
+typedef struct qj_device_status qj_device_status;
+
+/* It fails, and says why, if there is none. */
+QUANTJIT_API qj_status qj_cuda_device_count(size_t* count, qj_error* error);
+QUANTJIT_API qj_status qj_device_status_create(qj_device device, qj_device_status** status,
+                                               qj_error* error);
+QUANTJIT_API qj_status qj_device_status_collect(const qj_device_status* status, void* stream,
+                                                qj_error* error);
+QUANTJIT_API void qj_device_status_free(qj_device_status* status);
+
 /* A struct that starts with `struct_size` can grow. Set that to its sizeof; then zero is the
  * default of every other field, unless a comment says otherwise. A NULL pointer stands for all
  * defaults. */
@@ -156,6 +174,8 @@ typedef struct qj_run_options {
   size_t cross_size;
   const float* first; /* Dot interactions. */
   size_t first_size;
+  void* stream;                   /* Plans for a GPU. */
+  const qj_device_status* status; /* Lookups on a GPU. */
 } qj_run_options;
 
 /* Tables. Each kind of handle has a `free` that takes NULL too. A handle keeps alive whatever it
@@ -190,6 +210,12 @@ QUANTJIT_API qj_status qj_table_quantize(qj_const_floats weights, const qj_table
 QUANTJIT_API qj_status qj_table_from_packed(const void* packed, size_t packed_size,
                                             const qj_table_spec* spec, qj_table** table,
                                             qj_error* error);
+QUANTJIT_API qj_status qj_table_from_packed_on(qj_device device, const void* packed,
+                                               size_t packed_size, const qj_table_spec* spec,
+                                               qj_table** table, qj_error* error);
+QUANTJIT_API qj_status qj_table_to(const qj_table* table, qj_device device, qj_table** copy,
+                                   qj_error* error);
+QUANTJIT_API qj_status qj_table_pin(const qj_table* table, qj_table** copy, qj_error* error);
 QUANTJIT_API qj_status qj_table_clone(const qj_table* table, qj_table** copy, qj_error* error);
 /* `range` is ignored. */
 QUANTJIT_API qj_status qj_table_dequantize(const qj_table* table, qj_floats out,
@@ -248,6 +274,7 @@ typedef struct qj_embedding_bag_options {
   int32_t reserved;
   int32_t reserved2;
   int32_t ids;
+  qj_device device;
 } qj_embedding_bag_options;
 
 typedef struct qj_lookups {
@@ -295,6 +322,7 @@ typedef struct qj_linear_options {
   int32_t reserved;
   int32_t int8_mode; /* QJ_INT8_... */
   int32_t reserved2;
+  qj_device device;
 } qj_linear_options;
 
 typedef struct qj_quantized_weights {
@@ -342,6 +370,7 @@ typedef struct qj_conv2d_options {
   qj_size2d local_image; /* If set, the filters are local, for images of this size. */
   qj_activation activation;
   int32_t isa;
+  qj_device device;
 } qj_conv2d_options;
 
 QUANTJIT_API qj_status qj_conv2d_create(const float* weights, size_t weights_size,
@@ -371,6 +400,7 @@ typedef struct qj_batch_norm_options {
   int32_t type;
   qj_activation activation;
   int32_t isa;
+  qj_device device;
 } qj_batch_norm_options;
 
 typedef struct qj_batch_norm_parameters {
@@ -439,6 +469,7 @@ typedef struct qj_dot_interaction_options {
   size_t dim;
   int32_t first_feature;
   int32_t isa;
+  qj_device device;
 } qj_dot_interaction_options;
 
 QUANTJIT_API qj_status qj_dot_interaction_create(const qj_dot_interaction_options* options,
@@ -462,6 +493,7 @@ typedef struct qj_load_options {
   int32_t isa;
   const int32_t* on_bad_index; /* NULL keeps what was saved, here and in `ids`. */
   const int32_t* ids;
+  qj_device device;
 } qj_load_options;
 
 /* Its pointers last as long as the model. */

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include <quantjit/device.h>
 #include <quantjit/executor.h>
 #include <quantjit/export.h>
 #include <quantjit/isa.h>
@@ -42,10 +43,12 @@ struct Conv2dOptions {
   std::size_t groups = 1;
   Activation activation = {};
   std::optional<Isa> isa = {};
+  Device device = {};
 };
 
 struct Conv2dRunOptions {
   Executor* executor = nullptr;
+  CudaStream stream = nullptr;
 };
 
 /// A plan for images of any size. It is immutable and cheap to copy; threads may share it.

@@ -66,6 +66,8 @@ struct EmbeddingBagOptions {
   /// With `modulo` no index is bad. `padding_idx` and the row map apply to the remainder, and the
   /// divisor is the row map's size if there is one. An index of -1 is pruned first, if at all.
   IdMapping ids = IdMapping::rows;
+  /// A plan for a GPU copies the table there, unless it is there already or is pinned.
+  Device device = {};
 };
 
 /// One batch. Indices and offsets may each be int32 or int64.
@@ -81,6 +83,10 @@ struct LookupRunOptions {
   std::size_t* skipped = nullptr;  ///< On success, receives the number of bad indices skipped.
   /// Unless it is empty, it has an element for each table, which receives that table's share.
   std::span<std::size_t> skipped_per_table = {};
+  /// A plan for a GPU queues its work on the stream, and needs a status for a bad index or offset.
+  /// There the two counts lie in the GPU's or in pinned memory, and the call adds to them.
+  CudaStream stream = nullptr;
+  const DeviceStatus* status = nullptr;
 };
 
 /// A plan for lookups in one table. It is immutable and cheap to copy; threads may share it.
@@ -112,8 +118,8 @@ class QUANTJIT_API EmbeddingBag {
 /// A plan for lookups in many tables at once.
 class QUANTJIT_API EmbeddingBagCollection {
  public:
-  /// No plan may use `Pooling::none`. All must agree in offset format, weight format and output
-  /// type.
+  /// No plan may use `Pooling::none`. All must agree in offset format, weight format, output
+  /// type and device.
   static Result<EmbeddingBagCollection> create(std::span<const EmbeddingBag> bags);
 
   /// The lookups are table-major, as in TorchRec: the first table's bags for the whole batch, then

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include <quantjit/device.h>
 #include <quantjit/executor.h>
 #include <quantjit/export.h>
 #include <quantjit/isa.h>
@@ -85,6 +86,11 @@ class QUANTJIT_API EmbeddingTable {
                                             const TableSpec& spec,
                                             std::shared_ptr<const void> owner = nullptr);
 
+  /// The same for rows that lie on `device`.
+  static Result<EmbeddingTable> from_packed(Device device, std::span<const std::uint8_t> packed,
+                                            const TableSpec& spec,
+                                            std::shared_ptr<const void> owner = nullptr);
+
   /// Like `quantize_rows`, into memory of the library's own that asks for huge pages.
   static Result<EmbeddingTable> quantize(ConstFloatSpan weights, const TableSpec& spec,
                                          const QuantizeOptions& options = {});
@@ -93,14 +99,21 @@ class QUANTJIT_API EmbeddingTable {
   /// table is a fixed one, taken between two updates.
   Result<EmbeddingTable> clone() const;
 
-  /// Writes all rows x dim values.
+  /// A copy on `device`, or this table if it is there already. A live table stays on the CPU.
+  Result<EmbeddingTable> to(Device device) const;
+  /// A copy in pinned host memory, which plans for the CPU and for any GPU read in place.
+  Result<EmbeddingTable> pin() const;
+
+  /// Writes all rows x dim values, to the host's memory.
   Status dequantize(FloatSpan out, const DequantizeOptions& options = {}) const;
 
   /// The shape and format, with `row_stride` filled in.
   const TableSpec& spec() const { return spec_; }
-  /// A live table's bytes may change while they are read, so read those of its `clone`.
+  /// They lie on `device()`. A live table's may change while they are read, so read its `clone`'s.
   std::span<const std::uint8_t> packed() const { return packed_; }
   bool is_live() const { return is_live_; }
+  bool is_pinned() const { return is_pinned_; }
+  Device device() const { return device_; }
 
   /// How many of the table's bytes lie on huge pages now. It reads /proc, so call it rarely.
   Result<std::size_t> huge_page_bytes() const;
@@ -117,6 +130,8 @@ class QUANTJIT_API EmbeddingTable {
   TableSpec spec_;
   std::shared_ptr<const void> owner_;
   bool is_live_ = false;
+  bool is_pinned_ = false;
+  Device device_;
 };
 
 }  // namespace quantjit

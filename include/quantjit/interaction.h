@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include <quantjit/device.h>
 #include <quantjit/executor.h>
 #include <quantjit/export.h>
 #include <quantjit/isa.h>
@@ -24,6 +25,7 @@ enum class FirstFeature { omit, prepend };
 struct DotInteractionOptions {
   FirstFeature first_feature = FirstFeature::omit;
   std::optional<Isa> isa = {};
+  Device device = {};
 };
 
 struct DotInteractionRunOptions {
@@ -33,6 +35,7 @@ struct DotInteractionRunOptions {
   /// If not empty, this [batch, dim] matrix is the first feature, and the input has only the
   /// others.
   std::span<const float> first = {};
+  CudaStream stream = nullptr;
 };
 
 /// A plan. It is immutable and cheap to copy; threads may share it.

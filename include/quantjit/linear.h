@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 
+#include <quantjit/device.h>
 #include <quantjit/executor.h>
 #include <quantjit/export.h>
 #include <quantjit/isa.h>
@@ -51,6 +52,7 @@ struct LinearOptions {
   std::optional<Isa> isa = {};
   /// `from_quantized` keeps its codes as they are, so there the mode affects only the inputs.
   Int8Mode int8_mode = Int8Mode::accurate;
+  Device device = {};
 };
 
 /// Each weight is `scale * (code - zero_point)`.
@@ -74,9 +76,11 @@ struct LinearRunOptions {
   std::size_t in_stride = 0;  ///< In elements; 0 puts the rows back to back.
   std::size_t out_stride = 0;
   Executor* executor = nullptr;
-  /// `scratch_size(rows)` bytes of any alignment. Without them, `run` allocates.
+  /// `scratch_size(rows)` bytes of any alignment. Without them, `run` allocates on the CPU, and
+  /// fails on a GPU.
   std::span<std::byte> scratch = {};
   std::optional<CrossTerms> cross = {};
+  CudaStream stream = nullptr;
 };
 
 /// A plan for `activation(x * W^T + bias)`. It is immutable and cheap to copy; threads may share
@@ -94,7 +98,8 @@ class QUANTJIT_API Linear {
   Status run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
              const LinearRunOptions& options = {}) const;
 
-  /// The scratch bytes that `run` needs for this many rows. It stops growing at a few hundred rows.
+  /// The scratch bytes that `run` needs for this many rows. It stops growing at a few hundred rows,
+  /// or on a GPU at 64 MB.
   std::size_t scratch_size(std::size_t rows) const;
   /// The memory that the weights, their scales and the bias take.
   std::size_t packed_size() const;

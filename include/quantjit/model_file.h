@@ -44,6 +44,7 @@ enum class TableMemory {
   /// Mapped, read in at once, and on huge pages that processes share if the system grants them.
   /// The table's `resident_bytes` and `huge_page_bytes` tell what it got.
   resident,
+  pinned,  ///< Copied, as by `EmbeddingTable::pin`. It stays there if the device is a GPU.
 };
 
 struct LoadOptions {
@@ -52,6 +53,7 @@ struct LoadOptions {
   // If set, these replace the options that a plan for lookups was saved with.
   std::optional<OnBadIndex> on_bad_index = {};
   std::optional<IdMapping> ids = {};
+  Device device = {};
 };
 
 /// An open file. Copies share it, and so may threads. What is loaded from it may outlive it.
@@ -94,7 +96,8 @@ class QUANTJIT_API ModelFile {
   std::shared_ptr<const Impl> impl_;
 };
 
-/// Collects entries and writes them. It refers to a table's rows, and copies everything else.
+/// Collects entries and writes them. It refers to a table's rows if those are on the CPU, and
+/// copies everything else.
 class QUANTJIT_API ModelWriter {
  public:
   ModelWriter();

@@ -1,8 +1,9 @@
-"""Run-time generated CPU kernels for recommendation-model servers.
+"""Run-time generated CPU and GPU kernels for recommendation-model servers.
 
-Operators take NumPy arrays, DLPack tensors and lists, and return NumPy arrays. A bad index raises
-IndexError; any other bad argument raises ValueError or TypeError. `quantjit.torch` converts
-PyTorch models, and is imported on first use.
+Operators take NumPy arrays, DLPack tensors and lists, and return NumPy arrays. With
+`device="cuda"` they take and return tensors on that GPU. A bad index raises IndexError; any other
+bad argument raises ValueError or TypeError. `quantjit.torch` converts PyTorch models, and is
+imported on first use.
 """
 
 import importlib as _importlib
@@ -11,6 +12,7 @@ import typing as _typing
 from quantjit import _core
 from quantjit._batch_norm import BatchNorm, batch_norm
 from quantjit._conv2d import Conv2d, LocalConv2d
+from quantjit._devices import DeviceStatus, GpuInfo, cuda_devices
 from quantjit._embedding import EmbeddingBag, EmbeddingBagCollection
 from quantjit._interaction import DotInteraction
 from quantjit._linear import Linear
@@ -23,10 +25,12 @@ __version__: str = _core.version
 __all__ = [
     "BatchNorm",
     "Conv2d",
+    "DeviceStatus",
     "DotInteraction",
     "EmbeddingBag",
     "EmbeddingBagCollection",
     "EmbeddingTable",
+    "GpuInfo",
     "Linear",
     "LiveTable",
     "LocalConv2d",
@@ -35,6 +39,7 @@ __all__ = [
     "apply_delta",
     "available_isas",
     "batch_norm",
+    "cuda_devices",
     "get_num_threads",
     "load",
     "onnx_library",

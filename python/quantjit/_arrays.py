@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quantjit import _core
+from quantjit import _core, _cuda
 
 
 class SupportsDLPack(Protocol):
@@ -91,6 +91,9 @@ def _raw_ids(value: object, name: str) -> Array:
                 items[place] = int(item) - (2**64 if 2**63 <= int(item) < 2**64 else 0)
         value = items
     return integers(value, name, np.int64, IndexError)
+
+
+convert_on_gpu = _cuda.convert
 
 
 def convert(

@@ -4,9 +4,14 @@ from typing import Literal, overload
 
 from numpy.typing import DTypeLike
 
-from quantjit import _core, _options
+from quantjit import _core, _cuda, _options
 from quantjit._arrays import Array, Data
+from quantjit._cuda import Device
 from quantjit._handle import Layer
+
+
+def _parameters(device: Device, *vectors: Data | None) -> _core.NormParameters:
+    return _core.NormParameters(*(_cuda.parameter(vector, device) for vector in vectors))
 
 
 class BatchNorm(Layer[_core.BatchNorm]):
@@ -32,15 +37,17 @@ class BatchNorm(Layer[_core.BatchNorm]):
         dtype: DTypeLike = "float32",
         activation: _options.Activation = None,
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> None:
         if _options.integer(channel_axis, "channel_axis") not in (1, -1):
             raise ValueError(f"channel_axis is {channel_axis}, but a plan takes 1 or -1")
         self._core = _core.BatchNorm.create(
-            _core.NormParameters(running_mean, running_var, weight, bias),
+            _parameters(device, running_mean, running_var, weight, bias),
             layout="channels_last" if channel_axis == -1 else "channels_first",
             type=_options.float_type(dtype, "dtype"),
             eps=eps,
             isa=isa,
+            **_cuda.fields(device),
             **_options.clamp(activation),
         )
 
@@ -50,7 +57,7 @@ class BatchNorm(Layer[_core.BatchNorm]):
         return self._core.channels
 
     def __repr__(self) -> str:
-        return f"BatchNorm({self.num_features}, isa={self.isa!r})"
+        return f"BatchNorm({self.num_features}, {self._where()})"
 
 
 @overload
@@ -68,6 +75,7 @@ def batch_norm(
     activation: _options.Activation = None,
     return_stats: Literal[False] = False,
     isa: str | None = None,
+    device: Device | None = None,
 ) -> Array: ...
 @overload
 def batch_norm(
@@ -84,6 +92,7 @@ def batch_norm(
     activation: _options.Activation = None,
     return_stats: Literal[True],
     isa: str | None = None,
+    device: Device | None = None,
 ) -> tuple[Array, Array, Array]: ...
 def batch_norm(
     x: Data,
@@ -99,16 +108,18 @@ def batch_norm(
     activation: _options.Activation = None,
     return_stats: bool = False,
     isa: str | None = None,
+    device: Device | None = None,
 ) -> Array | tuple[Array, Array, Array]:
     """Normalizes each channel of x, like `torch.nn.functional.batch_norm`.
 
     In training it uses the batch's own statistics, and updates `running_mean` and `running_var`
     in place; they must then be writable float32 arrays, or None. With `return_stats`, which needs
     training, it returns (y, mean, inverse deviation), the last two as float64.
-    `activation` is None, "relu" or (min, max).
+    `activation` is None, "relu" or (min, max). It runs where x is, unless `device` is given.
     """
     axis = _options.integer(channel_axis, "channel_axis")
-    options = {"eps": eps, "isa": isa, **_options.clamp(activation)}
+    device = _cuda.device_of(x) if device is None else device
+    options = {"eps": eps, "isa": isa, **_cuda.fields(device), **_options.clamp(activation)}
     return_stats = _options.flag(return_stats, "return_stats")
     if _options.flag(training, "training"):
         momentum = _options.real(momentum, "momentum")
@@ -116,5 +127,5 @@ def batch_norm(
         return results if return_stats else results[0]
     if return_stats:
         raise ValueError("return_stats needs training=True, as inference computes no statistics")
-    parameters = _core.NormParameters(running_mean, running_var, weight, bias)
+    parameters = _parameters(device, running_mean, running_var, weight, bias)
     return _core.infer(x, axis, parameters, options)

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from quantjit import _arrays, _core, _options
+from quantjit import _arrays, _core, _cuda, _options
 from quantjit._arrays import Array, Data
+from quantjit._cuda import Device
 from quantjit._handle import Layer
 from quantjit._options import Activation, Pair
 
@@ -54,7 +55,7 @@ def _geometry(
 
 def _describe(layer: "Conv2d | LocalConv2d") -> str:
     inputs, outputs, height, width = layer._core.shape
-    return f"{type(layer).__name__}({inputs} -> {outputs}, {height}x{width}, isa={layer.isa!r})"
+    return f"{type(layer).__name__}({inputs} -> {outputs}, {height}x{width}, {layer._where()})"
 
 
 class Conv2d(Layer[_core.Conv]):
@@ -82,13 +83,15 @@ class Conv2d(Layer[_core.Conv]):
         groups: int = 1,
         activation: Activation = None,
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> None:
-        filters = _arrays.as_array(weight, "weight")
+        filters = _arrays.as_array(_cuda.parameter(weight, device), "weight")
         self._core = _core.Conv.create(
             filters,
-            bias,
+            _cuda.parameter(bias, device),
             groups=groups,
             isa=isa,
+            **_cuda.fields(device),
             **_geometry(filters, layout, stride, padding, dilation),
             **_options.clamp(activation),
         )
@@ -120,14 +123,16 @@ class LocalConv2d(Layer[_core.LocalConv]):
         groups: int = 1,
         activation: Activation = None,
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> None:
-        filters = _arrays.as_array(weight, "weight")
+        filters = _arrays.as_array(_cuda.parameter(weight, device), "weight")
         self._core = _core.LocalConv.create(
             filters,
-            bias,
+            _cuda.parameter(bias, device),
             _options.pair(image_size, "image_size"),
             groups=groups,
             isa=isa,
+            **_cuda.fields(device),
             **_geometry(filters, layout, stride, padding, dilation),
             **_options.clamp(activation),
         )

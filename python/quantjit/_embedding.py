@@ -5,14 +5,18 @@ from typing import Any, Literal, cast, overload
 
 from numpy.typing import DTypeLike
 
-from quantjit import _core, _options
+from quantjit import _core, _cuda, _options
 from quantjit._arrays import Array, Buffer, Data, Out
+from quantjit._cuda import Device
 from quantjit._handle import Handle, Plan
 from quantjit._live_table import core_of, table_of
 from quantjit._table import EmbeddingTable, IdMapping
 
 Pooling = Literal["sum", "mean", "max", "none"]
 OnBadIndex = Literal["fail", "skip"]
+MovedTables = dict[tuple[object, ...], EmbeddingTable]
+
+_ROW_FIELDS = ("format", "layout", "row_stride")
 
 
 def _offset_format(include_last_offset: bool, use_lengths: bool) -> str:
@@ -91,6 +95,8 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         out_scale_log2: float16 results are multiplied by 2 to this power before rounding.
         saturate: float16 results stop at 65504 instead of becoming infinite.
         isa: One of `available_isas()`; the fastest by default.
+        device: That of the table by default. A plan for a GPU copies the table there, unless it is
+            there already or is pinned.
     """
 
     __slots__ = ()
@@ -112,6 +118,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         out_scale_log2: int = 0,
         saturate: bool = False,
         isa: str | None = None,
+        device: Device | None = None,
     ) -> None:
         self._core = _core.Bag.create(
             core_of(table),
@@ -125,8 +132,20 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             ids=ids,
             out_scale_log2=out_scale_log2,
             isa=isa,
+            **_cuda.fields(core_of(table).device if device is None else device),
             **_options.output(out_dtype, saturate),
         )
+
+    def _moved_to(self, device: Device) -> "EmbeddingBag":
+        return self._sharing(device, {})
+
+    def _sharing(self, device: Device, moved: MovedTables) -> "EmbeddingBag":
+        """The plan on that device. Plans that shared a table go on sharing it, through `moved`."""
+        core = self._core.table
+        key = (core.address, core.rows, core.dim, *map(core.option, _ROW_FIELDS))
+        if (table := moved.get(key)) is None:
+            table = moved[key] = self.table if core.is_pinned else self.table.to(device)
+        return self._of(self._core.with_table(table._core, **_cuda.fields(device)))
 
     @property
     def table(self) -> EmbeddingTable:
@@ -139,15 +158,15 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         return cast(Pooling, self._core.option("mode"))
 
     def __repr__(self) -> str:
-        return f"EmbeddingBag({self.table}, mode={self.mode!r}, isa={self.isa!r})"
+        return f"EmbeddingBag({self.table}, mode={self.mode!r}, {self._where()})"
 
 
 class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
     """A plan for lookups in many tables at once.
 
-    The bags must pool, and agree in the form of their offsets, in `weights` and in `out_dtype`. A
-    call is table-major, as in TorchRec: the first table's bags for the whole batch, then the
-    second's. It returns a (batch, dim) matrix with the tables side by side.
+    The bags must pool, and agree in the form of their offsets, in `weights`, `out_dtype` and
+    `device`. A call is table-major, as in TorchRec: the first table's bags for the whole batch,
+    then the second's. It returns a (batch, dim) matrix with the tables side by side.
     """
 
     __slots__ = ()
@@ -158,6 +177,10 @@ class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
             if not isinstance(bag, EmbeddingBag):
                 raise TypeError(f"bag {position} is a {type(bag).__name__}, not an EmbeddingBag")
         self._core = _core.Collection.create([bag._core for bag in bags])
+
+    def _moved_to(self, device: Device) -> "EmbeddingBagCollection":
+        moved: MovedTables = {}
+        return EmbeddingBagCollection(bag._sharing(device, moved) for bag in self.bags)
 
     @property
     def bags(self) -> list[EmbeddingBag]:

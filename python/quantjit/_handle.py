@@ -2,7 +2,9 @@
 
 from typing import Any, Generic, NoReturn, TypeVar, overload
 
+from quantjit import _cuda
 from quantjit._arrays import Array, Buffer, Data, Out
+from quantjit._cuda import Device
 
 Core = TypeVar("Core")
 Self = TypeVar("Self", bound="Handle[Any]")
@@ -20,6 +22,20 @@ class Handle(Generic[Core]):
         handle = cls.__new__(cls)
         handle._core = core
         return handle
+
+    @property
+    def device(self) -> str:
+        """Where this is: "cpu", or a GPU such as "cuda:0"."""
+        core: Any = self._core
+        return str(core.device)
+
+    def to(self: Self, device: Device) -> Self:
+        """A copy on that device, which gives the same bits, or this one if it is there already."""
+        return self if _cuda.name_of(device) == self.device else self._moved_to(device)
+
+    def _moved_to(self: Self, device: Device) -> Self:
+        core: Any = self._core
+        return self._of(core.to(**_cuda.fields(device)))
 
     def __copy__(self: Self) -> Self:
         return self
@@ -39,7 +55,7 @@ class Plan(Handle[Core]):
 
     @property
     def isa(self) -> str:
-        """The instruction set that this runs on."""
+        """The instruction set that this runs on, if it is on the CPU."""
         core: Any = self._core
         return str(core.isa)
 
@@ -48,6 +64,9 @@ class Plan(Handle[Core]):
         """Why it runs on that one, for logs."""
         core: Any = self._core
         return str(core.isa_reason)
+
+    def _where(self) -> str:
+        return f"isa={self.isa!r}" if self.device == "cpu" else f"device={self.device!r}"
 
 
 class Layer(Plan[Core]):

@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
-from quantjit import _core
+from quantjit import _core, _cuda
 from quantjit._arrays import Buffer, Data
+from quantjit._cuda import Device
 from quantjit._handle import Plan
 
 
@@ -25,9 +26,10 @@ class DotInteraction(Plan[_core.Interaction]):
         *,
         first_feature: Literal["omit", "prepend"] = "omit",
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> None:
         self._core = _core.Interaction.create(
-            features=features, dim=dim, first_feature=first_feature, isa=isa
+            features=features, dim=dim, first_feature=first_feature, isa=isa, **_cuda.fields(device)
         )
 
     def __call__(self, x: Data, *, first: Data | None = None, out: Buffer | None = None) -> Any:
@@ -44,4 +46,4 @@ class DotInteraction(Plan[_core.Interaction]):
         return self._core.outputs
 
     def __repr__(self) -> str:
-        return f"DotInteraction({self._core.features}, {self._core.dim}, isa={self.isa!r})"
+        return f"DotInteraction({self._core.features}, {self._core.dim}, {self._where()})"

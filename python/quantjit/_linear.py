@@ -5,8 +5,9 @@ from typing import Any, Literal, cast, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from quantjit import _arrays, _core, _options
+from quantjit import _arrays, _core, _cuda, _options
 from quantjit._arrays import Array, Buffer, Data
+from quantjit._cuda import Device
 from quantjit._handle import Layer
 
 WeightType = Literal["int8", "int4", "float16", "bfloat16", "float32"]
@@ -47,6 +48,7 @@ class Linear(Layer[_core.Linear]):
         activation: None, "relu" or (min, max).
         input_scale_log2: The `out_scale_log2` of the layer before, which this layer undoes.
         out_dtype, out_scale_log2, saturate, isa: As for `EmbeddingBag`.
+        device: "cpu", or a GPU such as "cuda" or "cuda:1".
     """
 
     __slots__ = ()
@@ -68,10 +70,11 @@ class Linear(Layer[_core.Linear]):
         out_scale_log2: int = 0,
         saturate: bool = False,
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> None:
         self._core = _core.Linear.create(
-            weight,
-            bias,
+            _cuda.parameter(weight, device),
+            _cuda.parameter(bias, device),
             weight_type=weight_type,
             weight_group=_group(weight_group, "weight_group"),
             activation_group=_group(activation_group, "activation_group"),
@@ -81,6 +84,7 @@ class Linear(Layer[_core.Linear]):
             input_scale_log2=input_scale_log2,
             out_scale_log2=out_scale_log2,
             isa=isa,
+            **_cuda.fields(device),
             **_options.clamp(activation),
             **_options.output(out_dtype, saturate),
         )
@@ -103,6 +107,7 @@ class Linear(Layer[_core.Linear]):
         out_scale_log2: int = 0,
         saturate: bool = False,
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> "Linear":
         """Takes weights that are `scale * (code - zero_point)`.
 
@@ -110,6 +115,8 @@ class Linear(Layer[_core.Linear]):
         `zero_points` are each (outputs, groups), (outputs,) without groups, or a single value.
         The codes are kept as they are, so `int8_mode` affects only how x is quantized.
         """
+        arrays = codes, scales, zero_points, bias
+        codes, scales, zero_points, bias = (_cuda.parameter(array, device) for array in arrays)
         group = _group(weight_group, "weight_group")
         matrix = _arrays.integers(codes, "codes", np.int8)
         if matrix.ndim != 2:
@@ -132,6 +139,7 @@ class Linear(Layer[_core.Linear]):
             input_scale_log2=input_scale_log2,
             out_scale_log2=out_scale_log2,
             isa=isa,
+            **_cuda.fields(device),
             **_options.clamp(activation),
             **_options.output(out_dtype, saturate),
         )
@@ -167,4 +175,4 @@ class Linear(Layer[_core.Linear]):
     def __repr__(self) -> str:
         sizes = f"{self.in_features} -> {self.out_features}"
         mode = "" if self.int8_mode == "accurate" else f", int8_mode={self.int8_mode!r}"
-        return f"Linear({sizes}, weight_type={self.weight_type!r}{mode}, isa={self.isa!r})"
+        return f"Linear({sizes}, weight_type={self.weight_type!r}{mode}, {self._where()})"

@@ -7,10 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from quantjit import _arrays, _core
+from quantjit import _arrays, _core, _cuda
 from quantjit._arrays import Array, Data
 from quantjit._batch_norm import BatchNorm
 from quantjit._conv2d import Conv2d, LocalConv2d
+from quantjit._cuda import Device
 from quantjit._embedding import EmbeddingBag, OnBadIndex
 from quantjit._handle import Handle
 from quantjit._linear import Linear
@@ -19,7 +20,7 @@ from quantjit._table import EmbeddingTable, IdMapping
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
-TableMemory = Literal["mapped", "huge_pages", "resident"]
+TableMemory = Literal["mapped", "huge_pages", "resident", "pinned"]
 Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
 
 # The types that `ModelFile.tensor` returns as they are. The others it widens.
@@ -45,11 +46,11 @@ class ModelFile(Mapping[str, ModelEntry]):
     something else raises ValueError.
     """
 
-    def __init__(self, path: Path, *, isa: str | None = None) -> None:
+    def __init__(self, path: Path, *, isa: str | None = None, device: Device = "cpu") -> None:
         os.lstat(path)  # Its error has the path as an attribute too.
         if not isinstance(isa, str | None):
             raise TypeError(f"isa must be a string or None, not {type(isa).__name__}")
-        self._isa = isa
+        self._where = {"isa": isa, **_cuda.fields(device)}
         self._file = _core.File.open(os.fsencode(path))
         self._entries = {
             name: ModelEntry(kind, format, tuple(shape), nbytes)
@@ -85,8 +86,9 @@ class ModelFile(Mapping[str, ModelEntry]):
 
         "huge_pages" copies it, like `clone`. "resident" reads it in now, onto huge pages that
         processes share if the system grants them; its `resident_bytes` and `huge_page_bytes` tell.
+        For a GPU it is copied there, unless it is "pinned".
         """
-        return EmbeddingTable._of(self._file.table(_name(name), memory=memory, isa=self._isa))
+        return EmbeddingTable._of(self._file.table(_name(name), memory=memory, **self._where))
 
     def embedding_bag(
         self,
@@ -97,24 +99,24 @@ class ModelFile(Mapping[str, ModelEntry]):
         ids: IdMapping | None = None,
     ) -> EmbeddingBag:
         """The same, as a plan with the options that it was saved with, unless they are given."""
-        options = {"memory": memory, "on_bad_index": on_bad_index, "ids": ids, "isa": self._isa}
+        options = {"memory": memory, "on_bad_index": on_bad_index, "ids": ids, **self._where}
         return EmbeddingBag._of(self._file.embedding_bag(_name(name), **options))
 
     def linear(self, name: str) -> Linear:
         """A linear layer."""
-        return Linear._of(self._file.linear(_name(name), isa=self._isa))
+        return Linear._of(self._file.linear(_name(name), **self._where))
 
     def conv2d(self, name: str) -> Conv2d:
         """A convolution."""
-        return Conv2d._of(self._file.conv2d(_name(name), isa=self._isa))
+        return Conv2d._of(self._file.conv2d(_name(name), **self._where))
 
     def local_conv2d(self, name: str) -> LocalConv2d:
         """A locally connected layer."""
-        return LocalConv2d._of(self._file.local_conv2d(_name(name), isa=self._isa))
+        return LocalConv2d._of(self._file.local_conv2d(_name(name), **self._where))
 
     def batch_norm(self, name: str) -> BatchNorm:
         """A batch norm."""
-        return BatchNorm._of(self._file.batch_norm(_name(name), isa=self._isa))
+        return BatchNorm._of(self._file.batch_norm(_name(name), **self._where))
 
 
 def _name(name: object) -> str:
@@ -150,12 +152,13 @@ def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
     writer.save(os.fsencode(path))
 
 
-def load(path: Path, *, isa: str | None = None) -> ModelFile:
+def load(path: Path, *, isa: str | None = None, device: Device = "cpu") -> ModelFile:
     """Opens a safetensors file, a sharded checkpoint's index, or a folder with either.
 
-    It reads the headers only. The file's plans will run on `isa`.
+    It reads the headers only. The file's tables and plans will be on `device`, and if that is
+    the CPU, run on `isa`.
     """
-    return ModelFile(path, isa=isa)
+    return ModelFile(path, isa=isa, device=device)
 
 
 def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:

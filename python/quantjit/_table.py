@@ -5,8 +5,9 @@ from typing import Literal, cast, get_args
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from quantjit import _arrays, _core, _options
+from quantjit import _arrays, _core, _cuda, _options
 from quantjit._arrays import Array, Data
+from quantjit._cuda import Device
 from quantjit._handle import Handle
 
 RowFormat = Literal["int8", "int4", "int2", "float16", "bfloat16", "float32", "int8_inline"]
@@ -53,6 +54,7 @@ class EmbeddingTable(Handle[_core.Table]):
         row_stride: int = 0,
         range_method: RangeMethod = "min_max",
         isa: str | None = None,
+        device: Device = "cpu",
     ) -> "EmbeddingTable":
         """Packs a (rows, dim) matrix, into memory that asks for huge pages.
 
@@ -62,18 +64,19 @@ class EmbeddingTable(Handle[_core.Table]):
         "int8_inline" keeps each row's scale and bias inside its codes, so a row takes `dim` bytes.
         It is faster than "int8" in large tables, a little coarser, and needs a dim of 32 or more.
 
-        A `row_stride` other than 0 pads each row with zeros to that many bytes.
+        A `row_stride` other than 0 pads each row with zeros to that many bytes. The rows are
+        packed on the CPU, and then moved to `device`.
         """
         return EmbeddingTable._of(
             _core.Table.quantize(
-                weight,
+                _cuda.parameter(weight, device),
                 format=format,
                 layout=layout,
                 row_stride=row_stride,
                 range_method=range_method,
                 isa=isa,
             )
-        )
+        ).to(device)
 
     @classmethod
     def from_packed(
@@ -83,18 +86,23 @@ class EmbeddingTable(Handle[_core.Table]):
         *,
         dim: int | None = None,
         layout: RowLayout = "pytorch",
+        device: Device | None = None,
     ) -> "EmbeddingTable":
         """Uses a (rows, bytes) matrix of uint8 in place, and keeps it alive.
 
         Rows of a float format may also come as a matrix of that type. `dim` is needed for the
         "tbe" layout, and where the last byte of a 4- or 2-bit row is not full. Rows of
-        "int8_inline" are fastest if the matrix starts on a 64-byte boundary.
+        "int8_inline" are fastest if the matrix starts on a 64-byte boundary. The matrix may be on
+        a GPU. It is copied only if `device` names another place.
         """
-        rows = packed_bytes(packed, format)
+        source = _cuda.device_of(packed)
+        rows = packed_bytes(packed, format) if source == "cpu" else packed
         given_dim = {} if dim is None else {"dim": dim}
         return EmbeddingTable._of(
-            _core.Table.from_packed(rows, format=format, layout=layout, **given_dim)
-        )
+            _core.Table.from_packed(
+                rows, _cuda.fields(source), format=format, layout=layout, **given_dim
+            )
+        ).to(source if device is None else device)
 
     def dequantize(self, *, out_dtype: DTypeLike = "float32", isa: str | None = None) -> Array:
         """All the values, as a (rows, dim) matrix."""
@@ -103,6 +111,15 @@ class EmbeddingTable(Handle[_core.Table]):
     def clone(self) -> "EmbeddingTable":
         """The same rows in memory that asks for huge pages, where large tables are faster."""
         return EmbeddingTable._of(self._core.clone())
+
+    def pin(self) -> "EmbeddingTable":
+        """The same rows in pinned host memory, which a GPU reads in place if they outgrow it."""
+        return EmbeddingTable._of(self._core.pin())
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether plans for a GPU read the rows from the host's memory."""
+        return self._core.is_pinned
 
     def huge_page_bytes(self) -> int:
         """How many of the table's bytes lie on huge pages now. It reads /proc, so it is slow."""
@@ -114,13 +131,13 @@ class EmbeddingTable(Handle[_core.Table]):
 
     @property
     def packed(self) -> NDArray[np.uint8]:
-        """A read-only (rows, bytes) view of the table's memory.
+        """A read-only (rows, bytes) view of the table's memory, or a copy if that is on a GPU.
 
         In the "pytorch" layout, where a row's width gives its dim, the view skips the padding that
         `quantize` adds. A table from a file shows its rows as stored, so if those are padded, slice
         the padding off before passing them to `from_packed`.
         """
-        return self._core.packed
+        return self.to("cpu")._core.packed
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -139,4 +156,5 @@ class EmbeddingTable(Handle[_core.Table]):
 
     def __repr__(self) -> str:
         name = type(self).__name__
-        return f"{name}({self.shape}, format={self.format!r}, layout={self.layout!r})"
+        where = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"{name}({self.shape}, format={self.format!r}, layout={self.layout!r}{where})"

@@ -82,6 +82,15 @@ nb::object view_of(PyArray_Descr* descriptor, int dimensions, const npy_intp* sh
   return array;
 }
 
+/// On a GPU there is nothing to fall back on, so None is an error.
+nb::object borrow_from(nb::handle value, const char* name, Device device) {
+  nb::object borrowed = borrow_as_numpy(value, device);
+  if (device.is_cpu() || !borrowed.is_none()) return borrowed;
+  throw nb::type_error(concat(name, " is a ", nb::inst_name(value).c_str(),
+                              " in the host's memory, but the plan runs on cuda:", device.index)
+                           .c_str());
+}
+
 }  // namespace
 
 std::string shape_text(std::span<const std::size_t> shape) {
@@ -90,13 +99,15 @@ std::string shape_text(std::span<const std::size_t> shape) {
   return concat("(", text, shape.size() == 1 ? ",)" : ")");
 }
 
-nb::object borrow_as_numpy(nb::handle value) {
+nb::object borrow_as_numpy(nb::handle value, Device device) {
+  if (!device.is_cpu() && PyArray_Check(value.ptr())) return nb::none();
   if (PyArray_CheckExact(value.ptr())) return nb::borrow(value);
   if (PyArray_Check(value.ptr())) {
     if (nb::hasattr(value, "mask")) throw nb::type_error("a masked array must be filled first");
     return nb::borrow(value);
   }
-  const std::optional<BorrowedTensor> tensor = surviving_exit([&] { return borrow_dlpack(value); });
+  const std::optional<BorrowedTensor> tensor =
+      surviving_exit([&] { return borrow_dlpack(value, device); });
   if (!tensor) return nb::none();
   require(tensor->dimensions <= NPY_MAXDIMS, "the tensor has too many dimensions");
   const std::span shape(tensor->shape, static_cast<std::size_t>(tensor->dimensions));
@@ -148,23 +159,35 @@ Array Array::optional_vector(nb::handle value, std::size_t size, const char* nam
   return array;
 }
 
-Array Array::input(nb::handle value, Role role, const char* name, Rows rows) {
+Array Array::input(nb::handle value, Role role, const char* name, Rows rows, Device device) {
   Array array;
   array.name_ = name;
-  const nb::object borrowed = borrow_as_numpy(value);
+  const nb::object borrowed = borrow_from(value, name, device);
   if (array.adopt(borrowed, rows) && suits(array.element_, role)) return array;
   constexpr std::array kRoles = {"floats", "float32", "indices", "ids"};
-  const nb::object copy = call_helper("convert", borrowed.is_none() ? value : nb::handle(borrowed),
+  const bool is_borrowed = device.is_cpu() && !borrowed.is_none();
+  const nb::object copy = call_helper(device.is_cpu() ? "convert" : "convert_on_gpu",
+                                      is_borrowed ? nb::handle(borrowed) : value,
                                       kRoles[static_cast<std::size_t>(role)], name);
-  require(array.adopt(borrow_as_numpy(copy), rows) && suits(array.element_, role), name,
+  require(array.adopt(borrow_as_numpy(copy, device), rows) && suits(array.element_, role), name,
           " could not be converted");
   return array;
 }
 
-Array Array::in_place(nb::handle value, const char* name, Rows rows) {
+Array Array::fresh(nb::handle tensor, void* data, std::size_t size, Element element) {
+  Array array;
+  array.source_ = nb::borrow(tensor);
+  array.data_ = data;
+  array.extent_ = size;
+  array.element_ = element;
+  return array;
+}
+
+Array Array::in_place(nb::handle value, const char* name, Rows rows, Device device) {
   Array array;
   array.name_ = name;
-  nb::object borrowed = borrow_as_numpy(value);
+  array.source_ = nb::borrow(value);
+  nb::object borrowed = borrow_from(value, name, device);
   if (borrowed.is_none()) {
     throw nb::type_error(concat(name, " is used in place, so it must be an array or a tensor, not ",
                                 nb::inst_name(value).c_str())
@@ -177,7 +200,7 @@ Array Array::in_place(nb::handle value, const char* name, Rows rows) {
 }
 
 Array Array::output(nb::handle value, std::span<const std::size_t> shape, Element element,
-                    const char* name, Rows rows) {
+                    const char* name, Rows rows, Device device) {
   if (value.is_none()) {
     Array array;
     array.adopt(checked(PyArray_NewFromDescr(
@@ -186,7 +209,7 @@ Array Array::output(nb::handle value, std::span<const std::size_t> shape, Elemen
                 rows);
     return array;
   }
-  Array array = in_place(value, name, rows);
+  Array array = in_place(value, name, rows, device);
   require(PyArray_ISWRITEABLE(as_numpy(array.object_)), name, " is read-only");
   require(array.element_ == element, name, " is ",
           kElementNames[static_cast<std::size_t>(array.element_)], ", not ",

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include <quantjit/device.h>
 #include <quantjit/types.h>
 
 namespace quantjit::python {
@@ -31,29 +32,37 @@ inline std::size_t product_of(std::span<const std::size_t> sizes) {
   return std::reduce(sizes.begin(), sizes.end(), std::size_t{1}, std::multiplies());
 }
 
-/// A NumPy array with aligned, native elements, which this keeps alive.
+/// A NumPy array with aligned, native elements, which this keeps alive. A tensor on a GPU is
+/// described by one too, whose elements are never read and which is never handed out.
 class Array {
  public:
   /// An argument that was left out, which has no elements.
   Array() = default;
 
   /// Uses `value` in place if it can, and a converted copy otherwise. Messages call it `name`.
-  static Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent);
+  static Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent,
+                     Device device = {});
   /// Like `input`, but these two also take None. The vector holds `size` values of fp32.
   static Array optional(nb::handle value, Role role, const char* name);
   static Array optional_vector(nb::handle value, std::size_t size, const char* name);
   /// Never copies, and fails instead.
-  static Array in_place(nb::handle value, const char* name, Rows rows = Rows::adjacent);
+  static Array in_place(nb::handle value, const char* name, Rows rows = Rows::adjacent,
+                        Device device = {});
   /// The same, and it must be writable and of this shape and element. None gives a new array.
   static Array output(nb::handle value, std::span<const std::size_t> shape, Element element,
-                      const char* name = "out", Rows rows = Rows::adjacent);
+                      const char* name = "out", Rows rows = Rows::adjacent, Device device = {});
+  /// A result that has just been made, and so needs no checks. It does not know its shape.
+  static Array fresh(nb::handle tensor, void* data, std::size_t size, Element element);
   /// A read-only matrix of bytes in memory that `owner` keeps alive.
   static nb::object of_bytes(const std::uint8_t* data, std::size_t rows, std::size_t width,
                              std::size_t stride, nb::handle owner);
 
   const nb::object& object() const { return object_; }
+  /// What the caller gave, or the new array.
+  nb::object source() const { return source_ ? source_ : object_; }
   Element element() const { return element_; }
   std::span<const std::size_t> shape() const { return shape_; }
+  void require_shape(std::span<const std::size_t> shape) const;
   void require_dimensions(std::size_t count, const char* meaning) const;
   /// In elements, for a matrix with gaps between its rows; otherwise 0.
   std::size_t row_stride() const { return row_stride_; }
@@ -71,9 +80,9 @@ class Array {
  private:
   /// Fills in everything if `array` is a NumPy array that the kernels can address.
   bool adopt(nb::object array, Rows rows);
-  void require_shape(std::span<const std::size_t> shape) const;
 
   nb::object object_;
+  nb::object source_;
   const char* name_ = "";
   void* data_ = nullptr;
   std::span<const std::size_t> shape_;
@@ -86,7 +95,7 @@ inline Element element_of(FloatType type) { return static_cast<Element>(type); }
 
 /// A NumPy array that shares `value`'s memory, if `value` is an array or a DLPack tensor; otherwise
 /// None.
-nb::object borrow_as_numpy(nb::handle value);
+nb::object borrow_as_numpy(nb::handle value, Device device = {});
 
 void import_numpy();
 

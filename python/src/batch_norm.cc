@@ -9,7 +9,8 @@ namespace {
 /// An input whose channels may be on any axis. It is treated as channels-first: the axes before the
 /// channels count as the batch, and those after them as spatial.
 struct NormInput {
-  NormInput(nb::handle x, std::ptrdiff_t axis) : in(Array::input(x, Role::floats, "x")) {
+  NormInput(nb::handle x, std::ptrdiff_t axis, Device device)
+      : place(device, x), in(place.input(x, Role::floats, "x")) {
     const auto dimensions = std::ssize(in.shape());
     require(dimensions >= 2, "x needs at least two dimensions, and has ", dimensions);
     require(axis >= -dimensions && axis < dimensions, "channel_axis is ", axis, ", but x has ",
@@ -26,6 +27,7 @@ struct NormInput {
     return result;
   }
 
+  Place place;
   Array in;
   std::size_t channels;
   BatchShape shape;
@@ -54,9 +56,11 @@ struct Parameters {
 nb::object normalize(const BatchNorm& layer, const NormInput& x, nb::handle given) {
   require(x.channels == layer.channels(), "x has ", x.channels,
           " channels, but the statistics have ", layer.channels());
-  const Array out = Array::output(given, x.in.shape(), x.in.element());
-  unlocked([&] { return layer.run(x.in.floats(), x.shape, out.floats(), {&default_pool()}); });
-  return result(given, out);
+  const Array out = x.place.output(given, x.in.shape(), x.in.element());
+  unlocked([&] {
+    return layer.run(x.in.floats(), x.shape, out.floats(), {&default_pool(), {}, x.place.stream()});
+  });
+  return x.place.result(out);
 }
 
 int axis_of(const BatchNorm& layer) {
@@ -70,7 +74,7 @@ BatchNorm create_norm(const Parameters& parameters, const nb::kwargs& keywords) 
 
 nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parameters,
                  const nb::dict& keywords) {
-  const NormInput x(input, axis);
+  const NormInput x(input, axis, options_from<BatchNormOptions>(keywords).device);
   const BatchNormOptions options = x.options(keywords);
   return normalize(unlocked([&] { return BatchNorm::create(parameters.spans(), options); }), x,
                    nb::none());
@@ -80,18 +84,22 @@ nb::object infer(nb::handle input, std::ptrdiff_t axis, const Parameters& parame
 nb::tuple train(nb::handle input, std::ptrdiff_t axis, nb::handle running_mean,
                 nb::handle running_var, nb::handle weight, nb::handle bias, double momentum,
                 const nb::dict& keywords) {
-  const NormInput x(input, axis);
+  const NormInput x(input, axis, options_from<BatchNormOptions>(keywords).device);
   const auto updated = [&](nb::handle value, const char* name) {
     return value.is_none() ? Array()
-                           : Array::output(value, {&x.channels, 1}, Element::float32, name);
+                           : x.place.output(value, {&x.channels, 1}, Element::float32, name);
   };
-  const std::array floats = {Array::optional_vector(weight, x.channels, "weight"),
-                             Array::optional_vector(bias, x.channels, "bias"),
+  const auto read = [&](nb::handle value, const char* name) {
+    Array array = x.place.optional(value, Role::float32, name);
+    if (!value.is_none()) array.require_shape({&x.channels, 1});
+    return array;
+  };
+  const std::array floats = {read(weight, "weight"), read(bias, "bias"),
                              updated(running_mean, "running_mean"),
                              updated(running_var, "running_var")};
-  const Array mean = Array::output(nb::none(), {&x.channels, 1}, Element::float64);
-  const Array inverse_deviation = Array::output(nb::none(), {&x.channels, 1}, Element::float64);
-  const Array out = Array::output(nb::none(), x.in.shape(), x.in.element());
+  const Array mean = x.place.output(nb::none(), {&x.channels, 1}, Element::float64);
+  const Array inverse_deviation = x.place.output(nb::none(), {&x.channels, 1}, Element::float64);
+  const Array out = x.place.output(nb::none(), x.in.shape(), x.in.element());
   const TrainingStep step{floats[0].span<float>(),
                           floats[1].span<float>(),
                           floats[2].span<float>(),
@@ -100,11 +108,11 @@ nb::tuple train(nb::handle input, std::ptrdiff_t axis, nb::handle running_mean,
                           mean.span<double>(),
                           inverse_deviation.span<double>()};
   const BatchNormOptions options = x.options(keywords);
-  unlocked([&] {
-    return unwrap(BatchNormTraining::create(x.channels, options))
-        .run(x.in.floats(), x.shape, out.floats(), step, {&default_pool()});
-  });
-  return nb::make_tuple(out.object(), mean.object(), inverse_deviation.object());
+  const auto plan = unlocked([&] { return BatchNormTraining::create(x.channels, options); });
+  const Array scratch = x.place.scratch(plan.scratch_size());
+  const BatchNormRunOptions how{&default_pool(), scratch.span<std::byte>(), x.place.stream()};
+  unlocked([&] { return plan.run(x.in.floats(), x.shape, out.floats(), step, how); });
+  return nb::make_tuple(x.place.result(out), mean.source(), inverse_deviation.source());
 }
 
 void fold(const Parameters& parameters, double eps, nb::handle weight, nb::handle bias) {
@@ -127,9 +135,10 @@ void bind_batch_norm(nb::module_& module) {
       .def(
           "run",
           [](const BatchNorm& layer, nb::handle x, nb::handle out) {
-            return normalize(layer, NormInput(x, axis_of(layer)), out);
+            return normalize(layer, NormInput(x, axis_of(layer), layer.options().device), out);
           },
           nullable("x"), nullable("out"))
+      .def("to", &moved<BatchNorm>)
       .def("parameters",
            [](const BatchNorm& layer) {
              const BatchNormParameters stored = stored_parameters(layer);

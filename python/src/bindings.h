@@ -15,13 +15,9 @@
 #include "base/error.h"
 #include "gil.h"
 #include "options.h"
+#include "place.h"
 
 namespace quantjit::python {
-
-/// What a call returns: the object that the caller gave as `out`, or else the new array.
-inline nb::object result(nb::handle given, const Array& out) {
-  return given.is_none() ? out.object() : nb::borrow(given);
-}
 
 /// A new flat array with a copy of the values.
 template <class T>
@@ -46,10 +42,22 @@ nb::class_<Plan> plan_class(nb::module_& module, const char* name) {
   return nb::class_<Plan>(module, name)
       .def("option", [](const Plan& plan,
                         std::string_view option) { return option_value(plan.options(), option); })
+      .def_prop_ro("device",
+                   [](const Plan& plan) { return cuda::device_name(plan.options().device); })
       .def_prop_ro("isa", [](const Plan& plan) { return isa_name(plan.isa()); })
       .def_prop_ro("isa_reason", [](const Plan& plan) { return plan.isa_reason(); });
 }
 
+/// For a plan that has an `on_device`.
+template <class Plan>
+Plan moved(const Plan& plan, const nb::kwargs& keywords) {
+  const Device device = device_from(keywords);
+  const GilRelease release;
+  return on_device(plan, device);
+}
+
+void bind_devices(nb::module_& module);
+void bind_collector(nb::module_& module);
 void bind_descriptions(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_live_tables(nb::module_& module);

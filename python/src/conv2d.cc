@@ -49,7 +49,8 @@ LocalConv2d create_local_conv(nb::handle weight, nb::handle bias, Sizes image,
 
 /// A checked NHWC input.
 struct Images {
-  Images(nb::handle x, const Conv2dShape& shape) : in(Array::input(x, Role::float32, "x")) {
+  Images(nb::handle x, const Conv2dShape& shape, Device device)
+      : place(device, x), in(place.input(x, Role::float32, "x")) {
     if (in.shape().size() != 4 || in.shape()[3] != shape.in_channels) {
       fail(StatusCode::invalid_argument, "x has the shape ", shape_text(in.shape()),
            ", but must be NHWC: (batch, height, width, ", shape.in_channels, ")");
@@ -59,44 +60,49 @@ struct Images {
   std::size_t batch() const { return in.shape()[0]; }
   Size2d size() const { return {in.shape()[1], in.shape()[2]}; }
   Array output(nb::handle given, Size2d output_size, const Conv2dShape& shape) const {
-    return Array::output(
+    return place.output(
         given, std::array{batch(), output_size.height, output_size.width, shape.out_channels},
         Element::float32);
   }
 
+  Place place;
   Array in;
 };
 
 nb::object run_conv(const Conv2d& layer, nb::handle input, nb::handle given) {
-  const Images x(input, layer.shape());
+  const Images x(input, layer.shape(), layer.options().device);
   const Size2d size = x.size();
   const Array out = x.output(given, unwrap(layer.output_size(size)), layer.shape());
   unlocked([&, batch = x.batch()] {
-    return layer.run(x.in.span<float>(), batch, size, out.span<float>(), {&default_pool()});
+    return layer.run(x.in.span<float>(), batch, size, out.span<float>(),
+                     {&default_pool(), x.place.stream()});
   });
-  return result(given, out);
+  return x.place.result(out);
 }
 
 nb::object run_local_conv(const LocalConv2d& layer, nb::handle input, nb::handle given) {
-  const Images x(input, layer.shape());
+  const Images x(input, layer.shape(), layer.options().device);
   const Size2d image = layer.image_size();
   require(x.size().height == image.height && x.size().width == image.width, "x holds images of ",
           x.size().height, " x ", x.size().width, ", but the layer is for ", image.height, " x ",
           image.width);
   const Array out = x.output(given, layer.output_size(), layer.shape());
   unlocked([&, batch = x.batch()] {
-    return layer.run(x.in.span<float>(), batch, out.span<float>(), {&default_pool()});
+    return layer.run(x.in.span<float>(), batch, out.span<float>(),
+                     {&default_pool(), x.place.stream()});
   });
-  return result(given, out);
+  return x.place.result(out);
 }
 
 template <class Conv>
 nb::class_<Conv> conv_class(nb::module_& module, const char* name) {
-  return plan_class<Conv>(module, name).def_prop_ro("shape", [](const Conv& layer) {
-    const Conv2dShape& shape = layer.shape();
-    return nb::make_tuple(shape.in_channels, shape.out_channels, shape.kernel.height,
-                          shape.kernel.width);
-  });
+  return plan_class<Conv>(module, name)
+      .def("to", &moved<Conv>)
+      .def_prop_ro("shape", [](const Conv& layer) {
+        const Conv2dShape& shape = layer.shape();
+        return nb::make_tuple(shape.in_channels, shape.out_channels, shape.kernel.height,
+                              shape.kernel.width);
+      });
 }
 
 }  // namespace

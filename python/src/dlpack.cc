@@ -66,9 +66,15 @@ void require_storage(nb::handle value, const BorrowedTensor& tensor) {
   }
 }
 
-void require_cpu(std::int32_t device) {
-  if (device != nb::device::cpu::value && device != nb::device::cuda_host::value)
-    throw nb::type_error("the tensor is not in the CPU's memory");
+void require_device(std::int32_t type, std::int32_t index, Device wanted) {
+  const bool is_on_host = type == nb::device::cpu::value || type == nb::device::cuda_host::value;
+  const bool is_on_gpu = type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
+  if (wanted.is_cpu() ? is_on_host : is_on_gpu && index == wanted.index) return;
+  if (wanted.is_cpu()) throw nb::type_error("the tensor is not in the CPU's memory");
+  throw nb::type_error(concat("the tensor is ",
+                              is_on_gpu ? concat("on cuda:", index) : "not on a GPU",
+                              ", but the plan runs on cuda:", wanted.index)
+                           .c_str());
 }
 
 const ExchangeApi* exchange_api(nb::handle value) {
@@ -81,7 +87,7 @@ const ExchangeApi* exchange_api(nb::handle value) {
 
 /// Uses DLPack's C interface, which is some twenty times faster than PyTorch's `__dlpack__`, which
 /// is written in Python.
-BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
+BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value, Device device) {
   ManagedTensor* managed = nullptr;
   if (api.export_tensor(value.ptr(), &managed) != 0) {
     nb::python_error cause;
@@ -95,7 +101,7 @@ BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
     });
   });
   const nb::dlpack::dltensor& tensor = managed->tensor;
-  require_cpu(tensor.device.device_type);
+  require_device(tensor.device.device_type, tensor.device.device_id, device);
   return {static_cast<char*>(tensor.data) + tensor.byte_offset,
           tensor.ndim,
           tensor.shape,
@@ -106,11 +112,11 @@ BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value) {
 }
 
 template <class... Access>
-std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value) {
+std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value, Device device) {
   using Tensor = nb::ndarray<Access...>;
   Tensor tensor;
   if (!nb::try_cast(value, tensor, false)) return {};
-  require_cpu(tensor.device_type());
+  require_device(tensor.device_type(), tensor.device_id(), device);
   return BorrowedTensor{const_cast<void*>(static_cast<const void*>(tensor.data())),
                         static_cast<std::int32_t>(tensor.ndim()),
                         tensor.shape_ptr(),
@@ -124,7 +130,7 @@ std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value) {
 
 }  // namespace
 
-std::optional<BorrowedTensor> borrow_dlpack(nb::handle value) {
+std::optional<BorrowedTensor> borrow_dlpack(nb::handle value, Device device) {
   const ExchangeApi* api = exchange_api(value);
   if (api == nullptr && !nb::hasattr(value, "__dlpack__")) return {};
   // PyTorch can negate a tensor lazily, by setting a flag and leaving its memory as it is. DLPack
@@ -133,9 +139,9 @@ std::optional<BorrowedTensor> borrow_dlpack(nb::handle value) {
       is_negated && is_negated().is(Py_True)) {
     throw nb::value_error("the tensor is a negated view; call resolve_neg() on it");
   }
-  std::optional<BorrowedTensor> tensor =
-      api != nullptr ? borrow_by_exchange(*api, value) : borrow_by_protocol<>(value);
-  if (!tensor) tensor = borrow_by_protocol<nb::ro>(value);
+  std::optional<BorrowedTensor> tensor = api != nullptr ? borrow_by_exchange(*api, value, device)
+                                                        : borrow_by_protocol<>(value, device);
+  if (!tensor) tensor = borrow_by_protocol<nb::ro>(value, device);
   if (!tensor) throw nb::type_error("the tensor could not be exported through DLPack");
   require_storage(value, *tensor);
   return tensor;

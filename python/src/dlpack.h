@@ -5,6 +5,8 @@
 
 #include <optional>
 
+#include <quantjit/device.h>
+
 namespace quantjit::python {
 
 struct BorrowedTensor {
@@ -17,7 +19,7 @@ struct BorrowedTensor {
   nanobind::object owner;  ///< Keeps the data, the shape and the strides alive.
 };
 
-/// Empty if `value` does not support DLPack. Fails for a tensor that is not in the CPU's memory.
-std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value);
+/// Empty if `value` does not support DLPack. Fails for a tensor that is not on `device`.
+std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value, Device device);
 
 }  // namespace quantjit::python

@@ -1,5 +1,6 @@
 #include <quantjit/interaction.h>
 
+#include "base/backend.h"
 #include "bindings.h"
 
 namespace quantjit::python {
@@ -14,8 +15,9 @@ DotInteraction create_interaction(const nb::kwargs& keywords) {
 
 nb::object run_interaction(const DotInteraction& plan, nb::handle x, nb::handle given_first,
                            nb::handle given) {
-  const Array in = Array::input(x, Role::float32, "x", Rows::strided);
-  const Array first = Array::optional(given_first, Role::float32, "first");
+  const Place place(plan.options().device, x);
+  const Array in = place.input(x, Role::float32, "x", Rows::strided);
+  const Array first = place.optional(given_first, Role::float32, "first");
   const std::size_t dim = plan.shape().dim;
   const std::size_t features = plan.shape().features - (given_first.is_none() ? 0 : 1);
   const std::size_t batch = in.shape().empty() ? 0 : in.shape()[0];
@@ -29,15 +31,15 @@ nb::object run_interaction(const DotInteraction& plan, nb::handle x, nb::handle 
   if (!given_first.is_none() && !has_shape(first, {batch, dim}))
     fail(StatusCode::invalid_argument, "first has the shape ", shape_text(first.shape()), ", not (",
          batch, ", ", dim, ")");
-  const Array out = Array::output(given, std::array{batch, plan.outputs()}, Element::float32, "out",
-                                  Rows::strided);
-  if (batch == 0) return result(given, out);
+  const Array out = place.output(given, std::array{batch, plan.outputs()}, Element::float32, "out",
+                                 Rows::strided);
+  if (batch == 0) return place.result(out);
   unlocked([&] {
-    return plan.run(
-        in.span<const float>(), batch, out.span<float>(),
-        {in.row_stride(), out.row_stride(), &default_pool(), first.span<const float>()});
+    return plan.run(in.span<const float>(), batch, out.span<float>(),
+                    {in.row_stride(), out.row_stride(), &default_pool(), first.span<const float>(),
+                     place.stream()});
   });
-  return result(given, out);
+  return place.result(out);
 }
 
 }  // namespace
@@ -45,6 +47,12 @@ nb::object run_interaction(const DotInteraction& plan, nb::handle x, nb::handle 
 void bind_interaction(nb::module_& module) {
   plan_class<DotInteraction>(module, "Interaction")
       .def_static("create", &create_interaction)
+      .def("to",
+           [](const DotInteraction& plan, const nb::kwargs& keywords) {
+             const DotInteractionOptions options =
+                 with_device(plan.options(), device_from(keywords));
+             return unlocked([&] { return DotInteraction::create(plan.shape(), options); });
+           })
       .def("run", &run_interaction, nullable("x"), nullable("first"), nullable("out"))
       .def_prop_ro("features", [](const DotInteraction& plan) { return plan.shape().features; })
       .def_prop_ro("dim", [](const DotInteraction& plan) { return plan.shape().dim; })

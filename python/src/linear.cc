@@ -30,8 +30,8 @@ Linear import_linear(nb::handle codes, nb::handle scales, nb::handle zero_points
       [&] { return Linear::from_quantized(shape, weights, biases.span<float>(), options); });
 }
 
-Array cross_term(nb::handle term, const char* name, const Shape& shape) {
-  Array array = Array::input(term, Role::float32, name);
+Array cross_term(const Place& place, nb::handle term, const char* name, const Shape& shape) {
+  Array array = place.input(term, Role::float32, name);
   if (!std::ranges::equal(array.shape(), shape))
     fail(StatusCode::invalid_argument, name, " has the shape ", shape_text(array.shape()),
          ", but the output has ", shape_text(shape));
@@ -41,7 +41,8 @@ Array cross_term(nb::handle term, const char* name, const Shape& shape) {
 /// `terms` is null, or holds x0 and x.
 nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given,
                       const std::array<nb::handle, 2>* terms) {
-  const Array in = Array::input(x, Role::floats, "x", Rows::strided);
+  const Place place(layer.options().device, x);
+  const Array in = place.input(x, Role::floats, "x", Rows::strided);
   if (in.shape().empty() || in.shape().back() != layer.shape().inputs) {
     fail(StatusCode::invalid_argument, "x has the shape ", shape_text(in.shape()),
          ", but the layer takes (..., ", layer.shape().inputs, ")");
@@ -50,13 +51,16 @@ nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given,
   shape.back() = layer.shape().outputs;
   const std::size_t rows = product_of(in.shape().first(shape.size() - 1));
   const Array out =
-      Array::output(given, shape, element_of(layer.options().output.type), "out", Rows::strided);
-  LinearRunOptions options{in.row_stride(), out.row_stride(), &default_pool()};
-  const Array x0 = terms != nullptr ? cross_term((*terms)[0], "x0", shape) : Array();
-  const Array added = terms != nullptr ? cross_term((*terms)[1], "x", shape) : Array();
+      place.output(given, shape, element_of(layer.options().output.type), "out", Rows::strided);
+  const Array scratch = place.scratch(layer.scratch_size(rows));
+  LinearRunOptions options{
+      in.row_stride(), out.row_stride(), &default_pool(), scratch.span<std::byte>(), {},
+      place.stream()};
+  const Array x0 = terms != nullptr ? cross_term(place, (*terms)[0], "x0", shape) : Array();
+  const Array added = terms != nullptr ? cross_term(place, (*terms)[1], "x", shape) : Array();
   if (terms != nullptr) options.cross = {x0.span<const float>(), added.span<const float>()};
   unlocked([&] { return layer.run(in.floats(), rows, out.floats(), options); });
-  return result(given, out);
+  return place.result(out);
 }
 
 nb::tuple linear_parameters(const Linear& layer) {
@@ -85,6 +89,7 @@ void bind_linear(nb::module_& module) {
             return run_linear(layer, input, out, &terms);
           },
           nullable("input"), nullable("x0"), nullable("x"), nullable("out"))
+      .def("to", &moved<Linear>)
       .def("with_relu",
            [](const Linear& layer) { return with_activation(layer, Activation::relu()); })
       .def("parameters", &linear_parameters)

@@ -1,6 +1,7 @@
 #include <quantjit/embedding.h>
 
 #include "bindings.h"
+#include "collector.h"
 
 namespace quantjit::python {
 namespace {
@@ -41,11 +42,12 @@ class Request {
  public:
   Request(std::span<const EmbeddingBag> tables, nb::handle indices, nb::handle offsets,
           nb::handle weights)
-      : tables_(tables.size()),
+      : place_(tables[0].options().device, indices),
+        tables_(tables.size()),
         indices_(
-            Array::input(indices, takes_any_id(tables) ? Role::ids : Role::indices, "indices")),
-        offsets_(Array::optional(offsets, Role::indices, "offsets")),
-        weights_(Array::optional(weights, Role::float32, "per_sample_weights")),
+            place_.input(indices, takes_any_id(tables) ? Role::ids : Role::indices, "indices")),
+        offsets_(place_.optional(offsets, Role::indices, "offsets")),
+        weights_(place_.optional(weights, Role::float32, "per_sample_weights")),
         lookups_{indices_.indices(), offsets_.indices(), weights_.span<const float>()} {
     const EmbeddingBagOptions& options = tables[0].options();
     // Positional weights may have any shape. They are read in order, and empty ones mean none.
@@ -73,34 +75,59 @@ class Request {
   template <class Plan>
   nb::object run(const Plan& plan, std::span<const std::size_t> shape, FloatType type,
                  nb::handle given, nb::handle skipped) const {
-    const Array out = Array::output(given, shape, element_of(type), "out", Rows::strided);
+    const Array out = place_.output(given, shape, element_of(type), "out", Rows::strided);
     const Array totals = skipped.is_none()
                              ? Array()
                              : Array::output(skipped, {&tables_, 1}, Element::int64, "skipped");
-    std::vector<std::size_t> counts(skipped.is_none() ? 0 : tables_);
+    if (place_.device().is_cpu()) {
+      run_on_cpu(plan, out, totals.span<std::size_t>());
+    } else {
+      run_on_gpu(plan, out, totals);
+    }
+    return place_.result(out);
+  }
+
+ private:
+  template <class Plan>
+  void run_on_cpu(const Plan& plan, const Array& out, std::span<std::size_t> totals) const {
+    std::vector<std::size_t> counts(totals.size());
     unlocked([&] {
       return plan.run(lookups_, out.floats(), {out.row_stride(), &default_pool(), nullptr, counts});
     });
     // The GIL is held again, so threads may share the totals.
-    for (std::size_t i = 0; i < counts.size(); ++i) totals.span<std::size_t>()[i] += counts[i];
-    return result(given, out);
+    for (std::size_t i = 0; i < counts.size(); ++i) totals[i] += counts[i];
   }
 
- private:
+  template <class Plan>
+  void run_on_gpu(const Plan& plan, const Array& out, const Array& totals) const {
+    Collector& collector = Collector::current(place_);
+    const LookupRunOptions options{.out_stride = out.row_stride(),
+                                   .skipped_per_table = collector.counters_for(totals, place_),
+                                   .stream = place_.stream(),
+                                   .status = &collector.status()};
+    const Status queued = [&] {
+      const GilRelease release;
+      return plan.run(lookups_, out.floats(), options);
+    }();
+    collector.end_call(place_);
+    unwrap(queued);
+  }
+
   void imply_offsets(OffsetFormat format) {
     const auto length = static_cast<std::int64_t>(indices_.shape()[1]);
-    implied_.resize(indices_.shape()[0] + (format == OffsetFormat::starts_and_end ? 1 : 0), length);
-    for (std::size_t i = 0; format != OffsetFormat::lengths && i < implied_.size(); ++i)
-      implied_[i] *= static_cast<std::int64_t>(i);
-    lookups_.offsets = implied_;
+    const std::size_t count =
+        indices_.shape()[0] + (format == OffsetFormat::starts_and_end ? 1 : 0);
+    offsets_ = format == OffsetFormat::lengths ? place_.progression(count, length, 0)
+                                               : place_.progression(count, 0, length);
+    lookups_.offsets = offsets_.indices();
   }
 
+  Place place_;
   std::size_t tables_;
   Array indices_;
   Array offsets_;
   Array weights_;
   Lookups lookups_;
-  std::vector<std::int64_t> implied_;
   std::size_t bags_;
 };
 
@@ -131,8 +158,10 @@ void bind_lookups(nb::module_& module) {
   plan_class<EmbeddingBag>(module, "Bag")
       .def_static("create", &create_bag, nb::arg("table"), nullable("row_map"), nb::arg("options"))
       .def("with_table",
-           [](const EmbeddingBag& bag, const EmbeddingTable& table) {
-             return unlocked([&] { return EmbeddingBag::create(table, bag.options()); });
+           [](const EmbeddingBag& bag, const EmbeddingTable& table, const nb::kwargs& keywords) {
+             EmbeddingBagOptions options = bag.options();
+             fill_options(keywords, options);
+             return unlocked([&] { return EmbeddingBag::create(table, options); });
            })
       .def("run", &run_bag, nullable("indices"), nullable("offsets"), nullable("weights"),
            nullable("out"), nullable("skipped"))
@@ -143,13 +172,17 @@ void bind_lookups(nb::module_& module) {
   nb::class_<EmbeddingBagCollection>(module, "Collection")
       .def_static("create",
                   [](const std::vector<EmbeddingBag>& bags) {
-                    return unwrap(EmbeddingBagCollection::create(bags));
+                    return unlocked([&] { return EmbeddingBagCollection::create(bags); });
                   })
       .def("run", &run_collection, nullable("indices"), nullable("offsets"), nullable("weights"),
            nullable("out"), nullable("skipped"))
       .def_prop_ro("bags",
                    [](const EmbeddingBagCollection& tables) {
                      return std::vector(tables.bags().begin(), tables.bags().end());
+                   })
+      .def_prop_ro("device",
+                   [](const EmbeddingBagCollection& tables) {
+                     return cuda::device_name(tables.bags()[0].options().device);
                    })
       .def_prop_ro("dim", &EmbeddingBagCollection::dim);
 }

@@ -41,7 +41,8 @@ void bind_runtime(nb::module_& module) {
   });
   module.def("set_num_threads", [](std::size_t count) { unwrap(set_num_threads(count)); });
   module.def("num_threads", &num_threads);
-  module.def("borrow", &borrow_as_numpy, nullable("value"));
+  module.def(
+      "borrow", [](nb::handle value) { return borrow_as_numpy(value); }, nullable("value"));
 }
 
 }  // namespace
@@ -54,6 +55,8 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_failure);
   bind_runtime(module);
+  bind_devices(module);
+  bind_collector(module);
   bind_descriptions(module);
   bind_tables(module);
   bind_live_tables(module);

@@ -46,6 +46,12 @@ EmbeddingTable clone_table(const EmbeddingTable& table) {
              : with_padding_hidden(copy);
 }
 
+EmbeddingTable move_table(const EmbeddingTable& table, const nb::kwargs& keywords) {
+  const Device device = device_from(keywords);
+  if (device.is_cpu() && !table.device().is_cpu()) return clone_table(table);
+  return unlocked([&] { return table.to(device); });
+}
+
 /// The most values that fit in a row of `width` bytes.
 std::size_t infer_dim(const TableSpec& spec, std::size_t width) {
   require(spec.layout != RowLayout::tbe, "the tbe layout needs dim, as its rows may be padded");
@@ -57,9 +63,10 @@ std::size_t infer_dim(const TableSpec& spec, std::size_t width) {
   return (width - scale_and_bias) * 8 / bits;
 }
 
-EmbeddingTable borrow_table(nb::handle packed, const nb::kwargs& keywords) {
+EmbeddingTable borrow_table(nb::handle packed, const nb::dict& place, const nb::kwargs& keywords) {
   auto spec = options_from<TableSpec>(keywords);
-  const Array rows = Array::in_place(packed, "packed", Rows::strided);
+  const Device device = device_from(place);
+  const Array rows = Array::in_place(packed, "packed", Rows::strided, device);
   rows.require_dimensions(2, "(rows, bytes)");
   require(rows.element() == Element::uint8, "packed must hold bytes");
   const std::size_t width = rows.shape()[1];
@@ -71,13 +78,14 @@ EmbeddingTable borrow_table(nb::handle packed, const nb::kwargs& keywords) {
   // the scale. That is why its width must match exactly.
   require(spec.layout == RowLayout::tbe ? width >= needed : width == needed, "packed has rows of ",
           width, " bytes, but dim ", spec.dim, " needs ", needed);
-  return unwrap(EmbeddingTable::from_packed(rows.span<const std::uint8_t>(), spec,
+  return unwrap(EmbeddingTable::from_packed(device, rows.span<const std::uint8_t>(), spec,
                                             shared_owner(rows.object())));
 }
 
 nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
   const auto& table = nb::cast<const EmbeddingTable&>(self);
   require(!table.is_live(), "the bytes of a live table may change while they are read");
+  require(table.device().is_cpu(), "the table's bytes are on a GPU");
   const std::size_t rows = table.spec().rows;
   const std::size_t stride = table.spec().row_stride;
   // The last row may lack its padding.
@@ -102,7 +110,8 @@ void bind_tables(nb::module_& module) {
   using Table = EmbeddingTable;
   nb::class_<Table>(module, "Table")
       .def_static("quantize", &quantize_table, nullable("weight"), nb::arg("options"))
-      .def_static("from_packed", &borrow_table, nb::arg("packed"), nb::arg("options"))
+      .def_static("from_packed", &borrow_table, nb::arg("packed"), nb::arg("device"),
+                  nb::arg("options"))
       .def("dequantize", &dequantize_table, nb::arg("out_type"), nb::arg("options"))
       .def("option", [](const Table& table,
                         std::string_view name) { return option_value(table.spec(), name); })
@@ -116,6 +125,10 @@ void bind_tables(nb::module_& module) {
                      return reinterpret_cast<std::uintptr_t>(table.packed().data());
                    })
       .def("clone", &clone_table)
+      .def("to", &move_table)
+      .def("pin", [](const Table& table) { return unlocked([&] { return table.pin(); }); })
+      .def_prop_ro("is_pinned", &Table::is_pinned)
+      .def_prop_ro("device", [](const Table& table) { return cuda::device_name(table.device()); })
       .def_prop_ro("packed", &packed_rows)
       .def_prop_ro("rows", [](const Table& table) { return table.spec().rows; })
       .def_prop_ro("dim", [](const Table& table) { return table.spec().dim; });

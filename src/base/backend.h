@@ -10,6 +10,7 @@
 #include <utility>
 #include <variant>
 
+#include <quantjit/device.h>
 #include <quantjit/isa.h>
 
 namespace quantjit {
@@ -22,15 +23,33 @@ struct JitBackend {
   Isa isa;
 };
 
+/// Runs kernels that NVRTC compiles for the GPU of this index.
+struct CudaBackend {
+  int gpu;
+};
+
+/// Quantizers and the parts of a CPU's engine have the first kind, and plans the second.
 using Backend = std::variant<ReferenceBackend, JitBackend>;
+using PlanBackend = std::variant<ReferenceBackend, JitBackend, CudaBackend>;
 
 inline Backend backend_of(Isa isa) {
   if (isa == Isa::reference) return ReferenceBackend{};
   return JitBackend{isa};
 }
 
-template <class... Arguments>
-auto engine_for(Backend backend, Arguments&&... arguments) {
+inline PlanBackend backend_of(Isa isa, Device device) {
+  if (!device.is_cpu()) return CudaBackend{device.index};
+  return std::visit([](auto backend) { return PlanBackend(backend); }, backend_of(isa));
+}
+
+template <class Options>
+Options with_device(Options options, Device device) {
+  options.device = device;
+  return options;
+}
+
+template <class Backends, class... Arguments>
+auto engine_for(Backends backend, Arguments&&... arguments) {
   return std::visit(
       [&](auto chosen) { return make_engine(chosen, std::forward<Arguments>(arguments)...); },
       backend);

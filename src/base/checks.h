@@ -81,6 +81,12 @@ inline void require_apart(ByteRange output, ByteRange input, const char* what) {
   require(!output.overlaps(input), "the output overlaps ", what);
 }
 
+/// A caller who gives a stream has most likely given a GPU's memory too, which the CPU cannot read.
+inline void require_stream_suits(Device device, CudaStream stream) {
+  require(stream == nullptr || !device.is_cpu(),
+          "a stream was given, but the plan runs on the CPU");
+}
+
 inline void require_type(FloatType given, FloatType planned, const char* what) {
   if (given != planned) [[unlikely]] {
     fail(StatusCode::invalid_argument, what, " is ", spelling(given), ", but the plan is for ",

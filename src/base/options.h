@@ -21,7 +21,16 @@ inline constexpr auto kSpellings<IndexType> = spelled("int32", "int64");
 template <>
 inline constexpr auto kSpellings<Overflow> = spelled("infinity", "saturate");
 
+template <>
+inline constexpr auto kSpellings<DeviceKind> = spelled("cpu", "cuda");
+
 constexpr Between<int> kScaleExponents{-60, 60};
+constexpr Between<int> kGpuIndices{0, 255};
+
+template <>
+inline constexpr auto kFields<Device> = fields(  //
+    field("kind", &Device::kind).not_stored(),
+    field("index", &Device::index, kGpuIndices).not_stored());
 
 template <>
 inline constexpr auto kFields<OutputFormat> = fields(  //
@@ -87,7 +96,8 @@ inline constexpr auto kFields<EmbeddingBagOptions> = fields(  //
     field("on_bad_index", &EmbeddingBagOptions::on_bad_index),
     field("isa", &EmbeddingBagOptions::isa).not_stored(),
     field("row_map_owner", &EmbeddingBagOptions::row_map_owner).not_stored(),
-    field("ids", &EmbeddingBagOptions::ids));
+    field("ids", &EmbeddingBagOptions::ids),  //
+    field("device_", &EmbeddingBagOptions::device));
 
 template <>
 inline constexpr auto kFields<UpdateOptions> = fields(  //
@@ -124,8 +134,10 @@ inline constexpr auto kFields<LinearOptions> = fields(  //
     field("weight_range", &LinearOptions::weight_range),
     field("clamp_", &LinearOptions::activation),
     field("input_scale_log2", &LinearOptions::input_scale_log2, kScaleExponents),
-    field("out_", &LinearOptions::output),  //
-    field("isa", &LinearOptions::isa).not_stored(), field("int8_mode", &LinearOptions::int8_mode));
+    field("out_", &LinearOptions::output),           //
+    field("isa", &LinearOptions::isa).not_stored(),  //
+    field("int8_mode", &LinearOptions::int8_mode),   //
+    field("device_", &LinearOptions::device));
 
 // The dot interaction.
 
@@ -140,7 +152,8 @@ inline constexpr auto kFields<DotInteractionShape> = fields(  //
 template <>
 inline constexpr auto kFields<DotInteractionOptions> = fields(  //
     field("first_feature", &DotInteractionOptions::first_feature),
-    field("isa", &DotInteractionOptions::isa).not_stored());
+    field("isa", &DotInteractionOptions::isa).not_stored(),  //
+    field("device_", &DotInteractionOptions::device));
 
 // Convolution.
 
@@ -172,8 +185,9 @@ inline constexpr auto kFields<Conv2dOptions> = fields(  //
     field("padding_", &Conv2dOptions::padding, kPaddingSizes),
     field("dilation_", &Conv2dOptions::dilation, kWindowSizes),
     field("groups", &Conv2dOptions::groups, kConvChannels),
-    field("clamp_", &Conv2dOptions::activation),  //
-    field("isa", &Conv2dOptions::isa).not_stored());
+    field("clamp_", &Conv2dOptions::activation),     //
+    field("isa", &Conv2dOptions::isa).not_stored(),  //
+    field("device_", &Conv2dOptions::device));
 
 // Batch norm.
 
@@ -189,7 +203,8 @@ inline constexpr auto kFields<BatchNormOptions> = fields(  //
     field("type", &BatchNormOptions::type).stored_as("format"),
     field("eps", &BatchNormOptions::eps, kEpsilons),  //
     field("clamp_", &BatchNormOptions::activation),
-    field("isa", &BatchNormOptions::isa).not_stored());
+    field("isa", &BatchNormOptions::isa).not_stored(),  //
+    field("device_", &BatchNormOptions::device));
 
 // Model files.
 
@@ -197,13 +212,15 @@ template <>
 inline constexpr auto kSpellings<EntryKind> = spelled("tensor", "table", "linear", "conv2d",
                                                       "local_conv2d", "batch_norm");
 template <>
-inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages", "resident");
+inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages", "resident",
+                                                        "pinned");
 
 template <>
 inline constexpr auto kFields<LoadOptions> = fields(  //
     field("memory", &LoadOptions::memory),            //
     field("isa", &LoadOptions::isa).not_stored(),
     field("on_bad_index", &LoadOptions::on_bad_index),  //
-    field("ids", &LoadOptions::ids));
+    field("ids", &LoadOptions::ids),                    //
+    field("device_", &LoadOptions::device));
 
 }  // namespace quantjit

@@ -9,15 +9,15 @@
 
 namespace quantjit {
 
-/// A call's working memory: the caller's if there is any, and otherwise allocated.
+/// A call's working memory: the caller's if there is any, and otherwise allocated on the CPU.
 class Scratch {
  public:
   /// The bytes that `size` must include so that the memory can be aligned.
   static constexpr std::size_t kSlack = kCacheLine;
 
-  Scratch(std::span<std::byte> given, std::size_t size)
-      : own_(given.empty() ? new std::byte[size] : nullptr) {
-    if (!own_) require_size(given, size, "the scratch memory");
+  Scratch(std::span<std::byte> given, std::size_t size, Device device)
+      : own_(given.empty() && device.is_cpu() ? new std::byte[size] : nullptr) {
+    if (!own_ && (!given.empty() || size > kSlack)) require_size(given, size, "the scratch memory");
     std::byte* start = own_ ? own_.get() : given.data();
     data_ = start + (0 - reinterpret_cast<std::uintptr_t>(start)) % kCacheLine;
   }

@@ -49,12 +49,16 @@ void validate_field(const FieldName& field, const T& value, const Limit& limit) 
   }
 }
 
-/// Checks each field on its own, and then the rules between the fields of an `activation` or an
-/// `output`. Rules that tie other fields together belong to the operator.
+/// Checks each field on its own, and then the rules between the fields of a `device`, an
+/// `activation` or an `output`. Rules that tie other fields together belong to the operator.
 template <Described Options>
 void validate(const Options& options) {
   for_each_field(options, [](const FieldName& field, const auto& value, const auto& /*default*/,
                              const auto& limit) { validate_field(field, value, limit); });
+  if constexpr (requires { options.device; }) validate(options.device);
+  if constexpr (std::is_same_v<Options, Device>)
+    require(!options.is_cpu() || options.index == 0, "the CPU's device index is 0, not ",
+            options.index);
   if constexpr (requires { options.activation; }) {
     const Activation& clamp = options.activation;
     require(clamp.min <= clamp.max, "the activation clamps to [", clamp.min, ", ", clamp.max,

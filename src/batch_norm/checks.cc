@@ -10,7 +10,9 @@ NormDesc checked_norm(std::size_t channels, const BatchNormOptions& options) {
   return {channels, options};
 }
 
-ref::ChannelTensor checked_input(const NormDesc& desc, ConstFloatSpan in, BatchShape shape) {
+ref::ChannelTensor checked_input(const NormDesc& desc, ConstFloatSpan in, BatchShape shape,
+                                 CudaStream stream) {
+  require_stream_suits(desc.options.device, stream);
   require_type(in.type(), desc.options.type, "the input");
   const std::size_t count = checked_product(shape.batch, shape.spatial, "the input");
   require_size(in, checked_product(count, desc.channels, "the input"), "the input");

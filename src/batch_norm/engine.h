@@ -20,6 +20,7 @@ struct NormCall {
   ref::ChannelTensor in;
   std::byte* out;  ///< Null if the call only measures.
   Executor* executor;
+  CudaStream stream;
   std::byte* scratch = nullptr;  ///< For training. It is aligned to a cache line.
 };
 
@@ -45,8 +46,11 @@ std::unique_ptr<const NormInferenceEngine> make_engine(ReferenceBackend, const N
                                                        std::span<const ref::NormChannel> channels);
 std::unique_ptr<const NormInferenceEngine> make_engine(JitBackend backend, const NormDesc& desc,
                                                        std::span<const ref::NormChannel> channels);
+std::unique_ptr<const NormInferenceEngine> make_engine(CudaBackend backend, const NormDesc& desc,
+                                                       std::span<const ref::NormChannel> channels);
 
 std::unique_ptr<const NormTrainingEngine> make_engine(ReferenceBackend, const NormDesc& desc);
 std::unique_ptr<const NormTrainingEngine> make_engine(JitBackend backend, const NormDesc& desc);
+std::unique_ptr<const NormTrainingEngine> make_engine(CudaBackend backend, const NormDesc& desc);
 
 }  // namespace quantjit

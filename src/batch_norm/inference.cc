@@ -39,8 +39,9 @@ std::vector<float> copy_or_fill(std::span<const float> values, std::size_t size,
 struct BatchNorm::Impl {
   Impl(const BatchNormParameters& parameters, const BatchNormOptions& options)
       : desc(checked_norm(parameters.mean.size(), options)),
-        isa(choose_isa(options.isa)),
-        engine(engine_for(backend_of(isa.isa), desc, checked_channels(desc, parameters))),
+        isa(choose_isa(options.isa, options.device)),
+        engine(engine_for(backend_of(isa.isa, options.device), desc,
+                          checked_channels(desc, parameters))),
         mean(copy_or_fill(parameters.mean, desc.channels, 0)),
         variance(copy_or_fill(parameters.variance, desc.channels, 0)),
         weight(copy_or_fill(parameters.weight, desc.channels, 1)),
@@ -64,8 +65,9 @@ Result<BatchNorm> BatchNorm::create(const BatchNormParameters& parameters,
 Status BatchNorm::run(ConstFloatSpan in, BatchShape shape, FloatSpan out,
                       const BatchNormRunOptions& options) const {
   return guarded([&] {
-    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape);
-    impl_->engine->run({tensor, checked_output(tensor, out).data(), options.executor});
+    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape, options.stream);
+    impl_->engine->run(
+        {tensor, checked_output(tensor, out).data(), options.executor, options.stream});
   });
 }
 
@@ -77,6 +79,10 @@ std::string_view BatchNorm::isa_reason() const { return impl_->isa.reason; }
 BatchNormParameters stored_parameters(const BatchNorm& layer) {
   const auto& plan = PlanAccess::impl(layer);
   return {plan.mean, plan.variance, plan.weight, plan.bias};
+}
+
+BatchNorm on_device(const BatchNorm& layer, Device device) {
+  return unwrap(BatchNorm::create(stored_parameters(layer), with_device(layer.options(), device)));
 }
 
 Status fold_batch_norm(const BatchNormParameters& parameters, double eps, std::span<float> weights,

@@ -8,12 +8,15 @@
 namespace quantjit {
 namespace {
 
+constexpr const char* kTooFewValues =
+    "training needs more than one value per channel, and there are ";
+
 void validate_step(const TrainingStep& step, std::size_t channels, std::size_t values_per_channel) {
-  require_empty_or_finite(step.weight, channels, "weight");
-  require_empty_or_finite(step.bias, channels, "bias");
   const auto require_per_channel = [&](const auto& span, const char* what) {
     if (!span.empty()) require_exact_size(span, channels, what);
   };
+  require_per_channel(step.weight, "weight");
+  require_per_channel(step.bias, "bias");
   require_per_channel(step.running_mean, "running_mean");
   require_per_channel(step.running_variance, "running_variance");
   require_per_channel(step.mean, "mean");
@@ -21,10 +24,15 @@ void validate_step(const TrainingStep& step, std::size_t channels, std::size_t v
   require_per_channel(step.moments, "moments");
   require(step.momentum >= 0 && step.momentum <= 1, "momentum is ", step.momentum,
           ", outside [0, 1]");
-  const char* too_few = "training needs more than one value per channel, and there are ";
-  require(!step.moments.empty() || values_per_channel > 1, too_few, values_per_channel);
+  require(!step.moments.empty() || values_per_channel > 1, kTooFewValues, values_per_channel);
+}
+
+/// On a GPU these values cannot be read without waiting, and a bad one gives NaN or infinity.
+void validate_step_values(const TrainingStep& step) {
+  require_finite(step.weight, "weight");
+  require_finite(step.bias, "bias");
   for (const Moments& moments : step.moments) {
-    require(moments.count > 1, too_few, moments.count);
+    require(moments.count > 1, kTooFewValues, moments.count);
     require(!(moments.squared_deviations < 0), "moments has a negative sum of squares");
   }
 }
@@ -52,8 +60,8 @@ void require_all_apart(const TrainingStep& step, ByteRange in, ByteRange out, By
 struct BatchNormTraining::Impl {
   Impl(std::size_t channels, const BatchNormOptions& options)
       : desc(checked_norm(channels, options)),
-        isa(choose_isa(options.isa)),
-        engine(engine_for(backend_of(isa.isa), desc)) {}
+        isa(choose_isa(options.isa, options.device)),
+        engine(engine_for(backend_of(isa.isa, options.device), desc)) {}
 
   NormDesc desc;
   IsaChoice isa;
@@ -69,12 +77,14 @@ Result<BatchNormTraining> BatchNormTraining::create(std::size_t channels,
 Status BatchNormTraining::run(ConstFloatSpan in, BatchShape shape, FloatSpan out,
                               const TrainingStep& step, const BatchNormRunOptions& options) const {
   return guarded([&] {
-    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape);
+    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape, options.stream);
     const std::span<std::byte> written = checked_output(tensor, out);
     validate_step(step, channels(), tensor.values_per_channel());
+    if (impl_->desc.options.device.is_cpu()) validate_step_values(step);
     require_all_apart(step, {tensor.data, tensor.size_bytes()}, written, options.scratch);
-    const Scratch scratch(options.scratch, scratch_size());
-    impl_->engine->train({tensor, written.data(), options.executor, scratch.data()}, step);
+    const Scratch scratch(options.scratch, scratch_size(), impl_->desc.options.device);
+    impl_->engine->train({tensor, written.data(), options.executor, options.stream, scratch.data()},
+                         step);
   });
 }
 
@@ -82,13 +92,14 @@ Status BatchNormTraining::accumulate(ConstFloatSpan in, BatchShape shape,
                                      std::span<Moments> moments,
                                      const BatchNormRunOptions& options) const {
   return guarded([&] {
-    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape);
+    const ref::ChannelTensor tensor = checked_input(impl_->desc, in, shape, options.stream);
     const ByteRange read(tensor.data, tensor.size_bytes());
     require_exact_size(moments, channels(), "moments");
     require_apart(moments, read, "the input");
     require_scratch_apart(options.scratch, read, moments);
-    const Scratch scratch(options.scratch, scratch_size());
-    impl_->engine->accumulate({tensor, nullptr, options.executor, scratch.data()}, moments);
+    const Scratch scratch(options.scratch, scratch_size(), impl_->desc.options.device);
+    impl_->engine->accumulate({tensor, nullptr, options.executor, options.stream, scratch.data()},
+                              moments);
   });
 }
 

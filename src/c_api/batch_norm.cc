@@ -51,7 +51,8 @@ qj_status qj_batch_norm_run(const qj_batch_norm* layer, qj_const_floats in, size
                             qj_error* error) {
   return call(error, [&] {
     RunOptions run(options);
-    return value_of(layer).run(to_cpp(in), {batch, spatial}, to_cpp(out), {run.threads.get()});
+    return value_of(layer).run(to_cpp(in), {batch, spatial}, to_cpp(out),
+                               {run.threads.get(), {}, run.cuda_stream()});
   });
 }
 
@@ -90,7 +91,7 @@ qj_status qj_batch_norm_training_run(const qj_batch_norm_training* layer, qj_con
     const BatchNormTraining& plan = value_of(layer);
     return plan.run(to_cpp(in), {batch, spatial}, to_cpp(out),
                     training_step(read(step), plan.channels()),
-                    {run.threads.get(), run.scratch_span()});
+                    {run.threads.get(), run.scratch_span(), run.cuda_stream()});
   });
 }
 
@@ -102,7 +103,7 @@ qj_status qj_batch_norm_training_accumulate(const qj_batch_norm_training* layer,
     const BatchNormTraining& plan = value_of(layer);
     return plan.accumulate(to_cpp(in), {batch, spatial},
                            {reinterpret_cast<Moments*>(moments), plan.channels()},
-                           {run.threads.get(), run.scratch_span()});
+                           {run.threads.get(), run.scratch_span(), run.cuda_stream()});
   });
 }
 

@@ -12,6 +12,9 @@
 #include "c_api/options.h"
 
 // NOLINTBEGIN(readability-identifier-naming): these are C's names
+struct qj_device_status {
+  quantjit::DeviceStatus value;
+};
 struct qj_table {
   quantjit::EmbeddingTable value;
 };
@@ -151,6 +154,8 @@ struct RunOptions : qj_run_options {
   std::span<std::byte> scratch_span() const {
     return {static_cast<std::byte*>(scratch), scratch_size};
   }
+
+  CudaStream cuda_stream() const { return static_cast<CudaStream>(stream); }
 
   std::optional<CrossTerms> cross() const {
     if (cross_x0 == nullptr && cross_x == nullptr) return std::nullopt;

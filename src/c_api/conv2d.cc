@@ -57,9 +57,9 @@ qj_status qj_conv2d_run(const qj_conv2d* layer, const float* in, size_t in_size,
     RunOptions run(options);
     const std::span output(out, out_size);
     if (const LocalConv2d* local = local_filters(layer, image))
-      return local->run({in, in_size}, batch, output, {run.threads.get()});
+      return local->run({in, in_size}, batch, output, {run.threads.get(), run.cuda_stream()});
     return std::get<Conv2d>(layer->value)
-        .run({in, in_size}, batch, to_cpp(image), output, {run.threads.get()});
+        .run({in, in_size}, batch, to_cpp(image), output, {run.threads.get(), run.cuda_stream()});
   });
 }
 

@@ -27,7 +27,9 @@ qj_status run_lookups(const Handle* handle, const qj_lookups* given, qj_floats o
         {run.out_stride,
          run.threads.get(),
          run.skipped,
-         {run.skipped_per_table, run.skipped_per_table_size}});
+         {run.skipped_per_table, run.skipped_per_table_size},
+         run.cuda_stream(),
+         run.status != nullptr ? &run.status->value : nullptr});
   });
 }
 
@@ -59,10 +61,23 @@ qj_status qj_table_quantize(qj_const_floats weights, const qj_table_spec* spec,
 
 qj_status qj_table_from_packed(const void* packed, size_t packed_size, const qj_table_spec* spec,
                                qj_table** table, qj_error* error) {
+  return qj_table_from_packed_on({}, packed, packed_size, spec, table, error);
+}
+
+qj_status qj_table_from_packed_on(qj_device device, const void* packed, size_t packed_size,
+                                  const qj_table_spec* spec, qj_table** table, qj_error* error) {
   return create(table, error, [&] {
-    return EmbeddingTable::from_packed({static_cast<const std::uint8_t*>(packed), packed_size},
-                                       table_spec(spec));
+    return EmbeddingTable::from_packed(
+        to_cpp(device), {static_cast<const std::uint8_t*>(packed), packed_size}, table_spec(spec));
   });
+}
+
+qj_status qj_table_to(const qj_table* table, qj_device device, qj_table** copy, qj_error* error) {
+  return create(copy, error, [&] { return value_of(table).to(to_cpp(device)); });
+}
+
+qj_status qj_table_pin(const qj_table* table, qj_table** copy, qj_error* error) {
+  return create(copy, error, [&] { return value_of(table).pin(); });
 }
 
 qj_status qj_table_clone(const qj_table* table, qj_table** copy, qj_error* error) {

@@ -16,9 +16,12 @@ qj_status qj_dot_interaction_run(const qj_dot_interaction* plan, const float* in
                                  const qj_run_options* options, qj_error* error) {
   return call(error, [&] {
     RunOptions run(options);
-    return value_of(plan).run(
-        {in, in_size}, batch, {out, out_size},
-        {run.in_stride, run.out_stride, run.threads.get(), {run.first, run.first_size}});
+    return value_of(plan).run({in, in_size}, batch, {out, out_size},
+                              {run.in_stride,
+                               run.out_stride,
+                               run.threads.get(),
+                               {run.first, run.first_size},
+                               run.cuda_stream()});
   });
 }
 

@@ -29,9 +29,9 @@ qj_status qj_linear_run(const qj_linear* layer, qj_const_floats in, size_t rows,
                         const qj_run_options* options, qj_error* error) {
   return call(error, [&] {
     RunOptions run(options);
-    return value_of(layer).run(
-        to_cpp(in), rows, to_cpp(out),
-        {run.in_stride, run.out_stride, run.threads.get(), run.scratch_span(), run.cross()});
+    return value_of(layer).run(to_cpp(in), rows, to_cpp(out),
+                               {run.in_stride, run.out_stride, run.threads.get(),
+                                run.scratch_span(), run.cross(), run.cuda_stream()});
   });
 }
 

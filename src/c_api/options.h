@@ -27,6 +27,7 @@ std::optional<T> if_given(const Integer* value) {
   return value != nullptr ? std::optional(T{*value}) : std::nullopt;
 }
 
+inline Device to_cpp(qj_device device) { return {DeviceKind{device.kind}, device.index}; }
 inline Size2d to_cpp(qj_size2d size) { return {size.height, size.width}; }
 
 inline OutputFormat to_cpp(qj_output_format format) {
@@ -75,7 +76,8 @@ inline EmbeddingBagOptions to_cpp(const qj_embedding_bag_options& given) {
           .row_map = {given.row_map, given.row_map_size},
           .on_bad_index = OnBadIndex{given.on_bad_index},
           .isa = isa_option(given.isa),
-          .ids = IdMapping{given.ids}};
+          .ids = IdMapping{given.ids},
+          .device = to_cpp(given.device)};
 }
 
 inline LinearShape shape_of(const qj_linear_options& given) {
@@ -92,7 +94,8 @@ inline LinearOptions to_cpp(const qj_linear_options& given) {
           .input_scale_log2 = given.input_scale_log2,
           .output = to_cpp(given.output),
           .isa = isa_option(given.isa),
-          .int8_mode = Int8Mode{given.int8_mode}};
+          .int8_mode = Int8Mode{given.int8_mode},
+          .device = to_cpp(given.device)};
 }
 
 inline DotInteractionShape shape_of(const qj_dot_interaction_options& given) {
@@ -100,7 +103,9 @@ inline DotInteractionShape shape_of(const qj_dot_interaction_options& given) {
 }
 
 inline DotInteractionOptions to_cpp(const qj_dot_interaction_options& given) {
-  return {.first_feature = FirstFeature{given.first_feature}, .isa = isa_option(given.isa)};
+  return {.first_feature = FirstFeature{given.first_feature},
+          .isa = isa_option(given.isa),
+          .device = to_cpp(given.device)};
 }
 
 inline Conv2dShape shape_of(const qj_conv2d_options& given) {
@@ -117,7 +122,8 @@ inline Conv2dOptions to_cpp(const qj_conv2d_options& given) {
           .dilation = {or_one(given.dilation.height), or_one(given.dilation.width)},
           .groups = or_one(given.groups),
           .activation = to_cpp(given.activation),
-          .isa = isa_option(given.isa)};
+          .isa = isa_option(given.isa),
+          .device = to_cpp(given.device)};
 }
 
 inline BatchNormOptions to_cpp(const qj_batch_norm_options& given) {
@@ -125,14 +131,16 @@ inline BatchNormOptions to_cpp(const qj_batch_norm_options& given) {
           .type = FloatType{given.type},
           .eps = given.eps,
           .activation = to_cpp(given.activation),
-          .isa = isa_option(given.isa)};
+          .isa = isa_option(given.isa),
+          .device = to_cpp(given.device)};
 }
 
 inline LoadOptions to_cpp(const qj_load_options& given) {
   return {.memory = TableMemory{given.memory},
           .isa = isa_option(given.isa),
           .on_bad_index = if_given<OnBadIndex>(given.on_bad_index),
-          .ids = if_given<IdMapping>(given.ids)};
+          .ids = if_given<IdMapping>(given.ids),
+          .device = to_cpp(given.device)};
 }
 
 }  // namespace quantjit::c_api

@@ -110,7 +110,7 @@ class Kernels {
       if (kernels_[static_cast<std::size_t>(residence)]->run(args) != kLookupFailed) return;
     }
     diagnose_coverage(bags, diagnose_table(spec_.rules, args.table, spec_.weights, lookups, bags,
-                                           from, bags.count(), ""));
+                                           from, {1, bags.count(), bags.pooled()}));
   }
 
  private:

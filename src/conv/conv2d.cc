@@ -56,14 +56,14 @@ std::vector<float> bias_per_position(std::span<const float> bias, std::size_t ou
 
 struct Conv2d::Impl {
   Impl(const ConvDesc& layer, std::span<const float> weights, std::span<const float> bias)
-      : desc(layer), isa(choose_isa(desc.options.isa)) {
+      : desc(layer), isa(choose_isa(desc.options.isa, desc.options.device)) {
     const Conv2dShape& shape = desc.shape;
     const std::size_t positions = desc.positions.value_or(1);
     const std::size_t filters = checked_product(positions, shape.out_channels, "weights");
     const std::size_t channels = shape.in_channels / desc.options.groups;
     require_exact_size(weights, tensor_size(filters, shape.kernel, channels, "weights"), "weights");
     require_finite(weights, "weights");
-    engine = engine_for(backend_of(isa.isa), desc, weights,
+    engine = engine_for(backend_of(isa.isa, desc.options.device), desc, weights,
                         bias_per_position(bias, shape.out_channels, positions));
   }
 
@@ -100,6 +100,7 @@ Result<Size2d> Conv2d::output_size(Size2d image) const {
 Status Conv2d::run(std::span<const float> in, std::size_t batch, Size2d image, std::span<float> out,
                    const Conv2dRunOptions& options) const {
   return guarded([&] {
+    require_stream_suits(impl_->desc.options.device, options.stream);
     const Size2d output = checked_output_size(shape(), impl_->desc.options, image);
     const std::size_t in_size = tensor_size(batch, image, shape().in_channels, "the input");
     const std::size_t out_size = tensor_size(batch, output, shape().out_channels, "the output");
@@ -109,7 +110,7 @@ Status Conv2d::run(std::span<const float> in, std::size_t batch, Size2d image, s
     if (batch == 0) return;
     impl_->engine->run({shape(), impl_->desc.options, impl_->desc.positions.has_value(), batch,
                         image, output, in.data(), out.data()},
-                       options.executor);
+                       options.executor, options.stream);
   });
 }
 
@@ -118,6 +119,16 @@ FloatWeights stored_weights(const Conv2d& layer) {
 }
 FloatWeights stored_weights(const LocalConv2d& layer) {
   return PlanAccess::impl(layer).engine->unpack();
+}
+
+Conv2d on_device(const Conv2d& layer, Device device) {
+  const auto [weights, bias] = stored_weights(layer);
+  return unwrap(Conv2d::create(layer.shape(), weights, bias, with_device(layer.options(), device)));
+}
+LocalConv2d on_device(const LocalConv2d& layer, Device device) {
+  const auto [weights, bias] = stored_weights(layer);
+  return unwrap(LocalConv2d::create(layer.shape(), layer.image_size(), weights, bias,
+                                    with_device(layer.options(), device)));
 }
 
 const Conv2dShape& Conv2d::shape() const { return impl_->desc.shape; }

@@ -25,7 +25,7 @@ class ConvEngine {
   virtual ~ConvEngine() = default;
 
   /// The batch is not empty.
-  virtual void run(const ref::ConvCall& call, Executor* executor) const = 0;
+  virtual void run(const ref::ConvCall& call, Executor* executor, CudaStream stream) const = 0;
   virtual FloatWeights unpack() const = 0;
 };
 
@@ -34,6 +34,9 @@ std::unique_ptr<const ConvEngine> make_engine(ReferenceBackend, const ConvDesc& 
                                               std::span<const float> weights,
                                               std::vector<float> bias);
 std::unique_ptr<const ConvEngine> make_engine(JitBackend backend, const ConvDesc& desc,
+                                              std::span<const float> weights,
+                                              std::vector<float> bias);
+std::unique_ptr<const ConvEngine> make_engine(CudaBackend backend, const ConvDesc& desc,
                                               std::span<const float> weights,
                                               std::vector<float> bias);
 

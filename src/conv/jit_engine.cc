@@ -30,7 +30,7 @@ class JitConv final : public ConvEngine {
       : product_(isa, product_shape(desc), weights, FloatType::float32, std::move(bias),
                  {.activation = desc.options.activation}) {}
 
-  void run(const ref::ConvCall& call, Executor* executor) const override {
+  void run(const ref::ConvCall& call, Executor* executor, CudaStream /*stream*/) const override {
     if (call.is_local) {
       run_local_filters(product_, call, executor);
     } else {

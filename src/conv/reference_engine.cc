@@ -8,7 +8,7 @@ class ReferenceConv final : public ConvEngine {
  public:
   explicit ReferenceConv(FloatWeights filters) : filters_(std::move(filters)) {}
 
-  void run(const ref::ConvCall& call, Executor* executor) const override {
+  void run(const ref::ConvCall& call, Executor* executor, CudaStream /*stream*/) const override {
     constexpr std::size_t kPixelsPerTask = 64;
     parallel_ranges(executor, call.batch * call.output.height * call.output.width, kPixelsPerTask,
                     [&](std::size_t begin, std::size_t end) {

@@ -10,4 +10,8 @@ namespace quantjit {
 FloatWeights stored_weights(const Conv2d& layer);
 FloatWeights stored_weights(const LocalConv2d& layer);
 
+/// The same layer on another device.
+Conv2d on_device(const Conv2d& layer, Device device);
+LocalConv2d on_device(const LocalConv2d& layer, Device device);
+
 }  // namespace quantjit

@@ -1,6 +1,7 @@
 #include "embedding/bag_desc.h"
 
 #include "base/checks.h"
+#include "cuda/gpu.h"
 
 namespace quantjit {
 namespace {
@@ -37,6 +38,9 @@ ref::Table checked_rows(const EmbeddingTable& table, const EmbeddingBagOptions& 
 BagDesc::BagDesc(const EmbeddingTable& bag_table, const EmbeddingBagOptions& bag_options)
     : table(bag_table), options(bag_options) {
   validate_bag(options, table.spec().rows);
+  require(!options.device.is_cpu() || table.device().is_cpu(), "the table is on ",
+          cuda::device_name(table.device()), ", but the plan is for the CPU");
+  if (!table.is_pinned()) table = unwrap(table.to(options.device));
   rules = {.row = ref::geometry_of(table.spec()),
            .mode = options.mode,
            .output = options.output,

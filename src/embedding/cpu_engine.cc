@@ -37,7 +37,7 @@ class CpuLookup {
         batch_(call.batch) {}
 
   std::uint64_t run() const {
-    const std::uint64_t cost = call_.executor == nullptr ? 0 : total_cost();
+    const std::uint64_t cost = call_.options.executor == nullptr ? 0 : total_cost();
     if (cost >= kLeastSplitCost) return run_split(cost);
     return tables_.size() == 1 && batch_ != 0 ? run_only_table() : run_bags({0, 0}, bags_.count());
   }
@@ -55,8 +55,8 @@ class CpuLookup {
         tables_[table].table.is_live() && cost_between(table, from, to) > kLiveCost;
     const std::uint64_t outcome =
         is_long ? run_in_pieces(table, from, to) : run_kernel(table, from, to);
-    if (outcome != 0 && outcome != kLookupFailed && !call_.skipped_per_table.empty())
-      std::atomic_ref(call_.skipped_per_table[table]) += outcome;
+    if (outcome != 0 && outcome != kLookupFailed && !call_.options.skipped_per_table.empty())
+      std::atomic_ref(call_.options.skipped_per_table[table]) += outcome;
     return outcome;
   }
 
@@ -173,7 +173,7 @@ class CpuLookup {
     const std::size_t tasks = split(cost / wanted, std::span(boundaries).first(wanted));
     std::atomic<std::uint64_t> skipped = 0;
     std::atomic<bool> failed = false;
-    parallel_for(call_.executor, tasks, [&](std::size_t i) {
+    parallel_for(call_.options.executor, tasks, [&](std::size_t i) {
       const std::uint64_t outcome =
           run_bags(boundaries[i], i + 1 < tasks ? boundaries[i + 1].bag : bags_.count());
       if (outcome == kLookupFailed) {

@@ -5,50 +5,73 @@
 namespace quantjit {
 namespace {
 
-/// Says what is wrong with a bag's bounds, or returns an empty string.
-std::string bounds_fault(const Bags& bags, Boundary from, Boundary to) {
-  if (bags.are_in_order(from, to)) return "";
-  if (bags.are_lengths()) {
-    return concat("length ", bags.offset(from.bag), " is outside [0, ",
-                  bags.index_count() - from.position, "], the indices that remain");
+using gpu::LookupFault;
+
+std::string describe_fault(const LookupFault& fault) {
+  switch (fault.kind) {
+    case LookupFault::first_offset:
+      return concat("bag 0: the first offset is ", fault.value, ", not 0");
+    case LookupFault::end_offset:
+      return concat("its end, offset ", fault.value, ", is outside [", fault.low, ", ", fault.high,
+                    "]; offsets must rise and stay within the indices");
+    case LookupFault::length:
+      return concat("length ", fault.value, " is outside [0, ", fault.high,
+                    "], the indices that remain");
+    case LookupFault::few_weights:
+      return concat("it has ", fault.value, " lookups, but there are ", fault.high,
+                    " positional weights");
+    case LookupFault::index:
+      return concat("index ", fault.value, " is outside [0, ", fault.high, ")");
+    case LookupFault::map_entry:
+      return concat("index ", fault.value, " maps to row ", fault.low, ", outside [0, ", fault.high,
+                    ")");
+    case LookupFault::coverage: break;
   }
-  return concat("its end, offset ", static_cast<std::int64_t>(to.position), ", is outside [",
-                from.position, ", ", bags.index_count(),
-                "]; offsets must rise and stay within the indices");
+  return concat("the offsets cover ", fault.value, " of the ", fault.high, " indices");
 }
 
-/// Says what is wrong with an index, or returns an empty string.
-std::string index_fault(const ref::PoolingRules& rules, const ref::Table& table,
-                        std::int64_t index) {
-  const ref::Lookup lookup = ref::resolve(rules, table, index);
-  if (lookup.kind == ref::Lookup::bad_index) {
-    return concat("index ", index, " is outside [0, ", table.index_limit, ")");
+std::string locate_fault(const LookupFault& fault, const gpu::RequestShape& request) {
+  if (fault.kind == LookupFault::first_offset || fault.kind == LookupFault::coverage) return "";
+  return concat(request.tables == 1 ? "" : concat("table ", fault.bag / request.batch, ", "),
+                request.is_pooled ? "bag " : "lookup ", fault.bag % request.batch, ": ");
+}
+
+LookupFault bounds_fault(const Bags& bags, Boundary from, Boundary to) {
+  if (bags.are_lengths()) {
+    return {LookupFault::length, bags.offset(from.bag), 0, bags.index_count() - from.position,
+            from.bag};
   }
-  if (lookup.kind != ref::Lookup::bad_map_entry) return "";
-  return concat("index ", index, " maps to row ", lookup.row, ", outside [0, ", table.rows, ")");
+  return {LookupFault::end_offset, static_cast<gpu::I64>(to.position),
+          static_cast<gpu::I64>(from.position), bags.index_count(), from.bag};
 }
 
 }  // namespace
 
+void report_fault(const LookupFault& fault, const gpu::RequestShape& request) {
+  const bool is_index = fault.kind == LookupFault::index || fault.kind == LookupFault::map_entry;
+  fail(is_index ? StatusCode::bad_index : StatusCode::invalid_argument,
+       locate_fault(fault, request), describe_fault(fault));
+}
+
 Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
                         std::optional<WeightFormat> weights, const Lookups& lookups,
-                        const Bags& bags, Boundary from, std::size_t end,
-                        const std::string& table_label) {
-  for (std::size_t number = 0; from.bag < end; ++number) {
-    const auto report = [&](StatusCode code, const std::string& fault) {
-      if (fault.empty()) return;
-      fail(code, table_label, bags.pooled() ? "bag " : "lookup ", number, ": ", fault);
-    };
+                        const Bags& bags, Boundary from, const gpu::RequestShape& request) {
+  for (const std::size_t end = from.bag + request.batch; from.bag < end;) {
     const Boundary to = bags.advance(from, from.bag + 1);
-    report(StatusCode::invalid_argument, bounds_fault(bags, from, to));
+    if (!bags.are_in_order(from, to)) report_fault(bounds_fault(bags, from, to), request);
     const std::uint64_t length = to.position - from.position;
     if (weights == WeightFormat::positional && length > lookups.weights.size()) {
-      report(StatusCode::invalid_argument, concat("it has ", length, " lookups, but there are ",
-                                                  lookups.weights.size(), " positional weights"));
+      report_fault({LookupFault::few_weights, static_cast<gpu::I64>(length), 0,
+                    lookups.weights.size(), from.bag},
+                   request);
     }
     for (std::uint64_t i = from.position; i < to.position && !rules.skips_bad_indices; ++i) {
       const std::int64_t index = ref::load_index(lookups.indices.data(), lookups.indices.type(), i);
-      report(StatusCode::bad_index, index_fault(rules, table, index));
+      const ref::Lookup lookup = ref::resolve(rules, table, index);
+      if (lookup.kind == ref::Lookup::bad_index)
+        report_fault({LookupFault::index, index, 0, table.index_limit, from.bag}, request);
+      if (lookup.kind == ref::Lookup::bad_map_entry)
+        report_fault({LookupFault::map_entry, index, lookup.row, table.rows, from.bag}, request);
     }
     from = to;
   }
@@ -56,8 +79,11 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
 }
 
 void diagnose_coverage(const Bags& bags, Boundary last) {
-  require(last.position == bags.index_count(), "the offsets cover ", last.position, " of the ",
-          bags.index_count(), " indices");
+  if (last.position != bags.index_count()) {
+    report_fault(
+        {LookupFault::coverage, static_cast<gpu::I64>(last.position), 0, bags.index_count(), 0},
+        {});
+  }
   fail(StatusCode::invalid_argument, "the indices or offsets changed during the call");
 }
 

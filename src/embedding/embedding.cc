@@ -10,8 +10,8 @@ namespace quantjit {
 struct EmbeddingBag::Impl {
   Impl(const EmbeddingTable& table, const EmbeddingBagOptions& options)
       : desc(table, options),
-        isa(choose_isa(options.isa)),
-        plan({&desc}, engine_for(backend_of(isa.isa), desc)) {}
+        isa(choose_isa(options.isa, options.device)),
+        plan({&desc}, engine_for(backend_of(isa.isa, options.device), desc)) {}
 
   BagDesc desc;
   IsaChoice isa;
@@ -45,7 +45,8 @@ void require_compatible(const EmbeddingBagOptions& options, const EmbeddingBagOp
   require(options.mode != Pooling::none, "table ", table, " does not pool");
   for (const auto& [agrees, what] : {std::pair{options.offsets == first.offsets, "offset format"},
                                      {options.weights == first.weights, "weight format"},
-                                     {options.output.type == first.output.type, "output type"}}) {
+                                     {options.output.type == first.output.type, "output type"},
+                                     {options.device == first.device, "device"}}) {
     require(agrees, "table ", table, " differs from table 0 in its ", what);
   }
 }

@@ -18,8 +18,8 @@ struct LookupCall {
   std::size_t batch;  ///< Bags per table.
   const FloatSpan& out;
   std::size_t out_stride;
-  Executor* executor;
-  const std::span<std::size_t>& skipped_per_table;  ///< Empty, or zeros for the engine to add to.
+  std::size_t out_extent;           ///< The elements from the first result to the last.
+  const LookupRunOptions& options;  ///< The engine adds to its `skipped_per_table`.
 };
 
 /// Runs lookups in one table, or in several whose outputs lie side by side.
@@ -27,7 +27,8 @@ class LookupEngine {
  public:
   virtual ~LookupEngine() = default;
 
-  /// Returns the number of bad indices skipped, or kLookupFailed.
+  /// Returns the number of bad indices skipped, or kLookupFailed. A GPU's engine cannot know
+  /// yet, and returns 0.
   virtual std::uint64_t run(const LookupCall& call) const = 0;
   /// An engine for the tables of all `parts`, in order. This engine is the first of them.
   virtual std::unique_ptr<const LookupEngine> join(
@@ -36,5 +37,6 @@ class LookupEngine {
 
 std::unique_ptr<const LookupEngine> make_engine(ReferenceBackend backend, const BagDesc& desc);
 std::unique_ptr<const LookupEngine> make_engine(JitBackend backend, const BagDesc& desc);
+std::unique_ptr<const LookupEngine> make_engine(CudaBackend backend, const BagDesc& desc);
 
 }  // namespace quantjit

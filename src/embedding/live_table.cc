@@ -46,7 +46,11 @@ void store_change(const EmbeddingTable& table, RowChange& change) {
 }  // namespace
 
 Result<LiveTable> LiveTable::create(const EmbeddingTable& table) {
-  return guarded([&] { return LiveRows::copy_of(table); });
+  return guarded([&] {
+    if (!table.device().is_cpu())
+      fail(StatusCode::unsupported, "live tables stay on the CPU, and this table is on a GPU");
+    return LiveRows::copy_of(table);
+  });
 }
 
 Status LiveTable::update(IndexSpan ids, ConstFloatSpan weights,

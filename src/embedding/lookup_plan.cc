@@ -36,6 +36,19 @@ LookupPlan::LookupPlan(std::vector<const BagDesc*> tables,
                                       const LookupRunOptions& options) const {
   const Bags bags = checked_bags(tables_[0]->options, lookups);
   const LookupCall call = checked_call(lookups, bags, out, options);
+  if (tables_[0]->options.device.is_cpu()) [[likely]] {
+    run_on_cpu(call);
+  } else {
+    engine_->run(call);
+  }
+}
+
+void LookupPlan::run_on_cpu(const LookupCall& call) const {
+  const LookupRunOptions& options = call.options;
+  require_stream_suits({}, options.stream);
+  if (const auto first = static_cast<gpu::I64>(call.bags.first().position); first != 0)
+    report_fault({gpu::LookupFault::first_offset, first, 0, 0, 0}, {});
+  std::ranges::fill(options.skipped_per_table, 0);
   const std::uint64_t skipped = engine_->run(call);
   if (skipped == kLookupFailed) diagnose(call);
   if (options.skipped != nullptr) *options.skipped = skipped;
@@ -52,20 +65,17 @@ LookupCall LookupPlan::checked_call(const Lookups& lookups, const Bags& bags, co
   require_size(out, extent, "the output");
   const ByteRange written(out.data(), extent * size_of(out.type()));
   check_inputs_against(written, lookups);
-  const auto first = static_cast<std::int64_t>(bags.first().position);
-  require(first == 0, "bag 0: the first offset is ", first, ", not 0");
-  if (!options.skipped_per_table.empty()) clear_counts(options.skipped_per_table, written, lookups);
-  return {lookups, bags, batch, out, out_stride, options.executor, options.skipped_per_table};
+  if (!options.skipped_per_table.empty()) check_counts(options.skipped_per_table, written, lookups);
+  return {lookups, bags, batch, out, out_stride, extent, options};
 }
 
-[[gnu::noinline]] void LookupPlan::clear_counts(std::span<std::size_t> counts, ByteRange out,
+[[gnu::noinline]] void LookupPlan::check_counts(std::span<std::size_t> counts, ByteRange out,
                                                 const Lookups& lookups) const {
   require(counts.size() == tables_.size(), "there are ", counts.size(),
           " counts of skipped indices for ", tables_.size(), " tables");
   require_valid(counts, "skipped_per_table");
   require_apart(out, counts, "skipped_per_table");
   check_inputs_against(counts, lookups);
-  std::ranges::fill(counts, 0);
 }
 
 void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups) const {
@@ -84,11 +94,10 @@ void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups)
   const std::optional<WeightFormat> weights =
       call.lookups.weights.empty() ? std::nullopt : std::optional(tables_[0]->options.weights);
   Boundary next = call.bags.first();
-  for (std::size_t i = 0; i < tables_.size(); ++i) {
+  const gpu::RequestShape request{tables_.size(), call.batch, call.bags.pooled()};
+  for (const BagDesc* table : tables_)
     next =
-        diagnose_table(tables_[i]->rules, tables_[i]->rows, weights, call.lookups, call.bags, next,
-                       (i + 1) * call.batch, tables_.size() == 1 ? "" : concat("table ", i, ", "));
-  }
+        diagnose_table(table->rules, table->rows, weights, call.lookups, call.bags, next, request);
   diagnose_coverage(call.bags, next);
 }
 

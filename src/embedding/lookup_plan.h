@@ -9,7 +9,7 @@
 namespace quantjit {
 
 /// What a bag and a collection share: it checks a request, runs it, and explains a failure. The
-/// tables agree in their offset format, weight format and output type.
+/// tables agree in their offset format, weight format, output type and device.
 class LookupPlan {
  public:
   /// The descriptions must outlive the plan.
@@ -22,9 +22,10 @@ class LookupPlan {
   void run(const Lookups& lookups, const FloatSpan& out, const LookupRunOptions& options) const;
 
  private:
+  void run_on_cpu(const LookupCall& call) const;
   LookupCall checked_call(const Lookups& lookups, const Bags& bags, const FloatSpan& out,
                           const LookupRunOptions& options) const;
-  void clear_counts(std::span<std::size_t> counts, ByteRange out, const Lookups& lookups) const;
+  void check_counts(std::span<std::size_t> counts, ByteRange out, const Lookups& lookups) const;
   void check_inputs_against(ByteRange written, const Lookups& lookups) const;
   [[noreturn, gnu::cold]] void diagnose(const LookupCall& call) const;
 

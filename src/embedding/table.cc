@@ -2,12 +2,29 @@
 
 #include "base/checks.h"
 #include "base/pages.h"
+#include "cuda/memory.h"
 #include "embedding/dequantize.h"
 #include "embedding/live_rows.h"
 #include "embedding/row_quantizer.h"
 #include "embedding/table_spec.h"
 
 namespace quantjit {
+namespace {
+
+EmbeddingTable copy_for_gpu(const EmbeddingTable& table, int index,
+                            cuda::Memory (*allocate)(const cuda::Gpu&, std::size_t)) {
+  if (table.is_live()) {
+    fail(StatusCode::unsupported,
+         "a live table stays on the CPU; give a GPU its clone, which has the rows of the moment");
+  }
+  const cuda::Gpu& gpu = cuda::Gpu::at(index);
+  const std::size_t size = table.packed().size();
+  const cuda::Memory memory = allocate(gpu, size);
+  cuda::copy_bytes(gpu, memory.get(), table.packed().data(), size);
+  return unwrap(EmbeddingTable::from_packed({memory.get(), size}, table.spec(), memory));
+}
+
+}  // namespace
 
 Result<EmbeddingTable> EmbeddingTable::from_packed(std::span<const std::uint8_t> packed,
                                                    const TableSpec& spec,
@@ -21,6 +38,22 @@ Result<EmbeddingTable> EmbeddingTable::from_packed(std::span<const std::uint8_t>
     resolved.row_stride = geometry.stride;
     return EmbeddingTable(packed.first(std::min(packed.size(), spec.rows * geometry.stride)),
                           resolved, std::move(owner));
+  });
+}
+
+Result<EmbeddingTable> EmbeddingTable::from_packed(Device device,
+                                                   std::span<const std::uint8_t> packed,
+                                                   const TableSpec& spec,
+                                                   std::shared_ptr<const void> owner) {
+  return guarded([&] {
+    validate(device);
+    EmbeddingTable table = unwrap(from_packed(packed, spec, std::move(owner)));
+    if (device.is_cpu()) return table;
+    const cuda::Gpu& gpu = cuda::Gpu::at(device.index);
+    const cuda::ContextScope scope(gpu);
+    cuda::require_on_gpu(gpu, table.packed_, "the packed table");
+    table.device_ = device;
+    return table;
   });
 }
 
@@ -39,26 +72,50 @@ Result<EmbeddingTable> EmbeddingTable::clone() const {
     const std::size_t size = spec_.rows * spec_.row_stride;
     const std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
     const auto held = LiveRows::hold(*this);
-    std::copy(packed_.begin(), packed_.end(), memory.get());
+    if (device_.is_cpu()) {
+      std::copy(packed_.begin(), packed_.end(), memory.get());
+    } else {
+      cuda::copy_bytes(cuda::Gpu::at(device_.index), memory.get(), packed_.data(), packed_.size());
+    }
     return EmbeddingTable({memory.get(), size}, spec_, memory);
+  });
+}
+
+Result<EmbeddingTable> EmbeddingTable::to(Device device) const {
+  return guarded([&] {
+    validate(device);
+    if (device == device_) return *this;
+    if (device.is_cpu()) return unwrap(clone());
+    EmbeddingTable copy = copy_for_gpu(*this, device.index, cuda::allocate);
+    copy.device_ = device;
+    return copy;
+  });
+}
+
+Result<EmbeddingTable> EmbeddingTable::pin() const {
+  return guarded([&] {
+    if (is_pinned_) return *this;
+    EmbeddingTable copy = copy_for_gpu(*this, device_.index, cuda::allocate_pinned);
+    copy.is_pinned_ = true;
+    return copy;
   });
 }
 
 Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& options) const {
   return guarded([&] {
     // Holding a live table instead would deadlock an executor that updates it or forks.
-    const EmbeddingTable fixed = is_live_ ? unwrap(clone()) : *this;
+    const EmbeddingTable fixed = unwrap(is_live_ ? clone() : to({}));
     require(!is_live_ || !ByteRange(out).overlaps(packed_), "the output overlaps the table");
     dequantize_rows(fixed.packed_, ref::geometry_of(spec_), spec_.rows, out, options);
   });
 }
 
 Result<std::size_t> EmbeddingTable::huge_page_bytes() const {
-  return guarded([&] { return bytes_on_huge_pages(packed_); });
+  return guarded([&] { return device_.is_cpu() ? bytes_on_huge_pages(packed_) : 0; });
 }
 
 Result<std::size_t> EmbeddingTable::resident_bytes() const {
-  return guarded([&] { return bytes_in_memory(packed_); });
+  return guarded([&] { return device_.is_cpu() ? bytes_in_memory(packed_) : packed_.size(); });
 }
 
 }  // namespace quantjit

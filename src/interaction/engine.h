@@ -29,6 +29,7 @@ struct InteractionCall {
   float* out;
   std::size_t out_stride;
   std::size_t batch;
+  CudaStream stream = nullptr;
 };
 
 class InteractionEngine {
@@ -42,5 +43,6 @@ using InteractionEnginePtr = std::unique_ptr<const InteractionEngine>;
 
 InteractionEnginePtr make_engine(ReferenceBackend, const InteractionDesc& desc);
 InteractionEnginePtr make_engine(JitBackend backend, const InteractionDesc& desc);
+InteractionEnginePtr make_engine(CudaBackend backend, const InteractionDesc& desc);
 
 }  // namespace quantjit

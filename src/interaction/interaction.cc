@@ -17,6 +17,7 @@ InteractionDesc checked_interaction(const DotInteractionShape& shape,
 InteractionCall checked_interaction_call(const InteractionDesc& desc, std::span<const float> in,
                                          std::size_t batch, std::span<float> out,
                                          const DotInteractionRunOptions& options) {
+  require_stream_suits(desc.options.device, options.stream);
   const std::size_t dim = desc.shape.dim;
   const bool is_split = !options.first.empty();
   const std::size_t width = (desc.shape.features - (is_split ? 1 : 0)) * dim;
@@ -33,10 +34,17 @@ InteractionCall checked_interaction_call(const InteractionDesc& desc, std::span<
             in_stride,
             out.data(),
             out_stride,
-            batch};
+            batch,
+            options.stream};
   require_size(options.first, batch * dim, "the first feature");
   require_apart(out.first(out_extent), options.first.first(batch * dim), "the first feature");
-  return {{options.first.data(), in.data()}, dim, in_stride, out.data(), out_stride, batch};
+  return {{options.first.data(), in.data()},
+          dim,
+          in_stride,
+          out.data(),
+          out_stride,
+          batch,
+          options.stream};
 }
 
 }  // namespace
@@ -44,8 +52,8 @@ InteractionCall checked_interaction_call(const InteractionDesc& desc, std::span<
 struct DotInteraction::Impl {
   explicit Impl(const InteractionDesc& checked)
       : desc(checked),
-        isa(choose_isa(desc.options.isa)),
-        engine(engine_for(backend_of(isa.isa), desc)) {}
+        isa(choose_isa(desc.options.isa, desc.options.device)),
+        engine(engine_for(backend_of(isa.isa, desc.options.device), desc)) {}
 
   InteractionDesc desc;
   IsaChoice isa;

@@ -85,6 +85,11 @@ IsaChoice choose_isa(std::optional<Isa> requested) {
   return {Isa::reference, kNoExecutableMemory};
 }
 
+IsaChoice choose_isa(std::optional<Isa> requested, Device device) {
+  if (device.is_cpu()) return choose_isa(requested);
+  return {choose_isa_without_probing(requested).isa, "not used, since the plan runs on a GPU"};
+}
+
 std::string_view isa_name(Isa isa) { return spelling(isa); }
 
 Result<Isa> parse_isa(std::string_view name) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include <quantjit/device.h>
 #include <quantjit/isa.h>
 
 #include "base/error.h"
@@ -11,6 +12,9 @@ namespace quantjit {
 
 /// The instruction set for a new plan. Fails if `requested` cannot run in this process.
 IsaChoice choose_isa(std::optional<Isa> requested);
+
+/// The same for a plan on any device. One for a GPU needs no executable memory.
+IsaChoice choose_isa(std::optional<Isa> requested, Device device);
 
 /// Like `choose_isa`, but assumes that the process may map executable memory. Asking takes three
 /// system calls.

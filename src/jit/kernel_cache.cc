@@ -6,9 +6,9 @@
 
 #include <array>
 #include <mutex>
-#include <unordered_map>
 
 #include "base/error.h"
+#include "base/recent_cache.h"
 #include "jit/dump.h"
 #include "jit/target.h"
 
@@ -17,30 +17,8 @@ namespace {
 
 constexpr std::size_t kShards = 16;
 
-class Entries {
- public:
-  KernelPtr find(const std::string& key) const {
-    const auto found = alive_.find(key);
-    return found == alive_.end() ? nullptr : found->second.lock();
-  }
-
-  void insert(const std::string& key, const KernelPtr& kernel) {
-    if (alive_.size() >= sweep_at_) {
-      std::erase_if(alive_, [](const auto& entry) { return entry.second.expired(); });
-      sweep_at_ = 2 * alive_.size() + newest_.size();
-    }
-    alive_[key] = kernel;
-    newest_[inserted_++ % newest_.size()] = kernel;
-  }
-
-  CodeArena& arena() { return arena_; }
-
- private:
-  CodeArena arena_;
-  std::unordered_map<std::string, std::weak_ptr<const Kernel>> alive_;
-  std::array<KernelPtr, kRetainedKernels / kShards> newest_;
-  std::size_t inserted_ = 0;
-  std::size_t sweep_at_ = 0;
+struct Entries : RecentCache<Kernel, kRetainedKernels / kShards> {
+  CodeArena arena;
 };
 
 // Constant-initialized and never freed, so global constructors and destructors may make plans.
@@ -78,7 +56,7 @@ KernelPtr find_or_generate(Isa isa, const std::string& name,
   if (shard.entries == nullptr) shard.entries = new Entries;
   KernelPtr kernel = shard.entries->find(key);
   if (!kernel) {
-    kernel = build(isa, key, generate, shard.entries->arena());
+    kernel = build(isa, key, generate, shard.entries->arena);
     shard.entries->insert(key, kernel);
   }
   return kernel;

@@ -32,6 +32,7 @@ struct LinearCall {
   // The terms of a cross layer, or null.
   const float* x0 = nullptr;
   const float* x = nullptr;
+  CudaStream stream = nullptr;
 };
 
 class LinearEngine {
@@ -50,5 +51,6 @@ using LinearEnginePtr = std::unique_ptr<const LinearEngine>;
 
 LinearEnginePtr make_engine(ReferenceBackend, const LinearDesc& desc, LinearWeights weights);
 LinearEnginePtr make_engine(JitBackend backend, const LinearDesc& desc, LinearWeights weights);
+LinearEnginePtr make_engine(CudaBackend backend, const LinearDesc& desc, LinearWeights weights);
 
 }  // namespace quantjit

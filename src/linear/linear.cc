@@ -38,6 +38,7 @@ void check_cross_terms(const CrossTerms& cross, std::size_t count, FloatType out
 LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t rows, FloatSpan out,
                         const LinearRunOptions& options) {
   const LinearShape& shape = layer.shape;
+  require_stream_suits(layer.options.device, options.stream);
   require_enum(in.type(), "the input type");
   require_type(out.type(), layer.options.output.type, "the output");
   const std::size_t in_stride = options.in_stride == 0 ? shape.inputs : options.in_stride;
@@ -60,7 +61,8 @@ LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t 
           .scratch = nullptr,
           .rows = rows,
           .x0 = options.cross ? options.cross->x0.data() : nullptr,
-          .x = options.cross ? options.cross->x.data() : nullptr};
+          .x = options.cross ? options.cross->x.data() : nullptr,
+          .stream = options.stream};
 }
 
 }  // namespace
@@ -70,11 +72,16 @@ struct Linear::Impl {
   template <class MakeWeights>
   Impl(const LinearDesc& layer, const MakeWeights& make_weights, std::span<const float> bias)
       : desc(layer),
-        isa(choose_isa(desc.options.isa)),
-        engine(engine_for(backend_of(isa.isa), desc,
+        isa(choose_isa(desc.options.isa, desc.options.device)),
+        engine(engine_for(backend_of(isa.isa, desc.options.device), desc,
                           LinearWeights{make_weights(), checked_bias(bias, desc.shape.outputs)})) {}
   Impl(const Impl& other, const LinearDesc& layer)
       : desc(layer), isa(other.isa), engine(other.engine->with_activation(desc)) {}
+  Impl(const Impl& other, Device device) : Impl(other.desc, other.engine->unpack(), device) {}
+  Impl(LinearDesc layer, LinearWeights stored, Device device)
+      : Impl(
+            checked_layer(layer.shape, with_device(layer.options, device)),
+            [&] { return std::move(stored.weights); }, stored.bias) {}
 
   LinearDesc desc;
   IsaChoice isa;
@@ -104,7 +111,7 @@ Status Linear::run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
                    const LinearRunOptions& options) const {
   return guarded([&] {
     LinearCall call = checked_call(impl_->desc, in, rows, out, options);
-    const Scratch scratch(options.scratch, scratch_size(rows));
+    const Scratch scratch(options.scratch, scratch_size(rows), impl_->desc.options.device);
     call.scratch = scratch.data();
     impl_->engine->run(call, options.executor);
   });
@@ -124,6 +131,8 @@ Linear with_activation(const Linear& layer, Activation activation) {
   options.activation = activation;
   return PlanAccess::derive(layer, checked_layer(layer.shape(), options));
 }
+
+Linear on_device(const Linear& layer, Device device) { return PlanAccess::derive(layer, device); }
 
 LinearWeights stored_weights(const Linear& layer) {
   return PlanAccess::impl(layer).engine->unpack();

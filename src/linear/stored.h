@@ -21,6 +21,9 @@ LinearWeights stored_weights(const Linear& layer);
 /// A second plan on the same packed weights.
 Linear with_activation(const Linear& layer, Activation activation);
 
+/// The same layer on another device.
+Linear on_device(const Linear& layer, Device device);
+
 /// The weights as floats, [outputs, inputs].
 std::vector<float> weight_values(const LinearWeights& stored);
 

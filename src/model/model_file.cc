@@ -24,11 +24,12 @@ std::vector<T> elements(const Tensor* tensor) {
   return values;
 }
 
-/// The stored options, with the instruction set that the caller asks for.
+/// The stored options, with the instruction set and the device that the caller asks for.
 template <class Options>
 Options options_from(const Json& record, const LoadOptions& load) {
   auto options = from_record<Options>(record);
   options.isa = load.isa;
+  options.device = load.device;
   return options;
 }
 
@@ -47,8 +48,9 @@ struct ModelFile::Impl : model::Catalog {
   /// Returns `make(entry, record)`. Its arguments come from the file, so if it refuses one, the
   /// error is `bad_file`.
   template <class Make>
-  auto load(std::string_view name, EntryKind kind, Make make) const {
+  auto load(std::string_view name, EntryKind kind, const LoadOptions& options, Make make) const {
     return guarded([&] {
+      validate(options.device);
       const ModelEntry& found = entry(name, kind);
       return model::within(model::in_quotes(name),
                            [&] { return unwrap(make(found, layout()[found.name])); });
@@ -69,6 +71,8 @@ struct ModelFile::Impl : model::Catalog {
     const Tensor& rows = part(table, "");
     const auto mapped =
         unwrap(EmbeddingTable::from_packed(rows.bytes, table_spec(table), rows.owner));
+    if (options.memory == TableMemory::pinned) return unwrap(mapped.pin());
+    if (!options.device.is_cpu()) return unwrap(mapped.to(options.device));
     if (options.memory == TableMemory::resident) make_resident(rows.bytes, rows.mapping);
     return options.memory == TableMemory::huge_pages ? unwrap(mapped.clone()) : mapped;
   }
@@ -122,36 +126,38 @@ Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
 }
 
 Result<Linear> ModelFile::linear(std::string_view name, const LoadOptions& options) const {
-  return impl_->load(name, EntryKind::linear, [&](const ModelEntry& entry, const Json& record) {
-    const auto shape = from_record<LinearShape>(record);
-    const auto layer = options_from<LinearOptions>(record, options);
-    const Tensor& weights = impl_->part(entry, ".weight");
-    const std::vector<float> bias = impl_->floats_of(entry, ".bias");
-    if (weights.float_type())
-      return Linear::create(shape, model::float_view(weights, name), bias, layer);
-    const auto codes = layer.weight_type == WeightType::int4
-                           ? model::unpack_int4(weights.bytes, shape.inputs)
-                           : elements<std::int8_t>(&weights);
-    const auto points = elements<std::int8_t>(impl_->find_part(entry, ".zero_points"));
-    return Linear::from_quantized(shape,
-                                  {codes, impl_->floats_of(entry, ".scales"),
-                                   std::vector<std::int32_t>(points.begin(), points.end())},
-                                  bias, layer);
-  });
+  return impl_->load(
+      name, EntryKind::linear, options, [&](const ModelEntry& entry, const Json& record) {
+        const auto shape = from_record<LinearShape>(record);
+        const auto layer = options_from<LinearOptions>(record, options);
+        const Tensor& weights = impl_->part(entry, ".weight");
+        const std::vector<float> bias = impl_->floats_of(entry, ".bias");
+        if (weights.float_type())
+          return Linear::create(shape, model::float_view(weights, name), bias, layer);
+        const auto codes = layer.weight_type == WeightType::int4
+                               ? model::unpack_int4(weights.bytes, shape.inputs)
+                               : elements<std::int8_t>(&weights);
+        const auto points = elements<std::int8_t>(impl_->find_part(entry, ".zero_points"));
+        return Linear::from_quantized(shape,
+                                      {codes, impl_->floats_of(entry, ".scales"),
+                                       std::vector<std::int32_t>(points.begin(), points.end())},
+                                      bias, layer);
+      });
 }
 
 Result<Conv2d> ModelFile::conv2d(std::string_view name, const LoadOptions& options) const {
-  return impl_->load(name, EntryKind::conv2d, [&](const ModelEntry& entry, const Json& record) {
-    return Conv2d::create(from_record<Conv2dShape>(record), impl_->floats_of(entry, ".weight"),
-                          impl_->floats_of(entry, ".bias"),
-                          options_from<Conv2dOptions>(record, options));
-  });
+  return impl_->load(
+      name, EntryKind::conv2d, options, [&](const ModelEntry& entry, const Json& record) {
+        return Conv2d::create(from_record<Conv2dShape>(record), impl_->floats_of(entry, ".weight"),
+                              impl_->floats_of(entry, ".bias"),
+                              options_from<Conv2dOptions>(record, options));
+      });
 }
 
 Result<LocalConv2d> ModelFile::local_conv2d(std::string_view name,
                                             const LoadOptions& options) const {
   return impl_->load(
-      name, EntryKind::local_conv2d, [&](const ModelEntry& entry, const Json& record) {
+      name, EntryKind::local_conv2d, options, [&](const ModelEntry& entry, const Json& record) {
         return LocalConv2d::create(
             from_record<Conv2dShape>(record), from_record<model::LocalImage>(record).size,
             impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias"),
@@ -160,12 +166,13 @@ Result<LocalConv2d> ModelFile::local_conv2d(std::string_view name,
 }
 
 Result<BatchNorm> ModelFile::batch_norm(std::string_view name, const LoadOptions& options) const {
-  return impl_->load(name, EntryKind::batch_norm, [&](const ModelEntry& entry, const Json& record) {
-    return BatchNorm::create(
-        {impl_->floats_of(entry, ".running_mean"), impl_->floats_of(entry, ".running_var"),
-         impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias")},
-        options_from<BatchNormOptions>(record, options));
-  });
+  return impl_->load(
+      name, EntryKind::batch_norm, options, [&](const ModelEntry& entry, const Json& record) {
+        return BatchNorm::create(
+            {impl_->floats_of(entry, ".running_mean"), impl_->floats_of(entry, ".running_var"),
+             impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias")},
+            options_from<BatchNormOptions>(record, options));
+      });
 }
 
 std::optional<std::string_view> ModelFile::metadata(std::string_view key) const {

@@ -82,22 +82,24 @@ ModelWriter::Impl& ModelWriter::contents() {
 
 Status ModelWriter::add(std::string_view name, const EmbeddingTable& table) {
   return guarded([&] {
-    const TableSpec spec = model::stored_spec(table);
-    contents().add_table(name, table, entry_record(EntryKind::table, spec),
-                         {{"", model::rows_of(table, spec)}});
+    const EmbeddingTable rows = unwrap(table.to({}));
+    const TableSpec spec = model::stored_spec(rows);
+    contents().add_table(name, rows, entry_record(EntryKind::table, spec),
+                         {{"", model::rows_of(rows, spec)}});
   });
 }
 
 Status ModelWriter::add(std::string_view name, const EmbeddingBag& bag) {
   return guarded([&] {
-    const TableSpec spec = model::stored_spec(bag.table());
+    const EmbeddingTable rows = unwrap(bag.table().to({}));
+    const TableSpec spec = model::stored_spec(rows);
     Json record = entry_record(EntryKind::table, spec);
     record[model::kLookupKey] = model::to_record(bag.options());
-    Parts parts = {{"", model::rows_of(bag.table(), spec)}};
+    Parts parts = {{"", model::rows_of(rows, spec)}};
     const std::span<const std::int32_t> map = bag.options().row_map;
     if (!map.empty())
       parts[".row_map"] = owning_tensor("I32", {map.size()}, std::vector(map.begin(), map.end()));
-    contents().add_table(name, bag.table(), std::move(record), parts);
+    contents().add_table(name, rows, std::move(record), parts);
   });
 }
 

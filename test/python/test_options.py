@@ -17,6 +17,7 @@ from quantjit import _core
 DESCRIPTIONS = _core.descriptions()
 MATRIX, VECTOR = np.ones((4, 64), np.float32), np.ones(64, np.float32)
 LOOKUP = ("on_bad_index", "ids")
+DEVICE = ("device_kind", "device_index")
 TABLE = qj.EmbeddingTable.quantize(MATRIX)
 
 
@@ -132,7 +133,8 @@ def cases(*, spelled_differently):
         for call in FUNCTIONS
         for struct in call.structs
         for field in DESCRIPTIONS[struct]
-        if field not in call.omitted and bool(other_spelling(struct, field)) == spelled_differently
+        if field not in (*call.omitted, *DEVICE)
+        and bool(other_spelling(struct, field)) == spelled_differently
     ]
 
 
@@ -174,6 +176,17 @@ def test_a_field_is_reached_by_its_other_spelling(call, struct, field):
         result = call(**keywords)
         if not isinstance(result, np.ndarray):  # `batch_norm` keeps no plan that could be asked.
             assert result._core.option(field) == value
+
+
+@pytest.mark.parametrize("call", FUNCTIONS, ids=lambda call: call.function.__qualname__)
+def test_the_device_is_passed_on(call):
+    takes_one = "device" in inspect.signature(call.function).parameters
+    needs_one = any(DEVICE[0] in DESCRIPTIONS[struct] for struct in call.structs)
+    assert takes_one or not needs_one or call.arguments is saved_entry  # Those have their file's.
+    if takes_one:
+        with pytest.raises((ValueError, TypeError), match=r"there is no|plan runs on cuda:200"):
+            result = call(device="cuda:200")
+            result.table("t")  # A file needs no GPU until something is loaded from it.
 
 
 def test_entry_kinds():

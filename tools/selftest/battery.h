@@ -12,7 +12,9 @@
 #include <quantjit/isa.h>
 #include <quantjit/types.h>
 
+#include "base/error.h"
 #include "base/options.h"
+#include "cuda/staging.h"
 
 namespace quantjit::tool {
 
@@ -59,8 +61,24 @@ class Tensor {
 struct Trial {
   Isa isa;
   Executor* executor;
+  Device device;
+  cuda::Staging staged{device};
   Inputs inputs = {};
   Digest digest = {};
+
+  /// The options, with the instruction set and the device of this run.
+  template <class Options>
+  Options placed(Options options) const {
+    options.isa = isa;
+    options.device = device;
+    return options;
+  }
+
+  /// Checks a call on staged buffers, and fetches its results.
+  void finish(const Status& status) {
+    unwrap(status);
+    staged.finish();
+  }
 
   /// Returns the plan. Fails if it could not be made, or if it is for another instruction set.
   template <class Plan>

@@ -80,6 +80,18 @@ std::vector<Index> draw_indices(Trial& trial, std::size_t count, std::size_t end
   return indices;
 }
 
+template <class Plan>
+void run_lookups(Trial& trial, const Plan& plan, const Lookups& lookups, FloatSpan out) {
+  std::optional<DeviceStatus> status;
+  if (!trial.device.is_cpu()) status = unwrap(DeviceStatus::create(trial.device));
+  cuda::Staging& staged = trial.staged;
+  trial.finish(plan.run({staged(lookups.indices), staged(lookups.offsets), staged(lookups.weights)},
+                        staged(out),
+                        {.executor = trial.executor, .status = status ? &*status : nullptr}));
+  if (status) unwrap(status->collect(nullptr));
+  trial.digest.add(out);
+}
+
 void pool(Trial& trial, const EmbeddingTable& table, EmbeddingBagOptions options, bool weighted) {
   // The longest bags cross the points where partial sums are merged.
   const std::vector<std::int32_t> lengths = {1, 0, 2, 7, table.spec().dim < kDims[1] ? 530 : 70};
@@ -88,12 +100,9 @@ void pool(Trial& trial, const EmbeddingTable& table, EmbeddingBagOptions options
   const std::vector<float> weights = trial.inputs.floats(weighted ? count : 0);
   const bool has_bags = options.mode != Pooling::none;
   options.offsets = OffsetFormat::lengths;
-  options.isa = trial.isa;
   Tensor out((has_bags ? lengths.size() : count) * table.spec().dim, options.output.type);
-  const EmbeddingBag bag = trial.plan(EmbeddingBag::create(table, options));
-  unwrap(bag.run({indices, has_bags ? lengths : IndexSpan(), weights}, out.view(),
-                 {.executor = trial.executor}));
-  trial.digest.add(out.view());
+  const EmbeddingBag bag = trial.plan(EmbeddingBag::create(table, trial.placed(options)));
+  run_lookups(trial, bag, {indices, has_bags ? lengths : IndexSpan(), weights}, out.view());
 }
 
 void look_up(Trial& trial, const TableKind& kind, const OutputFormat& output) {
@@ -118,17 +127,15 @@ void look_up_in_many_tables(Trial& trial) {
     const EmbeddingBagOptions options{.offsets = OffsetFormat::lengths,
                                       .weights = WeightFormat::positional,
                                       .row_map = row_map,
-                                      .on_bad_index = OnBadIndex::skip,
-                                      .isa = trial.isa};
-    bags.push_back(trial.plan(EmbeddingBag::create(make_table(trial, kind, 136), options)));
+                                      .on_bad_index = OnBadIndex::skip};
+    bags.push_back(
+        trial.plan(EmbeddingBag::create(make_table(trial, kind, 136), trial.placed(options))));
   }
   const auto tables = unwrap(EmbeddingBagCollection::create(bags));
   const std::vector<std::int64_t> lengths(bags.size() * kBatch, kLength);
   const auto indices = draw_indices<std::int32_t>(trial, lengths.size() * kLength, kTableRows + 1);
   std::vector<float> out(kBatch * tables.dim());
-  unwrap(tables.run({indices, lengths, trial.inputs.floats(kLength)}, out,
-                    {.executor = trial.executor}));
-  trial.digest.add(ConstFloatSpan(out));
+  run_lookups(trial, tables, {indices, lengths, trial.inputs.floats(kLength)}, out);
 }
 
 void look_up_raw_ids_in_live_rows(Trial& trial) {
@@ -141,11 +148,11 @@ void look_up_raw_ids_in_live_rows(Trial& trial) {
       id = static_cast<std::int64_t>(static_cast<std::uint64_t>(2 * id + 1) * 0x9e3779b97f4a7c15);
     unwrap(live.update(std::span(ids).first(kUpdated), trial.inputs.floats(kUpdated * kDims[2]),
                        {.id_mapping = IdMapping::modulo, .isa = trial.isa}));
-    const EmbeddingBag bag =
-        trial.plan(EmbeddingBag::create(live, {.isa = trial.isa, .ids = IdMapping::modulo}));
+    const EmbeddingTable rows = trial.device.is_cpu() ? live.table() : unwrap(live.table().clone());
+    const EmbeddingBag bag = trial.plan(
+        EmbeddingBag::create(rows, trial.placed(EmbeddingBagOptions{.ids = IdMapping::modulo})));
     std::vector<float> out(3 * kDims[2]);
-    unwrap(bag.run({ids, std::array{0, 1, 20}}, out, {.executor = trial.executor}));
-    trial.digest.add(ConstFloatSpan(out));
+    run_lookups(trial, bag, {ids, std::array{0, 1, 20}}, out);
   }
 }
 

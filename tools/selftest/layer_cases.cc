@@ -40,13 +40,16 @@ std::vector<float> linear_inputs(Trial& trial, std::size_t rows, std::size_t wid
 }
 
 void multiply(Trial& trial, const LinearShape& shape, std::size_t rows, LinearOptions options) {
-  options.isa = trial.isa;
+  options = trial.placed(options);
   const std::vector<float> weights = trial.inputs.floats(shape.inputs * shape.outputs);
   const std::vector<float> bias = trial.inputs.floats(shape.outputs);
   const Linear layer = trial.plan(Linear::create(shape, weights, bias, options));
   Tensor in(linear_inputs(trial, rows, shape.inputs), options.output.type);
   Tensor out(rows * shape.outputs, options.output.type);
-  unwrap(layer.run(in.view(), rows, out.view(), {.executor = trial.executor}));
+  cuda::Staging& staged = trial.staged;
+  trial.finish(
+      layer.run(staged(in.view()), rows, staged(out.view()),
+                {.executor = trial.executor, .scratch = staged.scratch(layer.scratch_size(rows))}));
   trial.digest.add(out.view());
 }
 
@@ -67,7 +70,7 @@ void run_integer_kinds(Trial& trial, Int8Mode mode) {
 }
 
 void normalize(Trial& trial, std::size_t channels, BatchShape shape, BatchNormOptions options) {
-  options.isa = trial.isa;
+  options = trial.placed(options);
   std::vector<float> values = trial.inputs.floats(shape.batch * channels * shape.spatial);
   for (float& value : values) value += 20;
   values.back() = NAN;
@@ -79,10 +82,13 @@ void normalize(Trial& trial, std::size_t channels, BatchShape shape, BatchNormOp
   std::vector<float> running_variance(channels, 1);
   std::vector<double> mean(channels);
   std::vector<double> inverse_deviation(channels);
-  const TrainingStep step{weight, bias, running_mean,     running_variance,
-                          0.9,    mean, inverse_deviation};
-  unwrap(trial.plan(BatchNormTraining::create(channels, options))
-             .run(in.view(), shape, out.view(), step, {trial.executor}));
+  cuda::Staging& staged = trial.staged;
+  const TrainingStep step{staged(weight),           staged(bias), staged(running_mean),
+                          staged(running_variance), 0.9,          staged(mean),
+                          staged(inverse_deviation)};
+  const BatchNormTraining training = trial.plan(BatchNormTraining::create(channels, options));
+  trial.finish(training.run(staged(in.view()), shape, staged(out.view()), step,
+                            {trial.executor, staged.scratch(training.scratch_size())}));
   for (const ConstFloatSpan result :
        std::array<ConstFloatSpan, 3>{out.view(), running_mean, running_variance}) {
     trial.digest.add(result);
@@ -92,8 +98,9 @@ void normalize(Trial& trial, std::size_t channels, BatchShape shape, BatchNormOp
 
   running_mean.back() = running_variance.back() = 1;
   options.activation = Activation::relu();
-  unwrap(trial.plan(BatchNorm::create({running_mean, running_variance, weight, bias}, options))
-             .run(in.view(), shape, out.view(), {trial.executor}));
+  trial.finish(
+      trial.plan(BatchNorm::create({running_mean, running_variance, weight, bias}, options))
+          .run(staged(in.view()), shape, staged(out.view()), {trial.executor}));
   trial.digest.add(out.view());
 }
 
@@ -122,7 +129,7 @@ constexpr std::array<ConvKind, 5> kConvKinds = {
 
 void convolve(Trial& trial, ConvKind kind, bool is_local, std::size_t batch) {
   const auto& [name, shape, options, image] = kind;
-  kind.options.isa = trial.isa;
+  kind.options = trial.placed(options);
   const std::size_t filters = shape.out_channels * shape.in_channels / options.groups *
                               shape.kernel.height * shape.kernel.width;
   const std::vector<float> bias = trial.inputs.floats(shape.out_channels);
@@ -136,10 +143,10 @@ void convolve(Trial& trial, ConvKind kind, bool is_local, std::size_t batch) {
   std::vector<float> out(batch * positions * shape.out_channels);
   if (is_local) {
     const std::vector<float> weights = trial.inputs.floats(positions * filters);
-    unwrap(trial.plan(LocalConv2d::create(shape, image, weights, bias, options))
-               .run(in, batch, out, {trial.executor}));
+    trial.finish(trial.plan(LocalConv2d::create(shape, image, weights, bias, options))
+                     .run(trial.staged(in), batch, trial.staged(out), {trial.executor}));
   } else {
-    unwrap(conv.run(in, batch, image, out, {trial.executor}));
+    trial.finish(conv.run(trial.staged(in), batch, image, trial.staged(out), {trial.executor}));
   }
   trial.digest.add(ConstFloatSpan(out));
 }

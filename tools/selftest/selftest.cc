@@ -7,9 +7,11 @@
 
 #include "base/isa_table.h"
 #include "commands.h"
+#include "cuda/compiler.h"
 #include "jit/isa_choice.h"
 #include "output.h"
 #include "selftest/battery.h"
+#include "threads/parallel.h"
 
 namespace quantjit::tool {
 namespace {
@@ -43,6 +45,36 @@ std::string summary(const Digests& digests) {
   return hex(all.value());
 }
 
+struct Outcome {
+  Status status;
+  std::uint64_t digest = 0;
+};
+
+Outcome run_case(const Case& test, Isa isa, Device device) {
+  Outcome outcome;
+  outcome.status = guarded([&] {
+    Trial trial{isa, device.is_cpu() ? &default_pool() : nullptr, device};
+    test.run(trial);
+    outcome.digest = trial.digest.value();
+  });
+  return outcome;
+}
+
+/// All that quantjit can use, if the caller has named neither an instruction set nor a device.
+std::vector<Device> usable_gpus() {
+  std::vector<Device> devices;
+  const Result<std::vector<GpuInfo>> gpus = cuda_devices();
+  for (std::size_t i = 0; gpus.ok() && i < gpus->size(); ++i) {
+    const Device device = Device::cuda(static_cast<int>(i));
+    if (const Status status = guarded([&] { cuda::require_usable(device); }); status.ok()) {
+      devices.push_back(device);
+    } else {
+      std::fprintf(stderr, "cuda:%zu is left out: %s\n", i, status.message().c_str());
+    }
+  }
+  return devices;
+}
+
 class Selftest {
  public:
   Selftest() {
@@ -53,11 +85,20 @@ class Selftest {
   }
 
   /// Run the reference first if it is run at all, because the others are compared with it.
-  void run(Isa isa) {
+  void run(Isa isa, Device device = {}) {
+    const std::string name =
+        device.is_cpu() ? std::string(isa_name(isa)) : cuda::device_name(device);
+    // A GPU's time goes into compiling, so its cases run side by side.
+    std::vector<Outcome> outcomes(cases_.size());
+    parallel_for(device.is_cpu() ? nullptr : &default_pool(), cases_.size(),
+                 [&](std::size_t i) { outcomes[i] = run_case(cases_[i], isa, device); });
     Digests digests;
-    for (std::size_t i = 0; i < cases_.size(); ++i) digests.push_back(run_case(i, isa));
-    summaries_.push_back({std::string(isa_name(isa)), summary(digests)});
-    if (isa == Isa::reference) reference_ = digests;
+    for (std::size_t i = 0; i < cases_.size(); ++i) {
+      judge(i, outcomes[i], name);
+      digests.push_back(outcomes[i].digest);
+    }
+    summaries_.push_back({name, summary(digests)});
+    if (isa == Isa::reference && device.is_cpu()) reference_ = digests;
   }
 
   void print(bool as_json) const {
@@ -74,19 +115,15 @@ class Selftest {
   bool passed() const { return failures_.empty(); }
 
  private:
-  std::uint64_t run_case(std::size_t i, Isa isa) {
-    Trial trial{isa, &default_pool()};
-    const Status status = guarded([&] { cases_[i].run(trial); });
-    const std::uint64_t digest = trial.digest.value();
-    const std::string where = concat("'", cases_[i].name, "' on ", isa_name(isa));
-    if (!status.ok()) {
-      failures_.push_back(concat(where, ": ", status.message()));
-    } else if (!reference_.empty() && digest != reference_[i]) {
+  void judge(std::size_t i, const Outcome& outcome, const std::string& runner) {
+    const std::string where = concat("'", cases_[i].name, "' on ", runner);
+    if (!outcome.status.ok()) {
+      failures_.push_back(concat(where, ": ", outcome.status.message()));
+    } else if (!reference_.empty() && outcome.digest != reference_[i]) {
       failures_.push_back(where + " differs from the reference");
-    } else if (digest != recorded_[i]) {
+    } else if (outcome.digest != recorded_[i]) {
       failures_.push_back(where + " differs from the recorded digest");
     }
-    return digest;
   }
 
   model::Json to_json() const {
@@ -110,13 +147,21 @@ class Selftest {
 
 }  // namespace
 
-bool selftest(const std::vector<std::string>& isa_names, bool as_json) {
+bool selftest(const std::vector<std::string>& isa_names,
+              const std::vector<std::string>& device_names, bool as_json) {
+  std::vector<Device> devices;
+  for (const std::string& name : device_names)
+    cuda::require_usable(devices.emplace_back(cuda::parse_device(name)));
+  if (isa_names.empty() && device_names.empty()) devices = usable_gpus();
   std::set<Isa> isas;
   for (const std::string& name : isa_names) isas.insert(choose_isa(unwrap(parse_isa(name))).isa);
   if (isas.empty()) isas.insert(available_isas().begin(), available_isas().end());
   Selftest test;
   for (const IsaFacts& row : kIsaTable) {
     if (isas.contains(row.isa)) test.run(row.isa);
+  }
+  for (const Device device : devices) {
+    if (!device.is_cpu()) test.run(*isas.rbegin(), device);
   }
   test.print(as_json);
   return test.passed();

@@ -1,4 +1,4 @@
-"""Moves a PyTorch model onto quantjit, for inference on the CPU."""
+"""Moves a PyTorch model onto quantjit, for inference on the CPU or a GPU."""
 
 from quantjit.torch._assembly import unconverted
 from quantjit.torch._compare import Comparison, LayerComparison, compare

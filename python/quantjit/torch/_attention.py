@@ -98,7 +98,7 @@ class Attention(nn.MultiheadAttention):
         """TransformerEncoder passes sequences without their padding."""
         lengths = [len(part) for part in query.unbind()]
         x = query.to_padded_tensor(0.0)
-        padding = torch.arange(x.shape[1]) >= torch.tensor(lengths)[:, None]
+        padding = (torch.arange(x.shape[1]) >= torch.tensor(lengths)[:, None]).to(x.device)
         y, weights = self.forward(x, x, x, padding, need_weights, None, average)
         return torch.nested.as_nested_tensor(
             [row[:n] for row, n in zip(y, lengths, strict=True)]

@@ -77,7 +77,9 @@ def _floats_in(value: Any) -> Iterator[Tensor]:
 
 
 def flat(value: Any) -> Tensor:
-    return torch.cat([*_floats_in(value), torch.empty(0, dtype=torch.float64)])
+    return torch.cat(
+        [*(part.cpu() for part in _floats_in(value)), torch.empty(0, dtype=torch.float64)]
+    )
 
 
 def _format_of(plan: Any) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 from torch import nn
 
 import quantjit as qj
-from quantjit import _options
+from quantjit import _cuda, _options
+from quantjit._cuda import Device
 from quantjit._embedding import OnBadIndex
 from quantjit._table import IdMapping
 from quantjit.torch import (
@@ -15,8 +16,23 @@ from quantjit.torch import (
     _budget,
 )
 from quantjit.torch._building import Conversion
+from quantjit.torch._copying import copy_model
+from quantjit.torch._modules import tensors_in
+from quantjit.torch._moving import on_cpu, placed, require_device
 from quantjit.torch._precision import Setting, chosen_lookups
 from quantjit.torch._survey import Survey
+
+
+def _model_on_cpu(model: nn.Module) -> nn.Module:
+    """Conversion tries the model on the examples, so both must be where the first plans are."""
+    if not isinstance(model, nn.Module):
+        return model
+    moved = {
+        id(t): nn.Parameter(t.cpu(), t.requires_grad) if isinstance(t, nn.Parameter) else t.cpu()
+        for t in tensors_in(model)
+        if t.is_cuda
+    }
+    return copy_model(model, moved, {}) if moved else model
 
 
 def convert(
@@ -30,6 +46,7 @@ def convert(
     isa: str | None = None,
     on_bad_index: OnBadIndex = "fail",
     ids: IdMapping = "rows",
+    device: Device = "cpu",
 ) -> nn.Module:
     """Returns a copy for inference, with tables, linear layers, convolutions and batch norms on
     quantjit. `model` is not changed, and `unconverted` lists what stayed on PyTorch.
@@ -59,10 +76,14 @@ def convert(
         on_bad_index: With "skip", an index out of range adds nothing, and `skipped` counts it.
         ids: With "modulo", tables take any 64-bit id modulo their rows. A dict in `precision` may
             set this or `on_bad_index` for some tables.
+        device: Where the copy runs, as if `to` had moved it there. A GPU gives the CPU's bits.
     """
     with _agreement.setting_up(process_group) as agreement:
         if isa is not None:
             _options.choice(isa, qj.available_isas(), "isa")
+        require_device(device, process_group)
+        if _cuda.name_of(device) != "cpu":
+            model, example_inputs = _model_on_cpu(model), on_cpu(example_inputs)
         lookups = chosen_lookups(on_bad_index=on_bad_index, ids=ids)
         conversion = Conversion(Survey(model), lookups, isa, example_inputs, fold_batch_norms)
         if max_error is not None:
@@ -71,15 +92,14 @@ def convert(
                     "max_error needs example_inputs and no process_group; "
                     "choose in one process, and pass on its chosen_precision"
                 )
-            return _budget.convert_within(
-                conversion, precision, _options.real(max_error, "max_error")
-            )
+            budget = _options.real(max_error, "max_error")
+            return placed(_budget.convert_within(conversion, precision, budget), device)
         converted, placement = conversion.run(precision, process_group)
         converted._quantjit_precision = dict(precision or {})
         agreement.propose(converted, placement)
     if example_inputs is not None and process_group is None:
         _budget.warn_of_large_errors(model, converted, example_inputs)
-    return converted
+    return placed(converted, device)
 
 
 def chosen_precision(converted: nn.Module) -> dict[str, Setting]:

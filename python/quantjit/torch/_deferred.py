@@ -28,8 +28,9 @@ class Deferred(Tensor):
         dtype: torch.dtype,
         compute: Callable[[], Tensor],
         strides: Sequence[int] | None = None,
+        device: torch.device | str = "cpu",
     ) -> Any:
-        tensor = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device="cpu")
+        tensor = Tensor._make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=device)
         tensor._compute, tensor._values = compute, None
         return tensor
 
@@ -46,7 +47,9 @@ class Deferred(Tensor):
     def __torch_dispatch__(cls, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = list(args), kwargs or {}
         if (position := _WANT_NO_VALUES.get(operator.overloadpacket.__name__)) is not None:
-            args[position] = torch.empty(0, dtype=args[position].dtype)
+            args[position] = torch.empty(
+                0, dtype=args[position].dtype, device=args[position].device
+            )
         written = _written_by(operator, args, kwargs)
         for tensor in written:
             if isinstance(tensor, Deferred):
@@ -105,7 +108,7 @@ class Weight(Deferred):
         """Makes `result` read-only too, if it shares the memory of these values."""
         if self._values is None or not torch._C._is_alias_of(result, self._values):
             return result
-        view = Weight.of(result.shape, result.dtype, lambda: result, result.stride())
+        view = Weight.of(result.shape, result.dtype, lambda: result, result.stride(), result.device)
         view.label = self.label
         return view
 

@@ -3,6 +3,7 @@
 This imports TorchRec, so it is imported only for a model that has such parts.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from torchrec.models import dlrm
 import quantjit as qj
 from quantjit.torch import _operators, _torchrec
 from quantjit.torch._modules import data_of
+from quantjit.torch._moving import move_plans
 from quantjit.torch._operators import Binding, is_watched, tensor_of
 
 _MOST_FEATURES = 1024
@@ -28,11 +30,18 @@ class SparseArch(dlrm.SparseArch):
 class InteractionArch(dlrm.InteractionArch):
     """`_quantjit_pairs` binds a plan for features of `_quantjit_dim` values."""
 
+    def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        here = torch.device(self._quantjit_pairs.target.plan.device)
+        device = function(torch.empty(0, device=here)).device
+        if device != here:
+            move_plans(self, function, device)
+        return super()._apply(function, recurse)
+
     def forward(self, dense_features: Tensor, sparse_features: Tensor) -> Tensor:
         is_float32 = dense_features.dtype == sparse_features.dtype == torch.float32
         if (
             not is_float32
-            or torch.is_autocast_enabled("cpu")
+            or torch.is_autocast_enabled(dense_features.device.type)
             or dense_features.shape[-1] != self._quantjit_dim
         ):
             return super().forward(dense_features, sparse_features)
@@ -52,7 +61,7 @@ def _is_in_order(sparse: nn.Module) -> bool:
 def _takes_all_pairs(module: nn.Module) -> bool:
     features = module.F + 1
     usual = torch.triu_indices(features, features, 1, device="cpu")
-    return 2 <= features <= _MOST_FEATURES and bool(torch.equal(module.triu_indices, usual))
+    return 2 <= features <= _MOST_FEATURES and bool(torch.equal(module.triu_indices.cpu(), usual))
 
 
 def speed_up(parent: nn.Module, isa: str | None) -> None:

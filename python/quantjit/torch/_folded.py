@@ -210,7 +210,9 @@ class FoldedLayer(_modules.Converted):
         kept = input.clone() if input.is_inference() else input
         unfold = partial(self._unfold, kept, _version_of(kept), normalized.dtype)
         kind = _ExportedUnnormalized if torch.compiler.is_compiling() else Unnormalized
-        output = kind.of(normalized.shape, normalized.dtype, unfold, normalized.stride())
+        output = kind.of(
+            normalized.shape, normalized.dtype, unfold, normalized.stride(), normalized.device
+        )
         output.norm, output.normalized = self.norm, normalized
         _call.wrappers.append(weakref.ref(output))
         return output

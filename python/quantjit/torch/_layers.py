@@ -62,7 +62,11 @@ class Linear(Converted):
 
     def fuses_cross(self, x0: Tensor) -> bool:
         is_float32 = x0.dtype == self._dtype == self._plan_dtype == torch.float32
-        return is_float32 and not torch.is_autocast_enabled("cpu") and not is_intercepted(self)
+        return (
+            is_float32
+            and not torch.is_autocast_enabled(self._place.type)
+            and not is_intercepted(self)
+        )
 
 
 class TransposedLinear(Linear):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import quantjit as qj
+from quantjit._cuda import Device
 from quantjit._embedding import OnBadIndex
 from quantjit._model_file import Path, TableMemory
 from quantjit._table import IdMapping
@@ -24,6 +25,7 @@ from quantjit.torch import (
 )
 from quantjit.torch._archive import Archive
 from quantjit.torch._digests import digest_of
+from quantjit.torch._moving import placed, require_device
 from quantjit.torch._precision import chosen_lookups
 from quantjit.torch._saving import entry_name
 from quantjit.torch._structure import check_structure
@@ -232,15 +234,18 @@ def load(
     isa: str | None = None,
     on_bad_index: OnBadIndex | None = None,
     ids: IdMapping | None = None,
+    device: Device = "cpu",
 ) -> nn.Module:
     """Returns, as a new module, the converted model that was saved at `path`.
 
     `model` gives the architecture only, and may be on the meta device. The file may also be a
     checkpoint that `quantjit quantize` wrote. With a `process_group`, each rank loads only its own
     tables, from its own file or a whole model's, and checks that the others have the same model.
-    `on_bad_index` and `ids`, if given, replace what every table was saved with.
+    `on_bad_index` and `ids`, if given, replace what every table was saved with. On a GPU,
+    tables with `memory="pinned"` stay in the host's memory.
     """
     with _agreement.setting_up(process_group) as agreement:
+        require_device(device, process_group)
         survey, archive = Survey(model), Archive(qj.load(path, isa=isa))
         lookups = chosen_lookups(on_bad_index=on_bad_index, ids=ids)
         loader = _Loader(archive, memory, isa, lookups)
@@ -260,4 +265,4 @@ def load(
             for x in left
         }
         agreement.propose(_assembly.adapt(loaded, survey, reasons, isa), placement)
-    return loaded
+    return placed(loaded, device)

@@ -17,6 +17,7 @@ import quantjit as qj
 from quantjit._arrays import Array
 from quantjit.torch import _operators
 from quantjit.torch._deferred import RecentWeight, Weight, plain
+from quantjit.torch._moving import move_plans
 from quantjit.torch._operators import CALL_ERRORS, Binding, is_watched, name_in, tensor_of
 from quantjit.torch._pickling import portable
 from quantjit.torch._tracing import Exported
@@ -89,6 +90,7 @@ class Converted(nn.Module):
 
     # The source's parameters and buffers, in the order of `_parameter_values`.
     _PARAMETERS: tuple[str, ...] = ("weight",)
+    _DEVICES: tuple[str, ...] = ("cpu", "cuda")
 
     def __init__(self, source: nn.Module, plan: Any) -> None:
         super().__init__()
@@ -109,6 +111,7 @@ class Converted(nn.Module):
         self._own_names: set[str] = set()
         floats = [] if self._is_packed else [t for t in tensors_in(source) if t.is_floating_point()]
         self._dtype = floats[0].dtype if floats else torch.float32
+        self._place = torch.device("cpu")
         # Models commonly ask `next(self.parameters())` for their device and type.
         self._empty = nn.Parameter(torch.empty(0, dtype=self._dtype, device="cpu"), False)
 
@@ -210,8 +213,12 @@ class Converted(nn.Module):
             )
 
     def _weight_like(self, name: str, shape: Sequence[int], values: Callable[[], Array]) -> Tensor:
-        dtype = self._dtype
-        weight = Weight.of(shape, dtype, lambda: torch.from_numpy(values()).view(shape).to(dtype))
+        dtype, device = self._dtype, self._place
+
+        def compute() -> Tensor:
+            return torch.from_numpy(values()).view(shape).to(device, dtype)
+
+        weight = Weight.of(shape, dtype, compute, device=device)
         weight.label = f"{self.source_name}.{name}".lstrip(".")
         return weight
 
@@ -219,7 +226,9 @@ class Converted(nn.Module):
         """A parameter for an exported graph, which holds its values from then on."""
         with torch.utils._python_dispatch._disable_current_modes():
             values = self._parameter_values()[self._PARAMETERS.index(name)]
-            return torch.from_numpy(values.reshape(self._shapes[name] or ())).to(self._dtype)
+            return torch.from_numpy(values.reshape(self._shapes[name] or ())).to(
+                self._place, self._dtype
+            )
 
     def _compiled_parameter(self, name: str, shape: Sequence[int]) -> Tensor:
         """Models of one class share compiled code, so the values must come from the key."""
@@ -237,9 +246,11 @@ class Converted(nn.Module):
         if (shape := self._shapes[name]) is None:
             return None
         if torch.compiler.is_dynamo_compiling():
-            return self._compiled_parameter(name, shape)
+            return self._compiled_parameter(name, shape).to(self._place)
         if torch.compiler.is_compiling():
-            return Exported.of(shape, self._dtype, partial(self._constant, name))
+            return Exported.of(
+                shape, self._dtype, partial(self._constant, name), device=self._place
+            )
         # Handing out one object while it is unread makes `a.weight is b.weight` tell a tie.
         recent = self.recent_weight if name == "weight" else RecentWeight()
         if (weight := recent.unread()) is None:
@@ -254,13 +265,24 @@ class Converted(nn.Module):
         super().__setattr__(name, value)
 
     def _apply(self, function: Callable[[Tensor], Tensor], recurse: bool = True) -> nn.Module:
-        """`to`, `half` and their like change the type of the results, but not the plan."""
-        changed = function(torch.empty(0, dtype=self._dtype, device="cpu"))
-        if changed.device.type != "cpu":
-            raise ValueError(f"{self.source_name or 'a converted layer'} runs on the CPU only")
+        """`to`, `half` and their like change the type of the results, and move the plans."""
+        changed = function(torch.empty(0, dtype=self._dtype, device=self._place))
+        if changed.device != self._place:
+            self._move(function, changed.device)
         self._dtype = self._dtype if self._is_packed else changed.dtype
         self.recent_weight.forget()
         return super()._apply(function, recurse)
+
+    def _move(self, function: Callable[[Tensor], Tensor], device: torch.device) -> None:
+        if device.type not in self._DEVICES:
+            places = "the CPU only" + (" or a CUDA GPU" if "cuda" in self._DEVICES else "")
+            raise ValueError(f"{self.source_name or 'a converted layer'} runs on {places}")
+        try:
+            move_plans(self, function, device)
+        except CALL_ERRORS as error:
+            name_in(error, self.source_name)
+            raise
+        self._place = device
 
     def _save_to_state_dict(self, *_: object) -> NoReturn:
         raise TypeError("a state_dict would lack the converted layers; use quantjit.torch.save")
@@ -282,12 +304,9 @@ class Converted(nn.Module):
 
     def _autocast(self, result: Tensor) -> Tensor:
         """The result of a product, in the type that PyTorch would give it."""
-        if (
-            torch.is_autocast_enabled("cpu")
-            and not self._is_packed
-            and self._dtype != torch.float64
-        ):
-            return result.to(torch.get_autocast_dtype("cpu"))
+        kind = self._place.type
+        if torch.is_autocast_enabled(kind) and not self._is_packed and self._dtype != torch.float64:
+            return result.to(torch.get_autocast_dtype(kind))
         return self._typed(result)
 
 

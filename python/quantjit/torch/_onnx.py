@@ -223,7 +223,9 @@ def export_onnx(
     from onnxscript import ir
 
     _assembly.unconverted(converted)
-    _options.choice(memory, get_args(TableMemory), "memory")
+    _options.choice(memory, [m for m in get_args(TableMemory) if m != "pinned"], "memory")
+    if any(weight.is_cuda for weight in converted.parameters()):
+        raise ValueError("ONNX Runtime runs quantjit on the CPU; move the model there first")
     if any(hasattr(module, "sharding") for module in converted.modules()):
         raise ValueError("a sharded model cannot be exported")
     graph_path = Path(path).resolve()

@@ -26,7 +26,10 @@ CALL_ERRORS = (IndexError, ValueError, TypeError)
 Result = tuple[Sequence[Any], torch.dtype]  # A shape and a type.
 
 
-def tensor_of(array: Array) -> Tensor:
+def tensor_of(array: Array | Tensor) -> Tensor:
+    """A plan on a GPU returns a tensor already."""
+    if not isinstance(array, np.ndarray):
+        return array
     if array.dtype.kind == "f":
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
@@ -80,6 +83,11 @@ class Binding:
         self.target.source = self.target.plan = plan
         self.target.parameters.clear()
 
+    def moved(self, source: Any) -> "Binding":
+        """A new key for the plan on another device. Graphs that hold the old key keep working."""
+        target = self.target
+        return Binding(source, target.skipped, target.name, target.features)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "Binding":
         target = self.target
         return Binding(target.source, deepcopy(target.skipped, memo), target.name, target.features)
@@ -115,7 +123,8 @@ class Operator:
     ) -> None:
         self.name, self._describe, self._compute = schema.partition("(")[0], describe, compute
         _library.define(f"{schema} -> Tensor", tags=[torch.Tag.pt2_compliant_tag])
-        _library.impl(self.name, self._run, "CPU")
+        for backend in ("CPU", "CUDA"):
+            _library.impl(self.name, self._run, backend)
         torch.library.register_fake(f"quantjit::{self.name}", self._fake, lib=_library)
         self._dispatch = getattr(torch.ops.quantjit, self.name).default
 
@@ -126,11 +135,12 @@ class Operator:
         except CALL_ERRORS as error:
             name_in(error, target.name)
             raise
-        return result if isinstance(result, Tensor) else tensor_of(result)
+        return tensor_of(result)
 
     def _fake(self, key: Tensor, *arguments: Any) -> Tensor:
         shape, dtype = self._describe(*arguments)
-        return key.new_empty(shape, dtype=dtype)
+        device = arguments[0].device if isinstance(arguments[0], Tensor) else key.device
+        return key.new_empty(shape, dtype=dtype, device=device)
 
     def __call__(self, binding: Binding, *arguments: Any) -> Tensor:
         if not torch.compiler.is_dynamo_compiling() and export.add_node is not None:

@@ -34,9 +34,11 @@ class _Rebuilt:
 _in_use: "weakref.WeakValueDictionary[object, _Rebuilt]" = weakref.WeakValueDictionary()
 
 
-def _table(packed: Any, format: Any, dim: int, layout: Any, is_live: bool) -> qj.EmbeddingTable:
+def _table(packed: Any, format: Any, dim: int, layout: Any, home: str) -> qj.EmbeddingTable:
     table = qj.EmbeddingTable.from_packed(packed, format, dim=dim, layout=layout)
-    return qj.LiveTable(table) if is_live else table.clone()
+    if home in ("live", "pinned"):
+        return qj.LiveTable(table) if home == "live" else table.pin()
+    return table.clone() if home == "cpu" else table.to(home)
 
 
 def _bag(table: qj.EmbeddingTable, row_map: Any, options: dict[str, Any]) -> qj.EmbeddingBag:
@@ -45,20 +47,21 @@ def _bag(table: qj.EmbeddingTable, row_map: Any, options: dict[str, Any]) -> qj.
     )
 
 
-def _layer(contents: bytes, loader: str) -> Any:
+def _layer(contents: bytes, loader: str, device: str) -> Any:
     with TemporaryDirectory() as folder:
         (path := Path(folder, "layer")).write_bytes(contents)
-        return getattr(qj.load(path), loader)("layer")
+        return getattr(qj.load(path, device=device), loader)("layer")
 
 
-def _interaction(features: int, dim: int, first_feature: Any) -> qj.DotInteraction:
-    return qj.DotInteraction(features, dim, first_feature=first_feature)
+def _interaction(features: int, dim: int, first_feature: Any, device: str) -> qj.DotInteraction:
+    return qj.DotInteraction(features, dim, first_feature=first_feature, device=device)
 
 
 def _stand_in(plan: Any) -> _Rebuilt:
     core = plan._core
     if isinstance(plan, qj.EmbeddingTable):
-        return _Rebuilt(_table, plan.packed, plan.format, core.dim, plan.layout, core.is_live)
+        home = "live" if core.is_live else "pinned" if core.is_pinned else plan.device
+        return _Rebuilt(_table, plan.packed, plan.format, core.dim, plan.layout, home)
     if isinstance(plan, qj.EmbeddingBag):
         return _Rebuilt(
             _bag,
@@ -69,10 +72,12 @@ def _stand_in(plan: Any) -> _Rebuilt:
     if isinstance(plan, qj.EmbeddingBagCollection):
         return _Rebuilt(qj.EmbeddingBagCollection, [_stand_in(bag) for bag in plan.bags])
     if isinstance(plan, qj.DotInteraction):
-        return _Rebuilt(_interaction, core.features, core.dim, core.option("first_feature"))
+        return _Rebuilt(
+            _interaction, core.features, core.dim, core.option("first_feature"), plan.device
+        )
     with TemporaryDirectory() as folder:
         qj.save(path := Path(folder, "layer"), {"layer": plan})
-        return _Rebuilt(_layer, path.read_bytes(), _LOADERS[type(plan)])
+        return _Rebuilt(_layer, path.read_bytes(), _LOADERS[type(plan)], plan.device)
 
 
 def portable(value: Any) -> Any:

@@ -54,6 +54,8 @@ class Sharding:
 class _ShardedTable(Table):
     """`plan` is None on all ranks but the owner."""
 
+    _DEVICES = ("cpu",)
+
     def __init__(self, source: nn.Module, plan: qj.EmbeddingBag | None, sharding: Sharding) -> None:
         super().__init__(source, plan)
         self.sharding = sharding
@@ -107,6 +109,8 @@ class ShardedEmbeddingBag(_ShardedTable, EmbeddingBag):
 
 class ShardedEmbeddingBagCollection(_torchrec.EmbeddingBagCollection):
     """`bags` has this rank's tables only."""
+
+    _DEVICES = ("cpu",)
 
     def __init__(
         self, source: nn.Module, bags: Mapping[str, qj.EmbeddingBag], sharding: Sharding

@@ -115,7 +115,8 @@ def _select_bags(bags: Lookups, chosen: Tensor) -> Lookups:
     all_lengths = bags.offsets.long()
     lengths = all_lengths[chosen]
     shifts = (all_lengths.cumsum(0) - all_lengths)[chosen] - (lengths.cumsum(0) - lengths)
-    positions = torch.arange(int(lengths.sum())) + shifts.repeat_interleave(lengths)
+    positions = torch.arange(int(lengths.sum()), device=lengths.device)
+    positions += shifts.repeat_interleave(lengths)
     weights = None if bags.weights is None else bags.weights[positions]
     return Lookups(bags.indices[positions], lengths, weights)
 
@@ -166,7 +167,7 @@ class _Collection(Lookup):
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cpu")
+        return self._place
 
     def bag(self, table: str) -> qj.EmbeddingBag | None:
         return self.bags.get(table)

@@ -1,0 +1,48 @@
+#include "embedding/cuda/device_status.h"
+
+#include "base/validate.h"
+#include "embedding/diagnose.h"
+
+namespace quantjit {
+
+DeviceStatus::Impl::Impl(const cuda::Gpu& owner)
+    : gpu(owner), workspace(owner, std::vector<gpu::LookupWorkspace>(1)), has_failed(owner) {}
+
+void DeviceStatus::Impl::enlist(gpu::LookupArgs& args, const cuda::Gpu& runner,
+                                CudaStream stream) const {
+  require(&runner == &gpu, "the status is for cuda:", gpu.index,
+          ", but the plan runs on cuda:", runner.index);
+  const void* previous = this;
+  require(user.compare_exchange_strong(previous, stream) || previous == stream,
+          "the status has served another stream since it was last collected");
+  args.workspace = workspace.data();
+  args.has_failed = has_failed.address();
+  args.call = ++calls;
+}
+
+void DeviceStatus::Impl::collect(CudaStream stream) const {
+  cuda::await_stream(gpu, stream);
+  user = this;
+  if (!has_failed.is_set()) return;
+  constexpr gpu::FaultRecord kNoFault{};
+  gpu::FaultRecord* record = &workspace.data()->record;
+  gpu::FaultRecord found{};
+  cuda::copy_bytes(gpu, &found, record, sizeof(found));
+  cuda::copy_bytes(gpu, record, &kNoFault, sizeof(kNoFault));
+  has_failed.clear();
+  report_fault(found.fault, found.request);
+}
+
+Result<DeviceStatus> DeviceStatus::create(Device device) {
+  return guarded([&] {
+    validate(device);
+    require(!device.is_cpu(), "a DeviceStatus is for a GPU; on the CPU, run returns the error");
+    return DeviceStatus(std::make_shared<const Impl>(cuda::Gpu::at(device.index)));
+  });
+}
+
+Status DeviceStatus::collect(CudaStream stream) const {
+  return guarded([&] { impl_->collect(stream); });
+}
+
+}  // namespace quantjit

@@ -1,0 +1,72 @@
+// The lookup kernels. args.h shows how the work is divided.
+#pragma once
+
+#include "embedding/cuda/long_bags.cuh"
+#include "embedding/cuda/short_bags.cuh"
+
+namespace quantjit::gpu {
+
+template <class Rows>
+QJ_INLINE void pool_part(const LookupArgs& args, const LookupTable& table, U32 strip, U32 part) {
+  constexpr U32 kTeams = kLookupThreads / Rows::kTeam;
+  constexpr U32 kPartsPerSlice = kStripBags / kTeams;
+  const Job job{args, table, part / kPartsPerSlice};
+  if (args.phase != LookupPhase::bags)
+    return LongBags<Rows>::resume(job, &args.workspace->slots[block_index()]);
+  const U64 first_row = U64{strip} * kStripBags + U64{part % kPartsPerSlice} * kTeams;
+  if (first_row >= args.request.batch) return;
+
+  const U32 team = Rows::team();
+  Bag first{table.number * args.request.batch + first_row, 0, 0};
+  if (args.are_lengths) first.begin = sum_lengths_before(args, first.number);
+  const bool has_bag = first_row + team < args.request.batch;
+  const Bag bag = has_bag ? checked_bag(args, stated_bag(args, first.number + team, first)) : Bag{};
+
+  const bool is_long = bag.end - bag.begin > args.longest_short_bag;
+  const ShortBag<Rows> pooled(job, bag, is_long ? 0 : static_cast<U32>(bag.end - bag.begin));
+  if (has_bag && !is_long) pooled.store();
+  if (any_in_block(is_long)) LongBags<Rows>::pool(job, is_long ? bag : Bag{});
+}
+
+/// Calls `work(strip, part)` if this block has any.
+template <class Work>
+QJ_INLINE void find_work(const LookupArgs& args, U32 parts, const Work& work) {
+  const bool is_first = block_index() == 0 && thread_index() == 0;
+  U32 part = block_index() % parts;
+  if (args.phase == LookupPhase::bags) {
+    if (is_first) check_first_offset(args);
+  } else {
+    const RunTask& task = args.workspace->slots[block_index()].task;
+    if (is_first) args.workspace->slots_taken = 0;
+    if (task.bag.end == 0) return;
+    part = task.part;
+  }
+  work(block_index() / parts, part);
+  if (args.phase != LookupPhase::totals) return;
+  sync_block();
+  args.workspace->slots[block_index()].task.bag.end = 0;
+}
+
+template <class Spec>
+QJ_INLINE void look_up(const LookupArgs& args) {
+  find_work(args, Spec::kParts, [&](U32 strip, U32 part) {
+    pool_part<Rows<Spec>>(args, args.only_table, strip, part);
+  });
+}
+
+/// There is a Spec for each kind of rows among the tables.
+template <class... Specs>
+QJ_INLINE void look_up_in_many(const LookupArgs& args) {
+  find_work(args, args.part_count, [&](U32 strip, U32 number) {
+    auto& part = shared_memory<LookupHeader>().part;
+    if (thread_index() < sizeof(part) / 4)
+      at<U32>(&part, sizeof(U32) * thread_index()) =
+          at<U32>(args.parts + number, sizeof(U32) * thread_index());
+    sync_block();
+    U32 kind = 0;
+    ((kind++ == part.kind ? pool_part<Rows<Specs>>(args, part.table, strip, part.part) : void()),
+     ...);
+  });
+}
+
+}  // namespace quantjit::gpu

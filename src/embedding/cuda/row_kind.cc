@@ -1,0 +1,61 @@
+#include "embedding/cuda/row_kind.h"
+
+#include <bit>
+#include <numeric>
+
+#include "base/checks.h"
+#include "embedding/cuda/args.h"
+
+namespace quantjit {
+namespace {
+
+constexpr std::size_t kWidestLoad = 16;
+
+std::size_t alignment_of(const BagDesc& desc) {
+  const ref::RowGeometry& row = desc.rules.row;
+  const std::size_t all = kWidestLoad | reinterpret_cast<std::uintptr_t>(desc.rows.data) |
+                          row.stride | row.values_offset | row.bytes_of(row.dim);
+  return std::size_t{1} << std::countr_zero(all);
+}
+
+/// A lane takes as much as one load gives it, unless that would leave half of a least team idle.
+std::size_t values_per_lane(const ref::RowGeometry& row, std::size_t alignment) {
+  const std::size_t least = std::max(32U / row.bits, 2U);
+  std::size_t values =
+      std::clamp(8 * alignment / row.bits, least, std::size_t{gpu::kMostValuesPerLane});
+  while (values > least && gpu::kLeastTeam * values / 2 >= row.dim) values /= 2;
+  return values;
+}
+
+}  // namespace
+
+RowKind::RowKind(const BagDesc& desc)
+    : row(desc.rules.row),
+      takes_max(desc.rules.mode == Pooling::max),
+      alignment(alignment_of(desc)),
+      values(values_per_lane(row, alignment)),
+      team(std::clamp<std::size_t>(std::bit_ceil(ceil_div(row.dim, values)), gpu::kLeastTeam,
+                                   gpu::kWarpSize)),
+      in_flight(team == gpu::kLeastTeam || row.bytes_of(values) > 8 || alignment < 4 ? 4 : 8) {}
+
+std::size_t RowKind::parts() const {
+  return ceil_div(row.dim, team * values) * (team / gpu::kLeastTeam);
+}
+
+void RowKind::define_in(cuda::Source& source, std::string_view name) const {
+  source.define(name, {{"kDim", row.dim},
+                       {"kBits", row.bits},
+                       {"kFloatType", row.float_type},
+                       {"kHasInlineTerms", row.has_inline_terms()},
+                       {"kValuesOffset", row.values_offset},
+                       {"kTermsOffset", row.terms_offset},
+                       {"kStride", row.stride},
+                       {"kAlignment", alignment},
+                       {"kTakesMax", takes_max},
+                       {"kValues", values},
+                       {"kTeam", team},
+                       {"kInFlight", in_flight},
+                       {"kParts", parts()}});
+}
+
+}  // namespace quantjit
