@@ -4,187 +4,37 @@ It needs an x86-64 host and `scripts/setup build`, and takes about a minute per 
 """
 
 import argparse
+import os
 import re
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
+
+from faults import FAULTS, Fault
 
 ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "build/faults"
 PROGRAMS = ["kernels_test", "model_test"]
+GPU_PROGRAM = "cuda/cuda_test"
 
 
-class Fault(NamedTuple):
-    name: str
-    file: str
-    right: str
-    wrong: str
-
-
-VECTORS = "jit/x86/vector_emitter.cc"
-WALKER = "embedding/row_walker.cc"
-IDS = "embedding/id_window.cc"
-INLINE = "embedding/inline_quantizer.cc"
-FAULTS = [
-    Fault(
-        "tail stored whole",
-        "jit/output_stage.cc",
-        "std::min(e.lanes(), count - first)",
-        "e.lanes()",
-    ),
-    Fault(
-        "index bound off by one", WALKER, "above_equal, index_limit_,\n", "above, index_limit_,\n"
-    ),
-    Fault(
-        "row map bound off by one",
-        WALKER,
-        "above_equal, e_.arg(offsetof(Args, table.rows)),\n",
-        "above, e_.arg(offsetof(Args, table.rows)),\n",
-    ),
-    Fault(
-        "look-ahead reads past the indices",
-        WALKER,
-        "above_equal, attempt.limit, done",
-        "above, attempt.limit, done",
-    ),
-    Fault("look-ahead trusts a bad index", WALKER, "if (checks_indices()) e_", "if (false) e_"),
-    Fault("remainder not corrected", IDS, "e_.apply(IntOp::min, id, r_.spare);", ""),
-    Fault(
-        "pair sums restart",
-        "interaction/pair_generator.cc",
-        "if (!spec_.continues) return",
-        "if (true) return",
-    ),
-    Fault("cross term dropped", "linear/cross_generator.cc", "e_.add(result, result, term);", ""),
-    Fault("id window not rewound", WALKER, "if (window_) window_->rewind();", ""),
-    Fault("id window too short", IDS, "e_.add(r_.scratch, reach_);", "e_.sub(r_.scratch, 1);"),
-    Fault(
-        "overlay chain cut short",
-        "embedding/overlay_search.cc",
-        "e_.jump_if(spare_, Cond::not_equal, 0, top);",
-        "",
-    ),
-    Fault(
-        "update does not wait", "embedding/live_rows.cc", "readers_.wait_for_earlier_readers();", ""
-    ),
-    Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
-    Fault(
-        "lane limit one too high",
-        "ref/headroom.h",
-        "32767 / top_activation",
-        "1 + 32767 / top_activation",
-    ),
-    Fault(
-        "chain not widened", "linear/int8/x86/chain_products.cc", "{0x00010001U}", "{0x00000001U}"
-    ),
-    Fault(
-        "eighth bit in fast",
-        "linear/int8/activation_generator.cc",
-        "top_code() < 255",
-        "top_code() < 127",
-    ),
-    Fault(
-        "sweep keeps its bias",
-        "gemm/float_tile_generator.cc",
-        "(output.bias, spec_.columns *",
-        "(output.bias, 0 *",
-    ),
-    Fault(
-        "streamed to one place",
-        "batch_norm/normalize_generator.cc",
-        "at(out_) + i *",
-        "at(out_) + 0 *",
-    ),
-    Fault("r15 clobbered", "jit/x86/scalar_emitter.cc", ", x86::r15};", "};"),
-    Fault(
-        "int32 zero-extended",
-        "jit/x86/scalar_emitter.cc",
-        "movsxd(native(dst),",
-        "mov(native(dst).r32(),",
-    ),
-    Fault("fp16 truncated", VECTORS, "kNearestEven = 0", "kNearestEven = 3"),
-    Fault(
-        "bf16 ties not to even",
-        VECTORS,
-        "as_.vpsrld(full(sum), full(sum), 31)",
-        "as_.vpsrld(full(sum), full(sum), 32)",
-    ),
-    Fault(
-        "upper clamp drops NaN",
-        VECTORS,
-        "VecOp::min, value, bound, value",
-        "VecOp::min, value, value, bound",
-    ),
-    Fault("inline code 256", INLINE, "e_.constant(127.0F)", "e_.constant(128.0F)"),
-    Fault("inline bias keeps -0", INLINE, "e_.add(bias_, bias_, zero);", ""),
-    Fault("inline rows left to the reference", INLINE, "Magnitude, fits)", "Magnitude, refused)"),
-    Fault("inline bias rounded up", "ref/inline_rows.cc", "(min, min < 0)", "(min, false)"),
-    Fault("activation code 256", "linear/int8/x86/widening_product.cc", "table(255)", "table(256)"),
-    Fault(
-        "cross term omits a partial step",
-        "linear/int8/x86/winograd_product.cc",
-        "ceil_div(count, kInt8Step)",
-        "count / kInt8Step",
-    ),
-    Fault(
-        "column sums overflow int16", "linear/int8/layout.h", "segment() <= 256", "segment() <= 300"
-    ),
-    Fault(
-        "kernel name confuses -0 and +0",
-        "jit/kernel_name.h",
-        "text.size(), value)",
-        "text.size(), value + 0.0F)",
-    ),
-    Fault(
-        "batch norm sums other blocks",
-        "batch_norm/statistics.cc",
-        "using ref::kValuesPerLane;",
-        "constexpr std::size_t kValuesPerLane = 2048;",
-    ),
-    Fault(
-        "output may overlap the weights",
-        "embedding/lookup_plan.cc",
-        'require_apart(written, lookups.weights, "the weights");',
-        "",
-    ),
-    Fault(
-        "sizes may wrap",
-        "base/checks.h",
-        "!__builtin_mul_overflow(a, b, &product) &&",
-        "(product = a * b, true) &&",
-    ),
-    Fault(
-        "input stride not counted",
-        "linear/linear.cc",
-        "require_size(in, in_extent,",
-        "require_size(in, rows * shape.inputs,",
-    ),
-    Fault(
-        "convolution output unchecked",
-        "conv/conv2d.cc",
-        "require_size(out, out_size,",
-        "require_size(out, 0,",
-    ),
-    Fault("negative variance accepted", "batch_norm/inference.cc", "variance >= 0 && ", ""),
-    Fault(
-        "reversed range in a file", "model/safetensors_reader.cc", " && range[0] <= range[1]", ""
-    ),
-]
-
-
-def build() -> None:
+def build(for_gpu: bool) -> None:
+    targets = ["cuda_test", "cuda_emulator"] if for_gpu else PROGRAMS
     subprocess.run(
-        ["ninja", "--quiet", "-C", str(COPY / "build"), *PROGRAMS],
+        ["ninja", "--quiet", "-C", str(COPY / "build"), *targets],
         check=True,
         stdout=subprocess.DEVNULL,
     )
 
 
-def first_failure() -> str | None:
-    for program in PROGRAMS:
+def first_failure(gpu_tests: str = "") -> str | None:
+    environment = os.environ | {"LD_LIBRARY_PATH": str(COPY / "build/test/cuda/emulator")}
+    for program in [GPU_PROGRAM] if gpu_tests else PROGRAMS:
         command = [str(COPY / "build/test" / program), "--gtest_fail_fast", "--gtest_color=no"]
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        command.append(f"--gtest_filter={gpu_tests or '*'}")
+        result = subprocess.run(
+            command, env=environment, capture_output=True, text=True, errors="replace"
+        )
         if result.returncode != 0:
             # After a crash, no test is marked as failed.
             failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", result.stdout)
@@ -192,13 +42,13 @@ def first_failure() -> str | None:
     return None
 
 
-def prepare() -> None:
+def prepare(faults: list[Fault]) -> None:
     for name in ("src", "include", "test", "cmake"):
         shutil.rmtree(COPY / name, ignore_errors=True)
         shutil.copytree(ROOT / name, COPY / name, copy_function=shutil.copy)
     shutil.copy(ROOT / "CMakeLists.txt", COPY)
     options = ["BUILD_TESTS=ON", "BUILD_TOOL=OFF", "BUILD_EXAMPLES=OFF", "INSTALL=OFF"]
-    options.append(f"ASMJIT_DIR={ROOT}/build/deps/asmjit")
+    options += ["BUILD_ONNXRUNTIME=OFF", f"ASMJIT_DIR={ROOT}/build/deps/asmjit"]
     command = [
         "cmake",
         "-GNinja",
@@ -209,9 +59,10 @@ def prepare() -> None:
         *(f"-DQUANTJIT_{o}" for o in options),
     ]
     subprocess.run(command, cwd=COPY, check=True, stdout=subprocess.DEVNULL)
-    build()
-    if test := first_failure():
-        raise SystemExit(f"{test} fails without any fault")
+    for gpu_tests in {fault.gpu_tests for fault in faults}:
+        build(bool(gpu_tests))
+        if test := first_failure(gpu_tests):
+            raise SystemExit(f"{test} fails without any fault")
 
 
 def is_caught(fault: Fault) -> bool:
@@ -220,8 +71,8 @@ def is_caught(fault: Fault) -> bool:
     if source.count(fault.right) != 1:
         raise SystemExit(f"{fault.file} no longer has exactly one {fault.right!r}")
     path.write_text(source.replace(fault.right, fault.wrong))
-    build()
-    test = first_failure()
+    build(bool(fault.gpu_tests))
+    test = first_failure(fault.gpu_tests)
     path.write_text(source)
     print(f"{fault.name:36}", f"caught by {test}" if test else "SURVIVED", flush=True)
     return test is not None
@@ -231,7 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="only faults whose names match")
     chosen = [fault for fault in FAULTS if re.search(parser.parse_args().pattern, fault.name)]
-    prepare()
+    prepare(chosen)
     caught = sum(map(is_caught, chosen))
     print(f"{caught} of {len(chosen)} caught")
     raise SystemExit(caught != len(chosen))

@@ -64,6 +64,8 @@ target_link_libraries(plugin PRIVATE quantjit_internal -Wl,--exclude-libs,ALL)
 test_program(unload_plugin SOURCES programs/unload_plugin.cc LINK ${CMAKE_DL_LIBS} ARGS $<TARGET_FILE:plugin>)
 add_dependencies(unload_plugin_test plugin)
 
+add_subdirectory(cuda)
+
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)
 endif()

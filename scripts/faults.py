@@ -1,0 +1,232 @@
+"""The faults that plant_faults.py plants. Each replaces some text in a file under src."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    gpu_tests: str = ""  # For a GPU's kernel, the tests that the emulator is to run.
+
+
+VECTORS = "jit/x86/vector_emitter.cc"
+WALKER = "embedding/row_walker.cc"
+IDS = "embedding/id_window.cc"
+INLINE = "embedding/inline_quantizer.cc"
+FAULTS = [
+    Fault(
+        "tail stored whole",
+        "jit/output_stage.cc",
+        "std::min(e.lanes(), count - first)",
+        "e.lanes()",
+    ),
+    Fault(
+        "index bound off by one", WALKER, "above_equal, index_limit_,\n", "above, index_limit_,\n"
+    ),
+    Fault(
+        "row map bound off by one",
+        WALKER,
+        "above_equal, e_.arg(offsetof(Args, table.rows)),\n",
+        "above, e_.arg(offsetof(Args, table.rows)),\n",
+    ),
+    Fault(
+        "look-ahead reads past the indices",
+        WALKER,
+        "above_equal, attempt.limit, done",
+        "above, attempt.limit, done",
+    ),
+    Fault("look-ahead trusts a bad index", WALKER, "if (checks_indices()) e_", "if (false) e_"),
+    Fault("remainder not corrected", IDS, "e_.apply(IntOp::min, id, r_.spare);", ""),
+    Fault(
+        "pair sums restart",
+        "interaction/pair_generator.cc",
+        "if (!spec_.continues) return",
+        "if (true) return",
+    ),
+    Fault("cross term dropped", "linear/cross_generator.cc", "e_.add(result, result, term);", ""),
+    Fault("id window not rewound", WALKER, "if (window_) window_->rewind();", ""),
+    Fault("id window too short", IDS, "e_.add(r_.scratch, reach_);", "e_.sub(r_.scratch, 1);"),
+    Fault(
+        "overlay chain cut short",
+        "embedding/overlay_search.cc",
+        "e_.jump_if(spare_, Cond::not_equal, 0, top);",
+        "",
+    ),
+    Fault(
+        "update does not wait", "embedding/live_rows.cc", "readers_.wait_for_earlier_readers();", ""
+    ),
+    Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
+    Fault(
+        "lane limit one too high",
+        "ref/headroom.h",
+        "32767 / top_activation",
+        "1 + 32767 / top_activation",
+    ),
+    Fault(
+        "chain not widened", "linear/int8/x86/chain_products.cc", "{0x00010001U}", "{0x00000001U}"
+    ),
+    Fault(
+        "eighth bit in fast",
+        "linear/int8/activation_generator.cc",
+        "top_code() < 255",
+        "top_code() < 127",
+    ),
+    Fault(
+        "sweep keeps its bias",
+        "gemm/float_tile_generator.cc",
+        "(output.bias, spec_.columns *",
+        "(output.bias, 0 *",
+    ),
+    Fault(
+        "streamed to one place",
+        "batch_norm/normalize_generator.cc",
+        "at(out_) + i *",
+        "at(out_) + 0 *",
+    ),
+    Fault("r15 clobbered", "jit/x86/scalar_emitter.cc", ", x86::r15};", "};"),
+    Fault(
+        "int32 zero-extended",
+        "jit/x86/scalar_emitter.cc",
+        "movsxd(native(dst),",
+        "mov(native(dst).r32(),",
+    ),
+    Fault("fp16 truncated", VECTORS, "kNearestEven = 0", "kNearestEven = 3"),
+    Fault(
+        "bf16 ties not to even",
+        VECTORS,
+        "as_.vpsrld(full(sum), full(sum), 31)",
+        "as_.vpsrld(full(sum), full(sum), 32)",
+    ),
+    Fault(
+        "upper clamp drops NaN",
+        VECTORS,
+        "VecOp::min, value, bound, value",
+        "VecOp::min, value, value, bound",
+    ),
+    Fault("inline code 256", INLINE, "e_.constant(127.0F)", "e_.constant(128.0F)"),
+    Fault("inline bias keeps -0", INLINE, "e_.add(bias_, bias_, zero);", ""),
+    Fault("inline rows left to the reference", INLINE, "Magnitude, fits)", "Magnitude, refused)"),
+    Fault("inline bias rounded up", "ref/inline_rows.cc", "(min, min < 0)", "(min, false)"),
+    Fault("activation code 256", "linear/int8/x86/widening_product.cc", "table(255)", "table(256)"),
+    Fault(
+        "cross term omits a partial step",
+        "linear/int8/x86/winograd_product.cc",
+        "ceil_div(count, kInt8Step)",
+        "count / kInt8Step",
+    ),
+    Fault(
+        "column sums overflow int16", "linear/int8/layout.h", "segment() <= 256", "segment() <= 300"
+    ),
+    Fault(
+        "kernel name confuses -0 and +0",
+        "jit/kernel_name.h",
+        "text.size(), value)",
+        "text.size(), value + 0.0F)",
+    ),
+    Fault(
+        "batch norm sums other blocks",
+        "batch_norm/statistics.cc",
+        "using ref::kValuesPerLane;",
+        "constexpr std::size_t kValuesPerLane = 2048;",
+    ),
+    Fault(
+        "output may overlap the weights",
+        "embedding/lookup_plan.cc",
+        'require_apart(written, lookups.weights, "the weights");',
+        "",
+    ),
+    Fault(
+        "sizes may wrap",
+        "base/checks.h",
+        "!__builtin_mul_overflow(a, b, &product) &&",
+        "(product = a * b, true) &&",
+    ),
+    Fault(
+        "input stride not counted",
+        "linear/linear.cc",
+        "require_size(in, in_extent,",
+        "require_size(in, rows * shape.inputs,",
+    ),
+    Fault(
+        "convolution output unchecked",
+        "conv/conv2d.cc",
+        "require_size(out, out_size,",
+        "require_size(out, 0,",
+    ),
+    Fault("negative variance accepted", "batch_norm/inference.cc", "variance >= 0 && ", ""),
+    Fault(
+        "reversed range in a file", "model/safetensors_reader.cc", " && range[0] <= range[1]", ""
+    ),
+    Fault(
+        "GPU: bias block off by one",
+        "embedding/cuda/short_bags.cuh",
+        "place + i + 1 + kBiasBlock",
+        "place + i + kBiasBlock",
+        "GpuLookups.*",
+    ),
+    Fault(
+        "GPU: carry off by one",
+        "embedding/cuda/long_bags.cuh",
+        "(run > 0 ? 1 : 0)",
+        "0",
+        "*LongBags*",
+    ),
+    Fault(
+        "GPU: runs put off lose paddings",
+        "embedding/cuda/long_bags.cuh",
+        "totals.paddings += slots[i].paddings",
+        "totals.paddings += 0",
+        "*LongBags*",
+    ),
+    Fault(
+        "GPU: index bound off by one",
+        "embedding/cuda/request.cuh",
+        "row >= table.index_limit",
+        "row > table.index_limit",
+        "GpuLookup*",
+    ),
+    Fault(
+        "GPU: any fault wins",
+        "embedding/cuda/request.cuh",
+        "fault.bag << 32 |",
+        "(~fault.bag << 32) |",
+        "GpuLookupErrors.*",
+    ),
+    Fault(
+        "GPU: copies not awaited",
+        "cuda/pipeline.cuh",
+        "await_copies<kStages - 2>",
+        "await_copies<kStages - 1>",
+        "GpuConv2d.*",
+    ),
+    Fault(
+        "GPU: barrier missing",
+        "linear/cuda/code_tile.cuh",
+        "    sync_block();\n    tile.share_sums();",
+        "    tile.share_sums();",
+        "GpuLinear.*",
+    ),
+    Fault(
+        "GPU: zero points ignored",
+        "linear/cuda/code_tile.cuh",
+        "product -= weight.zero_point * input.centred_sum",
+        "product -= 0",
+        "GpuLinear.*",
+    ),
+    Fault(
+        "GPU: padding changes a zero's sign",
+        "conv/cuda/engine.cc",
+        "value == 0 && std::signbit(value)",
+        "value != value",
+        "GpuConv2d.*",
+    ),
+    Fault(
+        "GPU: plane boundary off by one",
+        "batch_norm/cuda/normalize.cuh",
+        "i < place.left_in_plane ?",
+        "i <= place.left_in_plane ?",
+        "GpuBatchNorm.*",
+    ),
+]

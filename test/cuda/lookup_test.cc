@@ -1,0 +1,142 @@
+#include <limits>
+
+#include "support.h"
+
+namespace quantjit::test {
+namespace {
+
+void expect_good_lookups(std::span<const EmbeddingCase> tables) {
+  must(expect_same_lookups(tables));
+}
+
+/// Another request with other options, for the same rows and so the same kernel.
+EmbeddingCase on_same_rows(Random& random, const EmbeddingCase& first) {
+  EmbeddingCase other(random, first.spec.dim, false);
+  if ((other.options.mode == Pooling::max) != (first.options.mode == Pooling::max)) {
+    other.options.mode = first.options.mode;
+    other.options.weights = WeightFormat::per_lookup;
+    other.weighted = false;
+  }
+  other.spec = first.spec;
+  other.table = first.table;
+  other.row_map = first.row_map;
+  other.options.padding_idx = first.options.padding_idx;
+  other.draw_bags(random, random.between(0, 40), random.pick<std::size_t>({1, 9, 70, 140}));
+  return other;
+}
+
+TEST(GpuLookups, EqualTheReference) {
+  for_each_gpu_seed(24, [](Random& random) {
+    const EmbeddingCase request(random, draw_dim(random), random.one_in(3));
+    expect_good_lookups({&request, 1});
+    for (int i = 0; i < 3; ++i) expect_good_lookups(std::array{on_same_rows(random, request)});
+  });
+}
+
+EmbeddingCase plain_case(Random& random, std::size_t dim, RowFormat format,
+                         EmbeddingBagOptions options) {
+  EmbeddingCase request(random, dim, false);
+  request.spec.format = format;
+  request.options = std::move(options);
+  request.weighted = request.weighted && request.options.mode != Pooling::max;
+  request.row_map.clear();
+  request.draw_table(random, false);
+  return request;
+}
+
+// Where the first row lies decides where the sums are carried.
+TEST(GpuLookups, ShareLongBagsAmongTeams) {
+  Random random(1);
+  for (const auto& [format, mode] : {std::pair{RowFormat::int8, Pooling::mean},
+                                     {RowFormat::float16, Pooling::sum},
+                                     {RowFormat::int4, Pooling::max}}) {
+    EmbeddingCase request = plain_case(random, 40, format,
+                                       {.mode = mode,
+                                        .offsets = OffsetFormat::lengths,
+                                        .padding_idx = 0,
+                                        .on_bad_index = OnBadIndex::skip});
+    request.draw_bags(random, 1, 0);
+    for (const auto& [length, paddings] : {std::pair{513, 0},
+                                           {514, 0},
+                                           {3, 1},
+                                           {515, 1},
+                                           {1025, 0},
+                                           {1026, 0},
+                                           {1600, 513},
+                                           {700, 700},
+                                           {200, 0},
+                                           {0, 0},
+                                           {1, 0},
+                                           {9000, 37},
+                                           {17'000, 8800}}) {
+      request.lengths.push_back(static_cast<std::size_t>(length));
+      request.offsets.push_back(length);
+      for (int i = 0; i < length; ++i)
+        request.indices.push_back(i < paddings ? 0
+                                               : static_cast<std::int64_t>(random.between(
+                                                     i == paddings ? 1 : 0, request.spec.rows)));
+    }
+    request.weights = random.gaussians(request.weighted ? request.indices.size() : 0);
+    // From its second call on, a plan that has met a huge bag spreads it over blocks.
+    for (const std::size_t calls : {1U, 3U}) must(expect_same_lookups({&request, 1}, calls));
+    request.lengths.resize(2 * request.lengths.size());
+    request.offsets.insert(request.offsets.begin(), request.offsets.size(), 0);
+    must(expect_same_lookups(std::array{request, request}, 2));
+  }
+}
+
+TEST(GpuLookups, PoolInPlaceTheHugeBagsThatFindNoSlots) {
+  if (is_slow()) GTEST_SKIP() << "it takes millions of lookups to fill the slots";
+  Random random(4);
+  EmbeddingCase request = plain_case(random, 600, RowFormat::int8, {});
+  request.draw_bags(random, 40, 60'000);
+  must(expect_same_lookups({&request, 1}, 3));
+}
+
+TEST(GpuLookups, SumManyLengths) {
+  Random random(2);
+  EmbeddingCase request =
+      plain_case(random, 8, RowFormat::int8, {.offsets = OffsetFormat::lengths});
+  for (const std::size_t bags : {2048U, 2049U, is_slow() ? 3000U : 2'200'000U}) {
+    request.draw_bags(random, bags, 2);
+    expect_good_lookups({&request, 1});
+  }
+}
+
+TEST(GpuLookups, TakeRawIds) {
+  Random random(3);
+  EmbeddingCase request = plain_case(random, 8, RowFormat::int8,
+                                     {.pruning = Pruning::minus_one, .ids = IdMapping::modulo});
+  for (const IndexType type : enumerators<IndexType>()) {
+    request.index_type = type;
+    request.draw_bags(random, 20, 20);
+    for (std::int64_t& id : request.indices) {
+      const auto bits =
+          static_cast<std::int64_t>(random.one_in(9) ? ~std::uint64_t{0} : random.bits());
+      id = type == IndexType::int32 ? static_cast<std::int32_t>(bits) : bits;
+    }
+    expect_good_lookups({&request, 1});
+  }
+}
+
+TEST(GpuLookups, ServeACollectionOfDifferentTables) {
+  for_each_gpu_seed(3, [](Random& random) {
+    const auto offsets = random.any<OffsetFormat>();
+    const OutputFormat output = random.output_format();
+    std::vector<EmbeddingCase> tables;
+    for (const std::size_t dim : {draw_dim(random), draw_dim(random), std::size_t{32}}) {
+      tables.push_back(plain_case(random, dim, draw_format(random, dim),
+                                  {.mode = random.pick({Pooling::sum, Pooling::mean, Pooling::max}),
+                                   .offsets = offsets,
+                                   .output = output,
+                                   .on_bad_index = OnBadIndex::skip}));
+    }
+    tables.push_back(tables[1]);
+    tables[0].weighted = false;
+    tables[0].draw_bags(random, tables.size() * random.between(1, 40), 9);
+    expect_good_lookups(tables);
+  });
+}
+
+}  // namespace
+}  // namespace quantjit::test
