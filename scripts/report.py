@@ -2,7 +2,7 @@
 
 The page says what goes where, in comments that each precede one generated table:
 
-    <!-- cases: GROUPS | FORMAT -->   cases on the main host; a name's last word picks the column
+    <!-- cases: GROUPS | FORMAT -->   cases on one host; a name's last word picks the column
     <!-- targets
     LABEL | GROUPS/CASES | COUNTER | mean, min or max | TARGET [| LABEL IN THE CHART]
     -->                               a row for each line, and a column for each host with a figure
@@ -22,7 +22,7 @@ import chart
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- (cases:|targets)(.*?)-->\n)\n?((?:\|[^\n]*\n)*)\n*", re.DOTALL)
-HOSTS = {"avx2": "Zen 3, AVX2", "avx512_vnni": "Zen 5, AVX-512"}
+HOSTS = {"avx2": "Zen 3, AVX2", "avx512_vnni": "Zen 5, AVX-512", "cuda": "H100"}
 MAIN_ISA = "avx2"
 Counters = dict[str, Any]
 Results = dict[tuple[str, str], Counters]
@@ -67,7 +67,8 @@ def fill(template: str, counters: Counters) -> str:
 
 def cases_table(results: Results, request: str, old: str) -> str:
     groups, *templates = request.strip().split(" | ")
-    cases = select(results, f"(?:{groups})/.*", MAIN_ISA)
+    isa = "cuda" if groups.startswith("GPU") else MAIN_ISA
+    cases = select(results, f"(?:{groups})/.*", isa)
     found = {name.split("/")[0] for name in cases}
     if not found:
         print(f"kept for want of results: {groups}")
@@ -83,7 +84,7 @@ def cases_table(results: Results, request: str, old: str) -> str:
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     body = [[name, *(row.get(column, "") for column in columns)] for name, row in cells.items()]
     is_estimate = groups.endswith("estimates")
-    return markdown([["Estimate" if is_estimate else HOSTS[MAIN_ISA], *columns], *body])
+    return markdown([["Estimate" if is_estimate else HOSTS[isa], *columns], *body])
 
 
 def measured(results: Results, isa: str, request: list[str]) -> str | None:
@@ -119,7 +120,7 @@ def targets_table(results: Results, request: str, old: str, bars: dict[str, floa
         cells = [
             measured(results, isa, line[1:5]) or kept.get((line[0], host), "") for line in lines
         ]
-        if isa == MAIN_ISA or any(cells):
+        if any(cells):
             columns.append([host, *cells])
         if isa == MAIN_ISA:
             charted = zip(lines, cells, strict=True)

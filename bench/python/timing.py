@@ -91,13 +91,13 @@ def compare(ours: Run, peers: Mapping[str, Run], fresh_input: Callable[[], Any])
     return Speed(peer, ratio, 1000 * median(own))
 
 
-def report(program: str, group: str, cases: Mapping[str, Counters]) -> None:
+def report(program: str, group: str, cases: Mapping[str, Counters], isa: str | None = None) -> None:
     """Prints a table, and saves it for scripts/report.py."""
     print(f"\n{group:42}", *(f"{name:>12}" for name in next(iter(cases.values()))))
     for case, values in cases.items():
         cells = (f"{v:>12}" if isinstance(v, str) else f"{v:12.4g}" for v in values.values())
         print(f"  {case:40}", *cells)
-    isa = qj.Linear([[1]]).isa
+    isa = isa or qj.Linear([[1]]).isa
     path = Path(__file__).parents[2] / "build/results" / f"{program}.{isa}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     entries = [{"name": f"{group}/{case}", **values} for case, values in cases.items()]
