@@ -42,8 +42,8 @@ class QUANTJIT_API DeviceStatus {
  public:
   static Result<DeviceStatus> create(Device device);
 
-  /// Waits for the stream. Returns the error that the CPU would have given for the first lookup
-  /// that failed since the last `collect`.
+  /// Waits for the stream, or for the whole GPU if the lookups were queued on another. Returns the
+  /// error that the CPU would have given for the first lookup that failed since the last `collect`.
   Status collect(CudaStream stream) const;
 
   // Declaring the copy operations disables moves, which would leave an empty handle behind.

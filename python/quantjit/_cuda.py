@@ -6,6 +6,8 @@ import functools
 import importlib.util
 import re
 import sys
+from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from quantjit import _core
 Device = object
 
 _DLPACK_CUDA = 2
+_FLOAT_ROLES = {"floats": "float32, float16 or bfloat16", "float32": "float32"}
 # In the order of Element in python/src/array.h.
 _ELEMENTS = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int8", "uint8")
 
@@ -76,6 +79,23 @@ def parameter(value: Any, device: Device) -> Any:
     return _core.download(value, **fields(device_of(value)))
 
 
+@dataclass
+class Entered:
+    """One `with DeviceStatus`. A task that was started inside it may see it after it has ended."""
+
+    collector: _core.Collector | None
+
+
+entered = ContextVar[tuple[Entered, ...]]("quantjit_statuses", default=())
+
+
+def entered_collector() -> _core.Collector | None:
+    for block in reversed(entered.get()):
+        if block.collector is not None:
+            return block.collector
+    return None
+
+
 def stream_of(value: Any) -> int | None:
     """PyTorch's current stream, if this is one of its tensors and is on a GPU."""
     if not (_is_torch(value) and value.is_cuda):
@@ -121,7 +141,7 @@ def convert(value: Any, role: str, name: str) -> Any:
     """A copy on the GPU of a tensor that the kernels cannot use in place."""
     wants_integers = role in ("indices", "ids")
     if not _is_torch(value):
-        kind = "int32 or int64" if wants_integers else role
+        kind = "int32 or int64" if wants_integers else _FLOAT_ROLES[role]
         raise TypeError(f"{name} must be contiguous and hold {kind}, unless it is a PyTorch tensor")
     torch = sys.modules["torch"]
     if wants_integers and (value.is_floating_point() or value.dtype == torch.bool):

@@ -26,20 +26,23 @@ def cuda_devices() -> list[GpuInfo]:
 class DeviceStatus:
     """Lets lookups on a GPU return without waiting for their errors, as a CUDA graph needs.
 
-    The lookups that a thread makes inside `with status:` leave their errors here, and so do later
-    replays of a graph that captured them. Keep the status as long as such a graph. Between two
-    calls of `collect` it serves one stream.
+    The lookups that a thread or an asyncio task makes inside `with status:` leave their errors
+    here, and so do later replays of a graph that captured them. Keep the status as long as such a
+    graph. Between two calls of `collect` it serves one stream.
     """
 
     def __init__(self, device: Device = "cuda") -> None:
         self._core = _core.Collector.create(**_cuda.fields(device))
 
     def __enter__(self) -> "DeviceStatus":
-        self._core.enter()
+        _cuda.entered.set((*_cuda.entered.get(), _cuda.Entered(self._core)))
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._core.leave()
+        blocks = _cuda.entered.get()
+        for block in [block for block in blocks if block.collector is self._core][-1:]:
+            block.collector = None
+        _cuda.entered.set(tuple(block for block in blocks if block.collector is not None))
 
     def collect(self) -> None:
         """Waits for the GPU, and raises the first failed lookup's error, as the CPU would have.

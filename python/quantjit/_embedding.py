@@ -69,8 +69,8 @@ class _Lookup:
         offsets. `per_sample_weights` has the shape of `indices`, or if the plan's weights are
         positional, it is a vector at least as long as the longest bag.
 
-        `skipped` is an int64 vector with an element for each table. The call adds to it how many
-        bad indices it skipped there, and threads may share it.
+        `skipped` is an int64 vector in the host's memory, with an element for each table. The call
+        adds to it how many bad indices it skipped there, and threads may share it.
         """
         return self._core.run(indices, offsets, per_sample_weights, out, skipped)
 
@@ -120,9 +120,10 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         isa: str | None = None,
         device: Device | None = None,
     ) -> None:
+        device = core_of(table).device if device is None else device
         self._core = _core.Bag.create(
             core_of(table),
-            row_map,
+            _cuda.parameter(row_map, device),
             mode=mode,
             offsets=_offset_format(include_last_offset, use_lengths),
             weights=weights,
@@ -132,7 +133,7 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             ids=ids,
             out_scale_log2=out_scale_log2,
             isa=isa,
-            **_cuda.fields(core_of(table).device if device is None else device),
+            **_cuda.fields(device),
             **_options.output(out_dtype, saturate),
         )
 

@@ -92,8 +92,8 @@ class EmbeddingTable(Handle[_core.Table]):
 
         Rows of a float format may also come as a matrix of that type. `dim` is needed for the
         "tbe" layout, and where the last byte of a 4- or 2-bit row is not full. Rows of
-        "int8_inline" are fastest if the matrix starts on a 64-byte boundary. The matrix may be on
-        a GPU. It is copied only if `device` names another place.
+        "int8_inline" are fastest if the matrix starts on a 64-byte boundary. A matrix of uint8
+        may be on a GPU. It is copied only if `device` names another place.
         """
         source = _cuda.device_of(packed)
         rows = packed_bytes(packed, format) if source == "cpu" else packed

@@ -10,8 +10,6 @@ namespace {
 
 constexpr std::size_t kCounters = std::size_t{1} << 14;
 
-thread_local std::vector<Collector*> entered;
-
 bool is_capturing(const Place& place) {
   const cuda::ContextScope scope(cuda::Gpu::at(place.device().index));
   int state = 0;
@@ -26,8 +24,7 @@ Collector::Collector(Device device)
       status_(unwrap(DeviceStatus::create(device))),
       counters_(cuda::allocate_pinned(gpu_, kCounters * sizeof(std::size_t))) {}
 
-Collector& Collector::current(const Place& place) {
-  if (!entered.empty()) return *entered.back();
+Collector& Collector::of_thread(const Place& place) {
   require(!is_capturing(place),
           "a lookup waits for its errors, which a CUDA graph cannot capture; "
           "capture it inside `with quantjit.DeviceStatus()`");
@@ -56,27 +53,15 @@ std::span<std::size_t> Collector::counters_for(const Array& totals, const Place&
   return tally->counters;
 }
 
-void Collector::end_call(const Place& place) {
-  if (entered.empty()) collect_from(place.stream());
-}
-
-void Collector::enter() { entered.push_back(this); }
-
-void Collector::leave() {
-  require(!entered.empty() && entered.back() == this, "this thread has not entered the status");
-  entered.pop_back();
-}
-
-void Collector::collect() {
+void Collector::collect_all() {
   {
     const GilRelease release;
-    const cuda::ContextScope scope(gpu_);
-    cuda::driver().await_context();
+    cuda::await_all(gpu_);
   }
-  collect_from(nullptr);
+  collect(nullptr);
 }
 
-void Collector::collect_from(CudaStream stream) {
+void Collector::collect(CudaStream stream) {
   const Status outcome = [&] {
     const GilRelease release;
     return status_.collect(stream);
@@ -98,9 +83,7 @@ void bind_collector(nb::module_& module) {
                             "a DeviceStatus is for a GPU; on the CPU a call raises at once");
                     return Collector(device);
                   })
-      .def("enter", &Collector::enter)
-      .def("leave", &Collector::leave)
-      .def("collect", &Collector::collect);
+      .def("collect", &Collector::collect_all);
 }
 
 }  // namespace quantjit::python

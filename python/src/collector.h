@@ -14,19 +14,16 @@ class Collector {
  public:
   explicit Collector(Device device);
 
-  /// That of the innermost `with qj.DeviceStatus` on this thread, or else the thread's own.
-  static Collector& current(const Place& place);
+  /// The one that serves this thread's calls outside of a `with qj.DeviceStatus`.
+  static Collector& of_thread(const Place& place);
 
   const DeviceStatus& status() const { return status_; }
   /// Counters for a call to add to, which are added to the int64 vector `totals` when collected.
   std::span<std::size_t> counters_for(const Array& totals, const Place& place);
-  /// Called after a lookup has been queued, or has failed to be. The thread's own collector waits.
-  void end_call(const Place& place);
-
-  void enter();
-  void leave();
-  /// Waits for all of the GPU's work, since a graph may have been replayed on any stream.
-  void collect();
+  /// Waits for the stream, adds the counts to their totals, and raises the first error.
+  void collect(CudaStream stream);
+  /// The same for graphs, which may have been replayed on any stream.
+  void collect_all();
 
  private:
   struct Tally {
@@ -34,8 +31,6 @@ class Collector {
     std::span<std::size_t> counters;
     bool is_in_graph;
   };
-
-  void collect_from(CudaStream stream);
 
   const cuda::Gpu& gpu_;
   DeviceStatus status_;

@@ -100,7 +100,9 @@ class Request {
 
   template <class Plan>
   void run_on_gpu(const Plan& plan, const Array& out, const Array& totals) const {
-    Collector& collector = Collector::current(place_);
+    const nb::object entered = entered_collector();
+    Collector& collector =
+        entered.is_none() ? Collector::of_thread(place_) : nb::cast<Collector&>(entered);
     const LookupRunOptions options{.out_stride = out.row_stride(),
                                    .skipped_per_table = collector.counters_for(totals, place_),
                                    .stream = place_.stream(),
@@ -109,7 +111,7 @@ class Request {
       const GilRelease release;
       return plan.run(lookups_, out.floats(), options);
     }();
-    collector.end_call(place_);
+    if (entered.is_none()) collector.collect(place_.stream());
     unwrap(queued);
   }
 

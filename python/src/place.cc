@@ -21,6 +21,7 @@ nb::object call_cuda_helper(const Arguments&... arguments) {
   });
 }
 constexpr const char* kStreamOf = "stream_of";
+constexpr const char* kEnteredCollector = "entered_collector";
 constexpr const char* kEmpty = "empty";
 constexpr const char* kScratch = "Scratch";
 constexpr const char* kProgression = "progression";
@@ -124,6 +125,8 @@ nb::object Place::result(const Array& out) const {
   }
   return out.source();
 }
+
+nb::object entered_collector() { return call_cuda_helper<&kEnteredCollector>(); }
 
 Device device_from(const nb::dict& keywords) {
   DotInteractionOptions holder;

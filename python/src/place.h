@@ -41,6 +41,9 @@ class Place {
   CudaStream stream_ = nullptr;
 };
 
+/// The Collector of the innermost `with qj.DeviceStatus`, or None.
+nb::object entered_collector();
+
 /// From the keywords `device_kind` and `device_index`.
 Device device_from(const nb::dict& keywords);
 

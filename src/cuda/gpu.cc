@@ -114,6 +114,11 @@ void await_stream(const Gpu& gpu, CudaStream stream) {
   driver().await_stream(stream);
 }
 
+void await_all(const Gpu& gpu) {
+  const ContextScope scope(gpu);
+  driver().await_context();
+}
+
 }  // namespace cuda
 
 Result<std::vector<GpuInfo>> cuda_devices() {

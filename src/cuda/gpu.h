@@ -44,5 +44,7 @@ Device parse_device(std::string_view name);
 
 /// Waits until the stream's work is done.
 void await_stream(const Gpu& gpu, CudaStream stream);
+/// The same for every stream.
+void await_all(const Gpu& gpu);
 
 }  // namespace quantjit::cuda

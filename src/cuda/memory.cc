@@ -9,16 +9,27 @@
 namespace quantjit::cuda {
 namespace {
 
+// The driver's numbers for the attributes of a pointer, and for the types of memory.
+constexpr int kMemoryType = 2;
+constexpr int kDevicePointer = 3;
+constexpr int kIsManaged = 8;
+constexpr int kDeviceOrdinal = 9;
+constexpr int kRangeStart = 11;
+constexpr int kRangeSize = 12;
+constexpr unsigned kHostMemory = 1;
+constexpr unsigned kDeviceMemory = 2;
+
 /// What the driver knows of an address. All is zero for one that it does not know.
 struct Allocation {
   explicit Allocation(const void* address) {
-    static constexpr std::array kAttributes = {2, 3, 8, 9, 11, 12};  // In the order of the members.
+    static constexpr std::array kAttributes = {kMemoryType,    kDevicePointer, kIsManaged,
+                                               kDeviceOrdinal, kRangeStart,    kRangeSize};
     std::array<void*, 6> members = {&type, &device_address, &is_managed, &gpu, &start, &size};
     driver().pointer_attributes(members.size(), kAttributes.data(), members.data(), address);
   }
 
-  bool is_on_a_gpu() const { return type == 2; }
-  bool is_pinned() const { return type == 1; }
+  bool is_on_a_gpu() const { return type == kDeviceMemory; }
+  bool is_pinned() const { return type == kHostMemory; }
 
   unsigned type = 0;
   const void* device_address = nullptr;

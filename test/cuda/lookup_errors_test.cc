@@ -1,6 +1,6 @@
 // A bad request gives the CPU's message, and leaves the GPU usable.
 #include <limits>
-#include <set>
+#include <thread>
 
 #include "support.h"
 
@@ -80,6 +80,48 @@ TEST_F(GpuBag, ReportsTheFirstCallThatFailedOnce) {
   must(status.collect(nullptr));
   staged.finish();
   EXPECT_EQ(results, std::vector<float>(16, 1));
+}
+
+TEST_F(GpuBag, WaitsForItsLookupsWhicheverStreamCollects) {
+  const TestStream other;
+  must(look_up({8}, other.get()));
+  EXPECT_TRUE(fails_with(status.collect(nullptr), "index 8 is outside", StatusCode::bad_index));
+}
+
+// The lengths are many, and a bag is huge, so each call has four launches.
+TEST_F(GpuBag, LetsThreadsShareAStatusOnOneStream) {
+  const EmbeddingBag pooling =
+      must(EmbeddingBag::create(table, {.offsets = OffsetFormat::lengths, .device = kGpu}));
+  std::vector<std::jthread> threads;
+  for (const int longest : {600, 900, 1200}) {
+    threads.emplace_back([&, longest] {
+      std::vector<int> lengths(2100);
+      lengths[0] = longest;
+      lengths.back() = 1;
+      const std::vector<int> indices(static_cast<std::size_t>(longest) + 1);
+      for (int call = 0; call < 3; ++call) {
+        std::vector<float> sums(8 * lengths.size());
+        cuda::Staging own(kGpu);
+        must(pooling.run({own(indices), own(lengths)}, own(sums), {.status = &status}));
+        own.finish();
+        EXPECT_EQ(sums.front() + sums.back(), static_cast<float>(indices.size()));
+      }
+    });
+  }
+  threads.clear();
+  must(status.collect(nullptr));
+}
+
+TEST_F(GpuBag, DoesNotPoolTheSameIndicesAgainAndAgain) {
+  const EmbeddingBag pooling = must(EmbeddingBag::create(table, {.device = kGpu}));
+  const std::vector<int> indices(1000);
+  const std::vector<int> offsets = {0, 1000, 0, 1000, 0};
+  std::vector<float> sums(8 * offsets.size(), -1);
+  must(pooling.run({staged(indices), staged(offsets)}, staged(sums), {.status = &status}));
+  EXPECT_TRUE(fails_with(status.collect(nullptr), "bag 1: its end, offset 0"));
+  staged.finish();
+  EXPECT_EQ(sums.front(), 1000);
+  EXPECT_EQ(sums.back(), -1);
 }
 
 TEST_F(GpuBag, KeepsAStatusToOneStreamAtATime) {

@@ -4,6 +4,7 @@
 #include <quantjit/c_api.h>
 #include <quantjit/model_file.h>
 
+#include "base/error.h"
 #include "linear/stored.h"
 #include "support.h"
 

@@ -114,6 +114,11 @@ def test_a_convolutional_model_with_folds_and_ties():
     assert qj.torch.compare(model.cuda(), converted, x.cuda())[-1].total < 0.05
 
 
+def test_a_model_that_has_come_back_needs_no_gpu():
+    converted = qj.torch.convert(nn.Sequential(nn.Conv2d(3, 8, 1), nn.BatchNorm2d(8)).eval())
+    assert b"cuda" not in pickle.dumps(converted.cuda().cpu())
+
+
 def test_a_model_is_captured_compiled_and_exported():
     converted, inputs = (
         qj.torch.convert(Dcn(2, dim=32, rank=16).eval(), device="cuda"),

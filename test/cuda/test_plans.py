@@ -1,5 +1,6 @@
 """The Python package on a GPU or on the emulator, with plain DLPack arrays."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -143,6 +144,28 @@ def test_a_status_holds_errors_and_counts_until_it_is_collected():
         status.collect()
     status.collect()
     assert skipped == [6]
+
+
+def test_tasks_have_statuses_of_their_own():
+    bag = qj.EmbeddingBag(TABLE, device="cuda")
+
+    async def later():
+        await asyncio.sleep(0)
+        bag(up([[77]]))
+
+    async def request(index):
+        with qj.DeviceStatus() as status:
+            await asyncio.sleep(0)
+            bag(up([[index]]))
+            outliving = asyncio.ensure_future(later())
+        with pytest.raises(IndexError, match="index 77"):
+            await outliving
+        status.collect()
+
+    async def both():
+        return await asyncio.gather(request(31), request(1), return_exceptions=True)
+
+    assert list(map(str, asyncio.run(both()))) == ["bag 0: index 31 is outside [0, 30)", "None"]
 
 
 def test_the_tool_shows_the_gpu():

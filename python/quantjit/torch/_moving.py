@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -16,8 +16,15 @@ from quantjit._handle import Handle
 from quantjit.torch._operators import Binding
 
 
-def _made_on(make: Callable[[], Any], device: str) -> Any:
-    return make().to(device)
+@dataclass(frozen=True)
+class _MadeOn:
+    """A plan that is made on the CPU when it is first needed, and then moved."""
+
+    make: Callable[[], Any]
+    device: str
+
+    def __call__(self) -> Any:
+        return self.make().to(self.device)
 
 
 class Move:
@@ -42,8 +49,10 @@ class Move:
     def _moved(self, value: Any) -> Any:
         if isinstance(value, Binding):
             source = value.target.source
-            is_lazy = source is not None and not isinstance(source, Handle)
-            return value.moved(partial(_made_on, source, self._device) if is_lazy else self(source))
+            if source is None or isinstance(source, Handle):
+                return value.moved(self(source))
+            make = source.make if isinstance(source, _MadeOn) else source
+            return value.moved(_MadeOn(make, self._device))
         if isinstance(value, qj.EmbeddingBagCollection):
             bags = (bag._sharing(self._device, self._tables) for bag in value.bags)
             return qj.EmbeddingBagCollection(bags)

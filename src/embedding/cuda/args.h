@@ -4,11 +4,10 @@
 // is too wide for 32 lanes is cut into slices. The batch is cut into strips of kStripBags bags, and
 // the work on one strip into parts, a block for each:
 //
-//                     table 0: teams of 8     table 1: teams of 16    table 2: teams of 32, 2
-//                     slices
-//     bags 0 to 15    | part 0              | part 1: bags 0 to 7   | part 3 ... part 10 |
-//                     |                     | part 2: bags 8 to 15  | |
-//     bags 16 to 31   | the same parts again
+//                     table 0: teams of 8   table 1: teams of 16    table 2: two slices
+//     bags 0 to 15    part 0                part 1: bags 0 to 7     parts 3 to 6: slice 0
+//                                           part 2: bags 8 to 15    parts 7 to 10: slice 1
+//     bags 16 to 31   the same parts again
 //
 // Blocks run in that order, so tables with long bags and tables with short ones share the GPU.
 #pragma once

@@ -8,21 +8,27 @@ namespace quantjit {
 DeviceStatus::Impl::Impl(const cuda::Gpu& owner)
     : gpu(owner), workspace(owner, std::vector<gpu::LookupWorkspace>(1)), has_failed(owner) {}
 
-void DeviceStatus::Impl::enlist(gpu::LookupArgs& args, const cuda::Gpu& runner,
-                                CudaStream stream) const {
+std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::LookupArgs& args,
+                                                        const cuda::Gpu& runner,
+                                                        CudaStream stream) const {
   require(&runner == &gpu, "the status is for cuda:", gpu.index,
           ", but the plan runs on cuda:", runner.index);
-  const void* previous = this;
-  require(user.compare_exchange_strong(previous, stream) || previous == stream,
+  std::unique_lock lock(mutex);
+  require(served.value_or(stream) == stream,
           "the status has served another stream since it was last collected");
+  served = stream;
   args.workspace = workspace.data();
   args.has_failed = has_failed.address();
   args.call = ++calls;
+  return lock;
 }
 
 void DeviceStatus::Impl::collect(CudaStream stream) const {
+  const std::lock_guard lock(mutex);
+  // The calls may have been captured and replayed elsewhere, and their own stream may be gone.
+  if (served.value_or(stream) != stream) cuda::await_all(gpu);
   cuda::await_stream(gpu, stream);
-  user = this;
+  served.reset();
   if (!has_failed.is_set()) return;
   constexpr gpu::FaultRecord kNoFault{};
   gpu::FaultRecord* record = &workspace.data()->record;

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <atomic>
+#include <mutex>
+#include <optional>
 
 #include <quantjit/device.h>
 
@@ -12,16 +13,19 @@ namespace quantjit {
 struct DeviceStatus::Impl {
   explicit Impl(const cuda::Gpu& owner);
 
-  /// Points a call on this GPU and stream at the workspace, and gives it its number.
-  void enlist(gpu::LookupArgs& args, const cuda::Gpu& runner, CudaStream stream) const;
+  /// Points a call on this GPU and stream at the workspace, and gives it its number. A call's
+  /// launches pass data through the workspace, so the lock keeps another thread's from coming
+  /// between.
+  [[nodiscard]] std::unique_lock<std::mutex> enlist(gpu::LookupArgs& args, const cuda::Gpu& runner,
+                                                    CudaStream stream) const;
   void collect(CudaStream stream) const;
 
   const cuda::Gpu& gpu;
   cuda::DeviceArray<gpu::LookupWorkspace> workspace;
   cuda::HostFlag has_failed;
-  mutable std::atomic<gpu::U64> calls = 0;
-  /// The stream of the calls since the last `collect`, or `this` if there were none.
-  mutable std::atomic<const void*> user = this;
+  mutable std::mutex mutex;
+  mutable gpu::U64 calls = 0;
+  mutable std::optional<CudaStream> served;  ///< The stream of the calls since the last `collect`.
 };
 
 }  // namespace quantjit

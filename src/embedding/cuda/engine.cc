@@ -114,7 +114,7 @@ class CudaLookupEngine final : public LookupEngine {
     check_buffers(call);
     gpu::LookupArgs args = args_for(call);
     CudaStream stream = call.options.stream;
-    PlanAccess::impl(*call.options.status).enlist(args, program_.gpu(), stream);
+    const auto lock = PlanAccess::impl(*call.options.status).enlist(args, program_.gpu(), stream);
     if (args.run_length != 0) {
       program_.launch(LookupLayout::kSumLengths, ceil_div(call.bags.count(), args.run_length),
                       stream, args);

@@ -29,6 +29,18 @@ QJ_INLINE U64 first_live_place(const Job& job, const Bag& bag) {
   return bag.end - bag.begin;
 }
 
+/// Bad offsets can make every other bag span all the indices, which would keep the GPU busy for
+/// minutes. So a block first looks at as many of the offsets before a bag as the bag is long. If
+/// one is out of order, an earlier bag has failed the call, and this one need not be pooled.
+QJ_INLINE bool follows_bad_offset(const LookupArgs& args, const Bag& bag) {
+  const U64 limit = args.are_lengths ? args.indices.count : bag.begin;
+  const U64 reach = least(bag.number, bag.end - bag.begin);
+  bool is_bad = false;
+  for (U64 back = thread_index(); back < reach; back += kLookupThreads)
+    is_bad |= static_cast<U64>(integer_at(args.offsets, bag.number - 1 - back)) > limit;
+  return any_in_block(is_bad);
+}
+
 /// Enough wherever the first live row is. Runs beyond the bag are empty.
 QJ_INLINE U64 runs_of(const Bag& bag) { return (bag.end - bag.begin) / kCarryBlock + 2; }
 
@@ -163,7 +175,8 @@ class LongBags {
     sync_block();
     QJ_NO_UNROLL
     for (U32 team = 0; team < kLookupThreads / Rows::kTeam; ++team) {
-      if (bags[team].end != 0) pool_runs(job, bags[team], nullptr);
+      if (bags[team].end != 0 && !follows_bad_offset(job.args, bags[team]))
+        pool_runs(job, bags[team], nullptr);
     }
   }
 

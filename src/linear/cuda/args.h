@@ -1,10 +1,9 @@
 // The arguments of the linear layer's kernels. With integer weights, one kernel quantizes the
 // inputs into the scratch memory, and a second multiplies the codes.
 //
-// Both sides' codes are row-major, with rows padded to a multiple of kCodeDepth; the weights'
+// Both sides' codes are row-major, with rows padded to a multiple of kCodeDepth. The weights'
 // padding is zero. The tensor cores sum the plain codes a and w of a segment of n inputs, and the
-// zero points za and zw are taken out afterwards. That may wrap on the way, but the result fits in
-// int32:
+// zero points za and zw are taken out afterwards. That may wrap, but the result fits in int32:
 //
 //     sum((a - za) * (w - zw)) = sum(a * w) - za * sum(w) - zw * (sum(a) - n * za)
 #pragma once
