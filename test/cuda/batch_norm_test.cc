@@ -90,6 +90,20 @@ TEST(GpuBatchNorm, EqualsTheReference) {
   });
 }
 
+// Only large, aligned tensors take the paths for whole vectors, and these planes end within one.
+TEST(GpuBatchNorm, TakesWholeVectorsInBothLayouts) {
+  Random random(2);
+  for (const FloatType type : {FloatType::float32, FloatType::float16}) {
+    for (const ChannelLayout layout : enumerators<ChannelLayout>()) {
+      NormCase norm(random, 24, {16, 49}, type);
+      norm.options = {.layout = layout, .type = type, .isa = Isa::reference};
+      norm.in = random.gaussians(norm.in.size());
+      norm.slack = 0;
+      norm.expect_same();
+    }
+  }
+}
+
 TEST(GpuBatchNorm, MergesBlocksAndPassesInOrder) {
   Random random(1);
   NormCase planes(random, 2, {3, 50'001}, FloatType::float32);
