@@ -4,9 +4,12 @@ namespace quantjit::test {
 
 void run_script(Play& play) {
   const bool is_deep = play.flip();
-  const qj_dot_interaction_options options{sizeof(options), play.size(2, is_deep ? 6 : 70),
+  const qj_dot_interaction_options options{sizeof(options),
+                                           play.size(2, is_deep ? 6 : 70),
                                            play.size(1, is_deep ? 1700 : 40),
-                                           play.choice<FirstFeature>(), play.isa()};
+                                           play.choice<FirstFeature>(),
+                                           play.isa(),
+                                           {}};
   Owned<qj_dot_interaction, qj_dot_interaction_free> plan;
   if (!play.ok(qj_dot_interaction_create(&options, &plan.handle, play.error()))) return;
   play.expect_isa(qj_dot_interaction_isa(plan.handle));

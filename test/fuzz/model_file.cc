@@ -34,9 +34,8 @@ struct Folder {
 class Loader {
  public:
   Loader(Play& play, const qj_model* model)
-      : play_(play),
-        model_(model),
-        options_{sizeof(options_), play.flip(), play.isa(), nullptr, nullptr} {}
+      : play_(play), model_(model), options_{sizeof(options_), play.flip(), play.isa(),
+                                             nullptr,          nullptr,     {}} {}
 
   void load(const char* name) {
     std::array<std::int64_t, kRoom> integers{};
