@@ -10,7 +10,8 @@
 
 namespace quantjit {
 
-struct DeviceStatus::Impl {
+// It would otherwise be exported, as the class around it is.
+struct [[gnu::visibility("hidden")]] DeviceStatus::Impl {
   explicit Impl(const cuda::Gpu& owner);
 
   /// Points a call on this GPU and stream at the workspace, and gives it its number. A call's
