@@ -11,7 +11,7 @@
 namespace quantjit {
 
 // It would otherwise be exported, as the class around it is.
-struct [[gnu::visibility("hidden")]] DeviceStatus::Impl {
+struct __attribute__((visibility("hidden"))) DeviceStatus::Impl {
   explicit Impl(const cuda::Gpu& owner);
 
   /// Points a call on this GPU and stream at the workspace, and gives it its number. A call's
