@@ -2,8 +2,9 @@
 set(sources
   base/cpu_facts.cc base/error.cc base/float16.cc base/pages.cc base/system_files.cc
 
-  ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/floats.cc ref/headroom.cc ref/inline_rows.cc
-  ref/interaction.cc ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc ref/row_geometry.cc
+  ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/float8.cc ref/floats.cc ref/headroom.cc
+  ref/inline_rows.cc ref/interaction.cc ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc
+  ref/row_geometry.cc
 
   threads/cpu_budget.cc threads/default_pool.cc
 
@@ -17,8 +18,8 @@ set(sources
 
   embedding/bag_desc.cc embedding/bag_pooler.cc embedding/cpu_engine.cc embedding/cpu_table.cc
   embedding/cuda/device_status.cc embedding/cuda/engine.cc embedding/cuda/row_kind.cc
-  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/id_window.cc
-  embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc
+  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/float8_quantizer.cc
+  embedding/id_window.cc embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc
   embedding/lookahead.cc embedding/lookup_generator.cc embedding/lookup_kernel.cc
   embedding/lookup_plan.cc embedding/overlay_search.cc embedding/quantize_generator.cc
   embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc
@@ -42,19 +43,22 @@ set(sources
   c_api/batch_norm.cc c_api/conv2d.cc c_api/device.cc c_api/embedding.cc c_api/interaction.cc
   c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/runtime.cc
 
-  compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc
+  compat/fbgemm_generate.cc compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc compat/fbgemm_remap.cc
+  compat/fbgemm_row_copy.cc
 
   model/apply_delta.cc model/catalog.cc model/delta.cc model/elements.cc model/entry_parts.cc
   model/files.cc model/json.cc model/layout.cc model/model_file.cc model/model_writer.cc
   model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
-  embedding/x86/row_decoder.cc interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
+  embedding/x86/float8_decoder.cc embedding/x86/row_decoder.cc
+  interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
   jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc
   linear/int8/x86/chain_products.cc linear/int8/x86/choice.cc linear/int8/x86/vnni_product.cc
   linear/int8/x86/widening_product.cc linear/int8/x86/winograd_product.cc)
 set(neon_sources
-  embedding/neon/row_decoder.cc interaction/neon/transpose.cc jit/neon/neon_emitter.cc
+  embedding/neon/float8_decoder.cc embedding/neon/row_decoder.cc
+  interaction/neon/transpose.cc jit/neon/neon_emitter.cc
   jit/neon/scalar_emitter.cc jit/neon/target.cc linear/int8/neon/products.cc)
 
 add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})

@@ -19,10 +19,11 @@ endfunction()
 
 # Results, on every instruction set. This is the program that the emulators run too.
 test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
-    kernels/batch_norm_test.cc kernels/compat_test.cc kernels/conv2d_test.cc kernels/dispatch_test.cc
+    kernels/batch_norm_test.cc kernels/compat_tables_test.cc kernels/compat_test.cc
+    kernels/conv2d_test.cc kernels/dispatch_test.cc
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
-    kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
+    kernels/float8_rows_test.cc kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
     kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
     kernels/quantize_test.cc kernels/raw_ids_test.cc)
@@ -43,7 +44,7 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
-    server/code_memory_test.cc server/cpu_quota_test.cc server/live_table_test.cc
+    server/code_memory_test.cc server/compat_cache_test.cc server/cpu_quota_test.cc server/live_table_test.cc
     server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
@@ -77,7 +78,8 @@ endif()
 
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")
   test_program(parity LINK test_support peer_fbgemm ARGS --gtest_brief=1 SOURCES
-    parity/fbgemm_lookup_test.cc parity/fbgemm_quantize_test.cc)
+    parity/fbgemm_lookup_test.cc parity/fbgemm_quantize_test.cc parity/fbgemm_tables_test.cc)
+  test_program(beside_fbgemm_headers SOURCES programs/beside_fbgemm_headers.cc LINK quantjit::quantjit peer_fbgemm)
 
   test_program(libtorch_first SOURCES programs/beside_libtorch.cc
                LINK "${QUANTJIT_PEERS_DIR}/lib/libtorch_cpu.so" peer_fbgemm plugin)

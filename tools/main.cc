@@ -39,7 +39,8 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
       ->add_option("-b,--bits", request.bits,
                    "The bit width of patterns without one. int8_inline is 8 bits with the "
                    "scale and bias inside the codes, for rows of 32 values or more")
-      ->check(CLI::IsMember({"8", "int8_inline", "4", "2", "16", "bf16"}))
+      ->check(
+          CLI::IsMember({"8", "int8_inline", "4", "2", "16", "bf16", "float8_e4m3", "float8_e5m2"}))
       ->capture_default_str();
   command->add_flag("--min-error", request.min_error,
                     "Search 4- and 2-bit rows for a smaller error; much slower");

@@ -18,12 +18,16 @@ bool matches(const std::string& glob, const std::string& name) {
 }
 
 RowFormat table_format(const std::string& bits) {
-  const std::map<std::string, RowFormat> formats = {
-      {"8", RowFormat::int8},     {"int8_inline", RowFormat::int8_inline},
-      {"4", RowFormat::int4},     {"2", RowFormat::int2},
-      {"16", RowFormat::float16}, {"bf16", RowFormat::bfloat16}};
+  const std::map<std::string, RowFormat> formats = {{"8", RowFormat::int8},
+                                                    {"int8_inline", RowFormat::int8_inline},
+                                                    {"4", RowFormat::int4},
+                                                    {"2", RowFormat::int2},
+                                                    {"16", RowFormat::float16},
+                                                    {"bf16", RowFormat::bfloat16},
+                                                    {"float8_e4m3", RowFormat::float8_e4m3},
+                                                    {"float8_e5m2", RowFormat::float8_e5m2}};
   require(formats.contains(bits), "the bit width ", model::in_quotes(bits),
-          " is not 8, int8_inline, 4, 2, 16 or bf16");
+          " is not 8, int8_inline, 4, 2, 16, bf16, float8_e4m3 or float8_e5m2");
   return formats.at(bits);
 }
 

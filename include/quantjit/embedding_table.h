@@ -28,6 +28,10 @@ enum class RowFormat {
   /// values takes `dim` bytes. It is faster than `int8` in large tables, and needs 32 values or
   /// more.
   int8_inline,
+  /// One byte a value and no scale, as in PyTorch's `float8_e4m3fn`. It reaches from 2^-9 to 448.
+  float8_e4m3,
+  /// The same, as in PyTorch's `float8_e5m2`. It is coarser, and reaches from 2^-16 to 57344.
+  float8_e5m2,
 };
 
 /// Where an integer row keeps its scale and bias. Float rows and `int8_inline` rows are the

@@ -180,7 +180,9 @@ class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
         self._core = _core.Collection.create([bag._core for bag in bags])
 
     def _moved_to(self, device: Device) -> "EmbeddingBagCollection":
-        moved: MovedTables = {}
+        return self._sharing(device, {})
+
+    def _sharing(self, device: Device, moved: MovedTables) -> "EmbeddingBagCollection":
         return EmbeddingBagCollection(bag._sharing(device, moved) for bag in self.bags)
 
     @property

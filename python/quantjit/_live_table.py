@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from quantjit import _arrays, _core
 from quantjit._arrays import Data
-from quantjit._table import EmbeddingTable, IdMapping, RangeMethod, packed_bytes
+from quantjit._table import EmbeddingTable, IdMapping, RangeMethod, packed_bytes, viewable
 
 
 class LiveTable(EmbeddingTable):
@@ -42,6 +42,7 @@ class LiveTable(EmbeddingTable):
 
     def update_packed(self, ids: Data, packed: Data, *, id_mapping: IdMapping = "rows") -> None:
         """The same for a (len(ids), bytes) matrix of rows in this table's format and layout."""
+        packed = viewable(packed, self.format)
         rows = packed_bytes(np.ascontiguousarray(_arrays.as_array(packed, "packed")), self.format)
         _core.update_packed(self._core, ids, rows, id_mapping=id_mapping)
 

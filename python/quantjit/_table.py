@@ -1,6 +1,7 @@
 """Embedding tables."""
 
-from typing import Literal, cast, get_args
+import sys
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -10,12 +11,34 @@ from quantjit._arrays import Array, Data
 from quantjit._cuda import Device
 from quantjit._handle import Handle
 
-RowFormat = Literal["int8", "int4", "int2", "float16", "bfloat16", "float32", "int8_inline"]
+RowFormat = Literal[
+    "int8",
+    "int4",
+    "int2",
+    "float16",
+    "bfloat16",
+    "float32",
+    "int8_inline",
+    "float8_e4m3",
+    "float8_e5m2",
+]
 RowLayout = Literal["pytorch", "tbe"]
 RangeMethod = Literal["min_max", "min_error"]
 IdMapping = Literal["rows", "modulo"]
 
 ROW_FORMATS: tuple[RowFormat, ...] = get_args(RowFormat)
+# The arrays' own name for a format. ml_dtypes has a "float8_e4m3" too, but its top codes differ.
+_ARRAY_TYPES = {"float8_e4m3": "float8_e4m3fn"}
+
+
+def viewable(packed: Data, format: RowFormat) -> Data:
+    """NumPy has no 8-bit floats, so a PyTorch tensor of them is taken as its bytes."""
+    dtype = str(getattr(packed, "dtype", ""))
+    if not dtype.startswith("torch.float8"):
+        return packed
+    if dtype != f"torch.{_ARRAY_TYPES.get(format, format)}":
+        raise TypeError(f"packed is {dtype}, but the format is {format}")
+    return cast(Data, cast(Any, packed).detach().view(sys.modules["torch"].uint8))
 
 
 def packed_bytes(packed: Data, format: RowFormat) -> Array:
@@ -24,8 +47,12 @@ def packed_bytes(packed: Data, format: RowFormat) -> Array:
     rows = _arrays.as_array(packed, "packed")
     if rows.ndim != 2:
         raise ValueError(f"packed has the shape {rows.shape}, but must be a matrix")
-    if rows.dtype.name not in ("uint8", format) or format == rows.dtype.name == "int8":
-        raise TypeError(f"packed is {rows.dtype}, but {format} rows come as uint8")
+    if (
+        rows.dtype.name not in ("uint8", _ARRAY_TYPES.get(format, format))
+        or format == rows.dtype.name == "int8"
+    ):
+        other = f" or {_ARRAY_TYPES[format]}" if format in _ARRAY_TYPES else ""
+        raise TypeError(f"packed is {rows.dtype}, but {format} rows come as uint8{other}")
     if rows.size == 0:
         return np.empty((len(rows), rows.shape[1] * rows.itemsize), np.uint8)
     if not rows.dtype.isnative or (rows.shape[1] > 1 and rows.strides[1] != rows.itemsize):
@@ -64,6 +91,9 @@ class EmbeddingTable(Handle[_core.Table]):
         "int8_inline" keeps each row's scale and bias inside its codes, so a row takes `dim` bytes.
         It is faster than "int8" in large tables, a little coarser, and needs a dim of 32 or more.
 
+        "float8_e4m3" and "float8_e5m2" give the bytes of PyTorch's float8_e4m3fn and float8_e5m2.
+        They have no scale, so they lose small values.
+
         A `row_stride` other than 0 pads each row with zeros to that many bytes. The rows are
         packed on the CPU, and then moved to `device`.
         """
@@ -95,6 +125,7 @@ class EmbeddingTable(Handle[_core.Table]):
         "int8_inline" are fastest if the matrix starts on a 64-byte boundary. A matrix of uint8
         may be on a GPU. It is copied only if `device` names another place.
         """
+        packed = viewable(packed, format)
         source = _cuda.device_of(packed)
         rows = packed_bytes(packed, format) if source == "cpu" else packed
         given_dim = {} if dim is None else {"dim": dim}

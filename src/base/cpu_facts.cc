@@ -91,6 +91,16 @@ bool is_early_zen() {
 #endif
 }
 
+/// Family 19h holds both Zen 3 and Zen 4.
+bool is_intel_or_zen4() {
+#ifdef __x86_64__
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel") || (!is_early_zen() && __builtin_cpu_is("amdfam19h"));
+#else
+  return false;
+#endif
+}
+
 /// The size of the first CPU's data cache at this level, or 0.
 long sysfs_cache_size(std::size_t level) {
   for (int index = 0; index < 8; ++index) {
@@ -109,6 +119,8 @@ CpuFacts read_facts() {
   take_sizes(facts, sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE), "sysconf");
 #endif
   if (is_early_zen()) facts.miss_queue = MissQueue::lossy;
+  if (is_intel_or_zen4() && facts.miss_queue == MissQueue::deep)
+    facts.miss_queue = MissQueue::deeper_in_l2;
   return facts;
 }
 

@@ -11,8 +11,9 @@ constexpr std::size_t kCacheLine = 64;
 /// How a core treats many cache misses at once.
 enum class MissQueue {
   deep,
-  shallow,  ///< An older or in-order core, which keeps few in flight.
-  lossy,    ///< It drops the prefetches that it has no room for.
+  shallow,       ///< An older or in-order core, which keeps few in flight.
+  lossy,         ///< It drops the prefetches that it has no room for.
+  deeper_in_l2,  ///< It keeps more prefetches in flight if they are for L2 only.
 };
 
 struct CpuFacts {

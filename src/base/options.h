@@ -47,7 +47,8 @@ inline constexpr auto kFields<Activation> = fields(  //
 
 template <>
 inline constexpr auto kSpellings<RowFormat> = spelled("int8", "int4", "int2", "float16", "bfloat16",
-                                                      "float32", "int8_inline");
+                                                      "float32", "int8_inline", "float8_e4m3",
+                                                      "float8_e5m2");
 template <>
 inline constexpr auto kSpellings<RowLayout> = spelled("pytorch", "tbe");
 template <>

@@ -16,10 +16,10 @@ struct PlanAccess {
     }
   }
 
-  /// A plan whose state is made from another's and from `change`.
-  template <class Plan, class Change>
-  static Plan derive(const Plan& plan, const Change& change) {
-    return Plan(std::make_shared<const typename Plan::Impl>(*plan.impl_, change));
+  /// A plan whose state is made from another's and from `changes`.
+  template <class Plan, class... Changes>
+  static Plan derive(const Plan& plan, const Changes&... changes) {
+    return Plan(std::make_shared<const typename Plan::Impl>(*plan.impl_, changes...));
   }
 
   template <class Writer>

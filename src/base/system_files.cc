@@ -1,8 +1,12 @@
 #include "base/system_files.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <charconv>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 
 namespace quantjit {
@@ -22,6 +26,19 @@ std::size_t read_system_number(const std::string& path) {
   const char unit = *std::from_chars(text.c_str(), text.c_str() + text.size(), number).ptr;
   if (unit == 'K') return number << 10;
   return unit == 'M' ? number << 20 : number;
+}
+
+const char* dump_folder() {
+  const char* folder = secure_getenv("QUANTJIT_DUMP");
+  return folder == nullptr || *folder == '\0' ? nullptr : folder;
+}
+
+void write_debug_file(const std::string& path, WriteMode mode, std::string_view contents) {
+  const int flag = mode == WriteMode::append ? O_APPEND : O_TRUNC;
+  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | flag, 0644);
+  if (file < 0) return;
+  [[maybe_unused]] const auto written = write(file, contents.data(), contents.size());
+  close(file);
 }
 
 }  // namespace quantjit

@@ -59,7 +59,7 @@ struct BatchNorm::Impl {
 
 Result<BatchNorm> BatchNorm::create(const BatchNormParameters& parameters,
                                     const BatchNormOptions& options) {
-  return guarded([&] { return BatchNorm(std::make_shared<const Impl>(parameters, options)); });
+  return guarded([&] { return BatchNorm(make_plan<Impl>(parameters, options)); });
 }
 
 Status BatchNorm::run(ConstFloatSpan in, BatchShape shape, FloatSpan out,

@@ -70,8 +70,7 @@ struct BatchNormTraining::Impl {
 
 Result<BatchNormTraining> BatchNormTraining::create(std::size_t channels,
                                                     const BatchNormOptions& options) {
-  return guarded(
-      [&] { return BatchNormTraining(std::make_shared<const Impl>(channels, options)); });
+  return guarded([&] { return BatchNormTraining(make_plan<Impl>(channels, options)); });
 }
 
 Status BatchNormTraining::run(ConstFloatSpan in, BatchShape shape, FloatSpan out,

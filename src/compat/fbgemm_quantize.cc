@@ -6,7 +6,7 @@
 #include "compat/fbgemm_formats.h"
 #include "embedding/dequantize.h"
 #include "embedding/row_quantizer.h"
-#include "embedding/table_spec.h"
+#include "ref/embedding.h"
 
 namespace quantjit::fbgemm::detail {
 namespace {
@@ -19,17 +19,38 @@ void store_row_of_nans(const ref::RowGeometry& geometry, std::uint8_t* row) {
   }
 }
 
-/// Like RowQuantizer::pack, with a given minimum and maximum for each row.
-std::size_t pack_in_ranges(const RowQuantizer& quantizer, ref::SourceRow ranges, std::size_t row,
-                           std::uint8_t* packed) {
+/// Of equal values, it keeps the first.
+ref::Range first_extremes(ref::SourceRow row) {
+  ref::Range range{row[0], row[0]};
+  for (std::size_t i = 1; i < row.size; ++i)
+    range = {std::min(range.min, row[i]), std::max(range.max, row[i])};
+  return range;
+}
+
+/// Like RowQuantizer::pack, but `range_of` gives each row's minimum and maximum.
+template <class RangeOf>
+std::size_t pack_in_ranges(const RowQuantizer& quantizer, std::size_t row, std::size_t end,
+                           std::uint8_t* packed, const RangeOf& range_of) {
   const ref::RowGeometry& geometry = quantizer.geometry();
-  while (2 * row < ranges.size &&
-         ref::quantize_row(quantizer.source(row), geometry, RangeMethod::min_max,
-                           packed + row * geometry.stride,
-                           ref::Range{ranges[2 * row], ranges[2 * row + 1]})) {
+  while (row < end && ref::quantize_row(quantizer.source(row), geometry, RangeMethod::min_max,
+                                        packed + row * geometry.stride, range_of(row))) {
     ++row;
   }
   return row;
+}
+
+/// FBGEMM's `Ref` form for 8-bit rows, which rounds the product before it adds the bias.
+void dequantize_unfused(const std::uint8_t* packed, const ref::RowGeometry& geometry,
+                        std::size_t rows, FloatSpan out) {
+  for (std::size_t row = 0; row < rows; ++row, packed += geometry.stride) {
+    const ref::Terms terms = ref::terms_of(packed, geometry);
+    for (std::size_t i = 0; i < geometry.dim; ++i) {
+      const float code = packed[geometry.values_offset + i];
+      const float value = terms.scale * code + terms.bias;
+      ref::store_float(out.data(), out.type(), row * geometry.dim + i,
+                       out.type() == FloatType::bfloat16 ? ref::round_ties_away(value) : value);
+    }
+  }
 }
 
 }  // namespace
@@ -44,10 +65,14 @@ Status quantize(const Rows& rows, const void* rowwise_min_max) {
         {rows.input, checked_product(spec.rows, spec.dim, "the input"), rows.float_type}, spec, {});
     auto* packed = static_cast<std::uint8_t*>(rows.output);
     require(packed != nullptr, "output is null");
+    const ref::SourceRow given{rowwise_min_max, rows.float_type, kRowwiseMinMaxNumCols * spec.rows};
+    const auto range_of = [&](std::size_t row) {
+      return rows.is_ref ? first_extremes(quantizer.source(row))
+                         : ref::Range{given[2 * row], given[2 * row + 1]};
+    };
     const auto pack_from = [&](std::size_t row) {
-      if (rowwise_min_max == nullptr) return quantizer.pack(row, spec.rows, packed);
-      return pack_in_ranges(quantizer, {rowwise_min_max, rows.float_type, 2 * spec.rows}, row,
-                            packed);
+      if (rowwise_min_max == nullptr && !rows.is_ref) return quantizer.pack(row, spec.rows, packed);
+      return pack_in_ranges(quantizer, row, spec.rows, packed, range_of);
     };
     const std::size_t first_refused = pack_from(0);
     for (std::size_t row = first_refused; row < spec.rows; row = pack_from(row + 1)) {
@@ -70,8 +95,15 @@ Status dequantize(const Rows& rows, bool scale_bias_last, FloatType scale_bias_t
     checked_geometry(spec);
     const std::span packed(static_cast<const std::uint8_t*>(rows.input), spec.rows * row_bytes);
     require_valid(packed, "input");
-    dequantize_rows(packed, ref::geometry_of(spec, scale_bias_type), spec.rows,
-                    {rows.output, spec.rows * spec.dim, rows.float_type}, {});
+    const ref::RowGeometry geometry = ref::geometry_of(spec, scale_bias_type);
+    const FloatSpan out(rows.output, spec.rows * spec.dim, rows.float_type);
+    if (!rows.is_ref) {
+      const bool ties_away = rows.is_n_bit && out.type() == FloatType::bfloat16;
+      return dequantize_rows(packed, geometry, spec.rows, out, {}, ties_away);
+    }
+    require_valid(out, "output");
+    require_apart(out, packed, "the table");
+    dequantize_unfused(packed.data(), geometry, spec.rows, out);
   });
 }
 

@@ -76,7 +76,7 @@ Result<Conv2d> Conv2d::create(const Conv2dShape& shape, std::span<const float> w
                               std::span<const float> bias, const Conv2dOptions& options) {
   return guarded([&] {
     validate_conv(shape, options);
-    return Conv2d(std::make_shared<const Impl>(ConvDesc{shape, options, {}}, weights, bias));
+    return Conv2d(make_plan<Impl>(ConvDesc{shape, options, {}}, weights, bias));
   });
 }
 
@@ -87,9 +87,8 @@ Result<LocalConv2d> LocalConv2d::create(const Conv2dShape& shape, Size2d image,
     validate_conv(shape, options);
     const std::size_t positions =
         tensor_size(1, checked_output_size(shape, options, image), 1, "the output");
-    return LocalConv2d(Conv2d(std::make_shared<const Conv2d::Impl>(
-                           ConvDesc{shape, options, positions}, weights, bias)),
-                       image);
+    return LocalConv2d(
+        Conv2d(make_plan<Conv2d::Impl>(ConvDesc{shape, options, positions}, weights, bias)), image);
   });
 }
 

@@ -2,12 +2,12 @@
 
 #include <array>
 #include <cmath>
-#include <fstream>
 #include <limits>
 #include <mutex>
 
 #include "base/error.h"
 #include "base/recent_cache.h"
+#include "base/system_files.h"
 #include "cuda/compiler.h"
 #include "cuda/driver.h"
 #include "ref/floats.h"
@@ -65,11 +65,11 @@ struct Program::Module {
   static int unload(void* module) { return driver().unload_module.attempt(module); }
 
   static void dump_if_asked(const Source& source, const std::vector<char>& code) {
-    const char* directory = secure_getenv("QUANTJIT_DUMP");
-    if (directory == nullptr || *directory == '\0') return;
+    const char* directory = dump_folder();
+    if (directory == nullptr) return;
     const std::string stem = concat(directory, "/cuda-", std::hash<std::string>{}(source.text()));
-    std::ofstream(stem + ".cu") << source.text();
-    std::ofstream(stem + ".cubin").write(code.data(), std::ssize(code) - 1);
+    write_debug_file(stem + ".cu", WriteMode::replace, source.text());
+    write_debug_file(stem + ".cubin", WriteMode::replace, {code.data(), code.size() - 1});
   }
 
   std::shared_ptr<void> handle;

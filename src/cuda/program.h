@@ -66,9 +66,9 @@ class Program {
     launch_bytes(kernel, blocks, stream, &args, sizeof(args));
   }
 
+ private:
   struct Module;
 
- private:
   void launch_bytes(std::size_t kernel, std::size_t blocks, CudaStream stream, const void* args,
                     std::size_t size) const;
 

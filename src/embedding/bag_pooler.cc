@@ -1,5 +1,7 @@
 #include "embedding/bag_pooler.h"
 
+#include <limits>
+
 #include "base/checks.h"
 #include "jit/output_stage.h"
 
@@ -9,11 +11,12 @@ std::size_t BagPooler::max_vectors(const Emitter& e, const ref::PoolingRules& ru
   return e.free_vecs() - (rules.mode == Pooling::max ? 7 : 4);
 }
 
-BagPooler::BagPooler(Emitter& e, const ref::PoolingRules& rules, RowDecoder* decoder,
+BagPooler::BagPooler(Emitter& e, const ref::PoolingRules& rules, const Decoders& decoders,
                      RowWalker& rows, const BagRegisters& bag, const SliceRun& run)
     : e_(e),
       rules_(rules),
-      decoder_(decoder),
+      decoder_(decoders.codes.get()),
+      float8_(decoders.float8.get()),
       rows_(rows),
       position_(rows.position()),
       bag_(bag),
@@ -26,10 +29,13 @@ void BagPooler::pool_one_lookup() {
   const Label ready = e_.label();
   take_first_row(zeros_then(sums, ready), sums);
   // Dividing by one changes only a subnormal that was copied, and only under flush-to-zero.
-  if (rules_.mode == Pooling::mean && decoder_ == nullptr) scale_by(e_.constant(1.0F), sums);
+  if (rules_.mode == Pooling::mean && decoder_ == nullptr) {
+    const Emitter::Scope constant(e_);
+    scale_by(e_.constant(1.0F), sums);
+  }
   restore_order(sums);
   e_.bind(ready);
-  store_output(e_, at(bag_.out), sums, rules_.output, run_.columns);
+  store(sums);
 }
 
 void BagPooler::pool_bag() {
@@ -56,7 +62,7 @@ void BagPooler::pool_bag() {
   if (rules_.mode == Pooling::mean) divide(sums);
   restore_order(sums);
   e_.bind(ready);
-  store_output(e_, at(bag_.out), sums, rules_.output, run_.columns);
+  store(sums);
 }
 
 /// The path for a bag without rows.
@@ -85,7 +91,8 @@ void BagPooler::take_first_row(Label no_row, Sums sums) {
     for (const Vec sum : sums) e_.fill(sum, 0.0F);
     return take_floats(row, sums);
   }
-  for (std::size_t i = 0; i < sums.size(); ++i) load_floats(sums[i], row, i);
+  for (std::size_t i = 0; i < sums.size(); i += vectors_at(i))
+    load_floats(sums.subspan(i, vectors_at(i)), row, i);
   if (const std::optional<Vec> weight = load_weight()) scale_by(*weight, sums);
 }
 
@@ -179,15 +186,19 @@ void BagPooler::take_codes(const RowAddress& row, Sums sums) {
 
 void BagPooler::take_floats(const RowAddress& row, Sums sums) {
   const std::optional<Vec> weight = load_weight();
-  const Vec values = e_.vec();
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    load_floats(values, row, i);
-    if (rules_.mode == Pooling::max) {
-      e_.maximum(sums[i], values);
-    } else if (weight) {
-      e_.fma(sums[i], values, *weight, sums[i]);
-    } else {
-      e_.add(sums[i], sums[i], values);
+  for (std::size_t first = 0; first < sums.size(); first += vectors_at(first)) {
+    const Emitter::Scope scope(e_);
+    const std::vector<Vec> values = e_.vecs(vectors_at(first));
+    load_floats(values, row, first);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Vec sum = sums[first + i];
+      if (rules_.mode == Pooling::max) {
+        e_.maximum(sum, values[i]);
+      } else if (weight) {
+        e_.fma(sum, values[i], *weight, sum);
+      } else {
+        e_.add(sum, sum, values[i]);
+      }
     }
   }
 }
@@ -208,6 +219,29 @@ void BagPooler::divide(Sums sums) {
 void BagPooler::restore_order(Sums sums) {
   if (decoder_ == nullptr) return;
   for (const Vec sum : sums) decoder_->restore_order(sum);
+}
+
+void BagPooler::store(Sums sums) {
+  for (std::size_t i = 0; rules_.has_fbgemm_bfloat16 && i < sums.size(); ++i)
+    round_ties_away(sums[i]);
+  store_output(e_, at(bag_.out), sums, rules_.output, run_.columns);
+}
+
+// The addition could carry a NaN's payload into its sign, so a NaN is put back afterwards.
+void BagPooler::round_ties_away(Vec value) {
+  const Emitter::Scope scope(e_);
+  const Vec nan_or_least = e_.vec();
+  e_.copy(nan_or_least, value);
+  {
+    const Emitter::Scope constants(e_);
+    const Vec constant = e_.constant(-std::numeric_limits<float>::infinity());
+    e_.at_most(nan_or_least, constant);
+    e_.fill(constant, std::array{0x8000U});
+    e_.apply(VecOp::add_ints, value, value, constant);
+    e_.fill(constant, std::array{0xffff0000U});
+    e_.apply(VecOp::and_bits, value, value, constant);
+  }
+  e_.maximum(value, nan_or_least);
 }
 
 Gp BagPooler::bag_length() {
@@ -237,10 +271,16 @@ Codes BagPooler::codes_of(const RowAddress& row) const {
   return {row.values, run_.columns, run_.passes == 1 ? rest : geometry.bytes_of(run_.columns)};
 }
 
-void BagPooler::load_floats(Vec dst, const RowAddress& row, std::size_t vector) {
-  const std::size_t column = vector * e_.lanes();
-  e_.load(dst, row.values + rules_.row.bytes_of(column), rules_.row.float_type,
-          std::min(e_.lanes(), run_.columns - column));
+std::size_t BagPooler::vectors_at(std::size_t first) const {
+  return float8_ != nullptr ? std::min(Float8Decoder::kVectors, vectors_ - first) : 1;
+}
+
+void BagPooler::load_floats(Sums values, const RowAddress& row, std::size_t first) {
+  const std::size_t column = first * e_.lanes();
+  const Mem source = row.values + rules_.row.bytes_of(column);
+  const std::size_t count = std::min(values.size() * e_.lanes(), run_.columns - column);
+  if (float8_ != nullptr) return float8_->load(values, source, count);
+  e_.load(values[0], source, rules_.row.float_type, count);
 }
 
 }  // namespace quantjit::jit

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "embedding/float8_decoder.h"
 #include "embedding/row_decoder.h"
 #include "embedding/row_walker.h"
 
@@ -16,13 +17,22 @@ struct BagRegisters {
   std::optional<Gp> weights;
 };
 
+/// Rows of 16- and 32-bit floats need neither.
+struct Decoders {
+  Decoders(Emitter& e, const ref::RowGeometry& row)
+      : codes(row.quantized() ? make_row_decoder(e, row) : nullptr),
+        float8(row.is_float8() ? make_float8_decoder(e, row.float8) : nullptr) {}
+
+  std::unique_ptr<RowDecoder> codes;
+  std::unique_ptr<Float8Decoder> float8;
+};
+
 class BagPooler {
  public:
   /// How many vectors of sums fit in the registers, beside the pooler's temporaries.
   static std::size_t max_vectors(const Emitter& e, const ref::PoolingRules& rules);
 
-  /// `decoder` is null for float rows.
-  BagPooler(Emitter& e, const ref::PoolingRules& rules, RowDecoder* decoder, RowWalker& rows,
+  BagPooler(Emitter& e, const ref::PoolingRules& rules, const Decoders& decoders, RowWalker& rows,
             const BagRegisters& bag, const SliceRun& run);
 
   /// Both store the result and move the position to the bag's end. The first is for a bag of
@@ -44,16 +54,21 @@ class BagPooler {
   void scale_by(Vec factor, Sums sums);
   void divide(Sums sums);
   void restore_order(Sums sums);
+  void store(Sums sums);
+  void round_ties_away(Vec value);
 
   Gp bag_length();
   std::optional<Mem> weight_address() const;
   std::optional<Vec> load_weight();
   Codes codes_of(const RowAddress& row) const;
-  void load_floats(Vec dst, const RowAddress& row, std::size_t vector);
+  /// How many vectors of a float row are best loaded at once, from this one on.
+  std::size_t vectors_at(std::size_t first) const;
+  void load_floats(Sums values, const RowAddress& row, std::size_t first);
 
   Emitter& e_;
   const ref::PoolingRules& rules_;
-  RowDecoder* decoder_;
+  RowDecoder* decoder_;  ///< Null for float rows.
+  Float8Decoder* float8_;
   RowWalker& rows_;
   Gp position_;
   BagRegisters bag_;

@@ -9,12 +9,16 @@ namespace quantjit {
 
 // Dequantizing is a lookup of every row in order, without pooling.
 void dequantize_rows(std::span<const std::uint8_t> packed, const ref::RowGeometry& geometry,
-                     std::size_t rows, FloatSpan out, const DequantizeOptions& options) {
+                     std::size_t rows, FloatSpan out, const DequantizeOptions& options,
+                     bool has_fbgemm_bfloat16) {
   require_enum(out.type(), "the output type");
   require_size(out, checked_product(rows, geometry.dim, "the output"), "the output");
   const std::size_t row_bytes = geometry.dim * size_of(out.type());
   require_apart({out.data(), rows * row_bytes}, packed, "the table");
-  const LookupSpec spec{.rules = {.row = geometry, .mode = Pooling::none, .output = {out.type()}}};
+  const LookupSpec spec{.rules = {.row = geometry,
+                                  .mode = Pooling::none,
+                                  .output = {out.type()},
+                                  .has_fbgemm_bfloat16 = has_fbgemm_bfloat16}};
   const LookupKernelPtr kernel =
       with_isa(options.isa, [&](Isa isa) { return engine_for(backend_of(isa), spec); });
   parallel_ranges(

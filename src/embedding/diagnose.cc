@@ -1,6 +1,7 @@
 #include "embedding/diagnose.h"
 
 #include "base/error.h"
+#include "embedding/lookup_spec.h"
 
 namespace quantjit {
 namespace {
@@ -45,6 +46,11 @@ LookupFault bounds_fault(const Bags& bags, Boundary from, Boundary to) {
           static_cast<gpu::I64>(from.position), bags.index_count(), from.bag};
 }
 
+std::int64_t index_at(const IndexSpan& indices, std::uint64_t position) {
+  return ref::load_index(moved_by(indices.data(), position, size_of(indices.type())),
+                         indices.type(), 0);
+}
+
 }  // namespace
 
 void report_fault(const LookupFault& fault, const gpu::RequestShape& request) {
@@ -66,7 +72,7 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
                    request);
     }
     for (std::uint64_t i = from.position; i < to.position && !rules.skips_bad_indices; ++i) {
-      const std::int64_t index = ref::load_index(lookups.indices.data(), lookups.indices.type(), i);
+      const std::int64_t index = index_at(lookups.indices, i);
       const ref::Lookup lookup = ref::resolve(rules, table, index);
       if (lookup.kind == ref::Lookup::bad_index)
         report_fault({LookupFault::index, index, 0, table.index_limit, from.bag}, request);

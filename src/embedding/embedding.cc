@@ -20,7 +20,7 @@ struct EmbeddingBag::Impl {
 
 Result<EmbeddingBag> EmbeddingBag::create(const EmbeddingTable& table,
                                           const EmbeddingBagOptions& options) {
-  return guarded([&] { return EmbeddingBag(std::make_shared<const Impl>(table, options)); });
+  return guarded([&] { return EmbeddingBag(make_plan<Impl>(table, options)); });
 }
 
 Status EmbeddingBag::run(const Lookups& lookups, FloatSpan out,

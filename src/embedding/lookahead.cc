@@ -15,6 +15,10 @@ constexpr std::size_t kLeastRowsAhead = 8;
 // prefetches that their page walks would no longer overlap, and the bursts make up for that.
 constexpr Lookahead kForLossyQueue = {.rows = 40, .attempts = 3, .burst_rows = 16};
 
+// These were measured on Emerald Rapids, where half or twice as many do nearly as well.
+constexpr std::size_t kLinesAheadInL2 = 128;
+constexpr std::size_t kRowsFromL2 = 8;
+
 /// How many rows touch this many cache lines. Bytes that start anywhere in a line touch, on
 /// average, one line more than they fill. Alignment reduces that excess.
 std::size_t rows_in(std::size_t lines, std::size_t row_bytes, std::size_t alignment) {
@@ -26,6 +30,9 @@ Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
   Lookahead chosen;
   if (cpu.miss_queue == MissQueue::lossy) {
     chosen = kForLossyQueue;
+  } else if (cpu.miss_queue == MissQueue::deeper_in_l2) {
+    chosen.rows = rows_in(kLinesAheadInL2, row_bytes, alignment);
+    chosen.rows_into_l1 = std::min(kRowsFromL2, chosen.rows / 2);
   } else {
     // A miss costs a page walk and a trip to memory, a hundred rows' worth of arithmetic or more.
     // So fetch as far ahead as the L1 cache can hold with room to spare.

@@ -25,7 +25,7 @@ class LookupGenerator {
       : e_(e),
         spec_(spec),
         rules_(spec.rules),
-        decoder_(rules_.row.quantized() ? make_row_decoder(e, rules_.row) : nullptr),
+        decoders_(e, rules_.row),
         runs_(plan_slices(spec, e.lanes(), BagPooler::max_vectors(e, rules_))),
         failed_(e.label()),
         rows_(e, spec, runs_, failed_),
@@ -137,7 +137,7 @@ class LookupGenerator {
   }
 
   void run_pass(const SliceRun& run) {
-    BagPooler pooler(e_, rules_, decoder_.get(), rows_, bag_, run);
+    BagPooler pooler(e_, rules_, decoders_, rows_, bag_, run);
     if (is_pooled()) {
       for_each_bag(pooler);
     } else {
@@ -231,7 +231,7 @@ class LookupGenerator {
   Emitter& e_;
   const LookupSpec& spec_;
   const ref::PoolingRules& rules_;
-  std::unique_ptr<RowDecoder> decoder_;  ///< Null for float rows.
+  Decoders decoders_;
   std::vector<SliceRun> runs_;
   Label failed_;
   RowWalker rows_;

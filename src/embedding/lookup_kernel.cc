@@ -42,9 +42,9 @@ class ReferenceLookup final : public LookupKernel {
                                     void* out) const {
     ref::Bag bag{{&begin, 1, IndexType::int64}};
     if (const std::optional<IndexType> type = spec_.index_type)
-      bag.indices = {static_cast<const char*>(args.indices) + begin * size_of(*type), end - begin,
-                     *type};
-    if (spec_.weights == WeightFormat::per_lookup) bag.weights = args.weights + begin;
+      bag.indices = {moved_by(args.indices, begin, size_of(*type)), end - begin, *type};
+    if (spec_.weights == WeightFormat::per_lookup)
+      bag.weights = moved_by(args.weights, begin, sizeof(float));
     if (spec_.weights == WeightFormat::positional) {
       if (end - begin > args.weight_count) return std::nullopt;
       bag.weights = args.weights;

@@ -18,6 +18,9 @@ struct Lookahead {
   /// The first attempt is made for this many rows at once, so that their page walks overlap. It is
   /// at most `rows`, and 1 unless there are further attempts.
   std::size_t burst_rows = 1;
+  /// If this is not 0, the attempts fetch into L2, and one more brings the row from there into L1,
+  /// this many lookups ahead. It is less than the distance of any of them.
+  std::size_t rows_into_l1 = 0;
   std::size_t row_alignment = 1;  ///< What every row's address is a multiple of, up to a line.
   bool waits_for_memory = false;  ///< The table is larger than the caches.
 };
@@ -59,6 +62,14 @@ struct LookupArgs {
   std::uint64_t* id_window = nullptr;  ///< Scratch memory of kIdWindowSize elements.
 };
 
+/// `data + elements`, computed in integers that wrap. When FBGEMM's offsets do not start at 0, the
+/// pointers to element 0 lie outside their arrays, so ordinary arithmetic on them is undefined.
+template <class T>
+const T* moved_by(const T* data, std::uint64_t elements, std::size_t element_size) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(data) + elements * element_size;
+  return reinterpret_cast<const T*>(address);  // NOLINT(performance-no-int-to-ptr): see above
+}
+
 /// A kernel returns the number of bad indices that it skipped, or this for a bad index or bound.
 /// The caller then finds the cause, off the fast path.
 constexpr std::uint64_t kLookupFailed = ~std::uint64_t{0};
@@ -67,6 +78,7 @@ template <>
 inline constexpr auto kFields<Lookahead> = fields(field("rows", &Lookahead::rows),
                                                   field("attempts", &Lookahead::attempts),
                                                   field("burst", &Lookahead::burst_rows),
+                                                  field("l1", &Lookahead::rows_into_l1),
                                                   field("alignment", &Lookahead::row_alignment),
                                                   field("memory", &Lookahead::waits_for_memory));
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/checks.h"
+#include "embedding/float8_quantizer.h"
 #include "embedding/inline_quantizer.h"
 #include "jit/output_stage.h"
 #include "jit/row_loops.h"
@@ -53,12 +54,15 @@ class QuantizeGenerator {
 
  private:
   void stop_unless_it_fits(Vec value) {
-    jump_unless_below(e_, value, overflow_threshold(geometry_.float_type), stop_);
+    const float limit = geometry_.is_float8() ? ref::float8_limit(geometry_.float8)
+                                              : overflow_threshold(geometry_.float_type);
+    jump_unless_below(e_, value, limit, stop_);
   }
 
   void convert(const RowRange& range) {
     stop_unless_it_fits(range.min);
     stop_unless_it_fits(range.max);
+    if (geometry_.is_float8()) return quantize_float8_row(e_, row_, geometry_.float8, packed_);
     for_blocks(e_, row_, at(packed_), geometry_.bits,
                [&](std::span<const Vec> values, std::size_t count, Mem out) {
                  store_output(e_, out, values, {geometry_.float_type}, count);

@@ -1,7 +1,6 @@
 #include "embedding/row_quantizer.h"
 
 #include <atomic>
-#include <cmath>
 
 #include "base/checks.h"
 #include "embedding/table_spec.h"
@@ -57,12 +56,7 @@ Status RowQuantizer::refusal(std::size_t row) const {
   };
   const ref::SourceRow values = source(row);
   for (std::size_t i = 0; i < values.size; ++i) {
-    const bool finite = std::isfinite(values[i]);
-    if (geometry().quantized()
-            ? !finite
-            : finite && std::isinf(ref::round_to(geometry().float_type, values[i]))) {
-      return refuse("column ", i, " is ", values[i]);
-    }
+    if (!ref::can_store(values[i], geometry())) return refuse("column ", i, " is ", values[i]);
   }
   const ref::Range range = ref::find_range(values);
   if (geometry().has_inline_terms()) {

@@ -65,9 +65,11 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
 void RowWalker::start_prefetching(std::span<const SliceRun> runs) {
   const Lookahead& ahead = spec_.lookahead;
   prefetch_first_rows(all_offsets(rules_.row, runs));
+  if (ahead.rows_into_l1 != 0)
+    attempts_.push_back({ahead.rows_into_l1, limit_for(ahead.rows_into_l1), CacheLevel::l1});
   for (std::size_t i = 0; i < ahead.attempts; ++i) {
     const std::size_t distance = ahead.rows >> (ahead.attempts - 1 - i);
-    attempts_.push_back({distance, limit_for(distance)});
+    attempts_.push_back({distance, limit_for(distance), far_level()});
   }
   if (ahead.burst_rows > 1) {
     next_burst_ = e_.local();
@@ -111,7 +113,8 @@ Operand RowWalker::limit_for(std::size_t distance) {
 }
 
 // A bad index is only skipped here. It is reported when the kernel reaches it.
-void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets) {
+void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets,
+                             CacheLevel level) {
   const Emitter::Scope scope(e_);
   const Label done = e_.label();
   load_index(index, done);
@@ -121,7 +124,7 @@ void RowWalker::prefetch_row(Mem index, Gp base, std::span<const std::size_t> of
   }
   e_.apply(IntOp::mul, row_, stride_);
   const Mem row = e_.hoist_address(at(base, row_, 1));
-  for (const std::size_t offset : offsets) e_.prefetch(row + offset);
+  for (const std::size_t offset : offsets) e_.prefetch(row + offset, level);
   e_.bind(done);
 }
 
@@ -135,7 +138,7 @@ void RowWalker::prefetch_first_rows(std::span<const std::size_t> offsets) {
   e_.apply(IntOp::min, stop, e_.arg(offsetof(Args, end)));
   e_.jump(test);
   e_.bind(top);
-  prefetch_row(index_at(ahead), table_, offsets);
+  prefetch_row(index_at(ahead), table_, offsets, far_level());
   e_.add(ahead, 1);
   e_.bind(test);
   e_.jump_if(ahead, Cond::below, stop, top);
@@ -162,7 +165,7 @@ void RowWalker::prefetch_ahead(const SliceRun& run) {
       schedule_burst(rows);
     }
     for (std::size_t ahead = attempt.distance + 1 - rows; ahead <= attempt.distance; ++ahead)
-      prefetch_row(index_at(position_, ahead), base_of(run), run.prefetch_offsets);
+      prefetch_row(index_at(position_, ahead), base_of(run), run.prefetch_offsets, attempt.level);
   }
   e_.bind(done);
 }

@@ -46,6 +46,7 @@ class RowWalker {
   struct Attempt {
     std::size_t distance;
     Operand limit;  ///< Positions from this on have no index that far ahead.
+    CacheLevel level;
   };
 
   Gp base_of(const SliceRun& run) const { return run.passes > 1 ? moving_table_ : table_; }
@@ -59,9 +60,12 @@ class RowWalker {
   IndexType index_type() const { return takes_modulo() ? IndexType::int64 : *spec_.index_type; }
   void load_index(Mem index, Label out_of_range);
   Mem index_at(Gp position, std::size_t ahead = 0) const;
+  CacheLevel far_level() const {
+    return spec_.lookahead.rows_into_l1 != 0 ? CacheLevel::l2 : CacheLevel::l1;
+  }
   void start_prefetching(std::span<const SliceRun> runs);
   Operand limit_for(std::size_t distance);
-  void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets);
+  void prefetch_row(Mem index, Gp base, std::span<const std::size_t> offsets, CacheLevel level);
   void prefetch_first_rows(std::span<const std::size_t> offsets);
   void prefetch_map_entry();
   void prefetch_ahead(const SliceRun& run);

@@ -62,9 +62,8 @@ struct DotInteraction::Impl {
 
 Result<DotInteraction> DotInteraction::create(const DotInteractionShape& shape,
                                               const DotInteractionOptions& options) {
-  return guarded([&] {
-    return DotInteraction(std::make_shared<const Impl>(checked_interaction(shape, options)));
-  });
+  return guarded(
+      [&] { return DotInteraction(make_plan<Impl>(checked_interaction(shape, options))); });
 }
 
 Status DotInteraction::run(std::span<const float> in, std::size_t batch, std::span<float> out,

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -12,12 +13,18 @@
 namespace quantjit::jit {
 namespace {
 
+constinit std::atomic<bool> has_met_refusal = false;
+
 /// Returns 0 or the error number.
 int seal(void* address, std::size_t size) {
-  return mprotect(address, size, PROT_READ | PROT_EXEC) == 0 ? 0 : errno;
+  if (mprotect(address, size, PROT_READ | PROT_EXEC) == 0) return 0;
+  if (errno != ENOMEM) has_met_refusal = true;
+  return errno;
 }
 
 }  // namespace
+
+bool was_code_refused() { return has_met_refusal; }
 
 bool may_map_code() {
   // A lack of memory is no refusal: it is reported when a kernel is made.

@@ -10,6 +10,8 @@ namespace quantjit::jit {
 /// False where a sandbox or security policy refuses executable memory. The answer can change while
 /// the process runs, so each call asks the system.
 bool may_map_code();
+/// Whether a kernel or that question has ever met a refusal. It makes no system call.
+bool was_code_refused();
 
 /// Hands out pages for code, in order, from reservations. A freed page gives back its memory
 /// but stays mapped until its whole reservation is unused. Holes would each cost one of the 65,530

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <mutex>
 
 #include "base/validate.h"
-#include "jit/code_memory.h"
 #include "jit/target.h"
 
 namespace quantjit {
@@ -19,14 +19,17 @@ constexpr std::string_view kNoExecutableMemory = "this process may not map execu
 std::span<const Isa> cpu_isas() {
   static constinit std::once_flag once;
   static constinit std::array<Isa, kIsaTable.size()> isas{};
-  static constinit std::size_t count = 0;
-  std::call_once(once, [] {
-    count = 0;
-    const unsigned features = jit::cpu_features();
-    for (const IsaFacts& row : kIsaTable) {
-      if ((row.features & features) == row.features) isas[count++] = row.isa;
-    }
-  });
+  static constinit std::atomic<std::size_t> count = 0;
+  if (count == 0) {  // Even when it has nothing to do, call_once is too slow for each request.
+    std::call_once(once, [] {
+      std::size_t found = 0;
+      const unsigned features = jit::cpu_features();
+      for (const IsaFacts& row : kIsaTable) {
+        if ((row.features & features) == row.features) isas[found++] = row.isa;
+      }
+      count = found;
+    });
+  }
   return {isas.data(), count};
 }
 
@@ -65,19 +68,21 @@ IsaChoice preferred_isa() {
                                        : "the fastest that this CPU has"};
 }
 
+IsaChoice choose_isa_without_probing(std::optional<Isa> requested) {
+  if (!requested) return preferred_isa();
+  require_enum(*requested, "isa");
+  require_on_cpu(*requested, "the options ask for");
+  return {*requested, "set in the options"};
+}
+
 }  // namespace
 
-IsaChoice choose_isa_without_probing(std::optional<Isa> requested) {
-  if (requested) {
-    require_enum(*requested, "isa");
-    require_on_cpu(*requested, "the options ask for");
-  }
-  return requested ? IsaChoice{*requested, "set in the options"} : preferred_isa();
-}
+Isa default_isa_without_probing() { return preferred_isa().isa; }
 
 IsaChoice choose_isa(std::optional<Isa> requested) {
   const IsaChoice choice = choose_isa_without_probing(requested);
-  if (choice.isa == Isa::reference || jit::may_map_code()) return choice;
+  if (choice.isa == Isa::reference || !jit::was_code_refused() || jit::may_map_code())
+    return choice;
   if (requested) {
     fail(StatusCode::unsupported, "the options ask for ", isa_name(choice.isa), ", but ",
          kNoExecutableMemory);
@@ -101,6 +106,7 @@ std::span<const Isa> available_isas() {
 }
 
 Result<IsaChoice> default_isa() {
+  jit::may_map_code();  // A refusal is remembered, so the answer holds for the next plan.
   return guarded([] { return choose_isa(std::nullopt); });
 }
 

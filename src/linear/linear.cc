@@ -77,7 +77,8 @@ struct Linear::Impl {
                           LinearWeights{make_weights(), checked_bias(bias, desc.shape.outputs)})) {}
   Impl(const Impl& other, const LinearDesc& layer)
       : desc(layer), isa(other.isa), engine(other.engine->with_activation(desc)) {}
-  Impl(const Impl& other, Device device) : Impl(other.desc, other.engine->unpack(), device) {}
+  Impl(const Impl& other, const LinearDesc& layer, Device device)
+      : Impl(layer, other.engine->unpack(), device) {}
   Impl(LinearDesc layer, LinearWeights stored, Device device)
       : Impl(
             checked_layer(layer.shape, with_device(layer.options, device)),
@@ -94,17 +95,15 @@ Result<Linear> Linear::create(const LinearShape& shape, ConstFloatSpan weights,
     if (is_quantized(options.weight_type)) return quantize_weights(shape, weights, options);
     return round_weights(weights, shape.inputs * shape.outputs, float_type(options.weight_type));
   };
-  return guarded([&] {
-    return Linear(std::make_shared<const Impl>(checked_layer(shape, options), convert, bias));
-  });
+  return guarded(
+      [&] { return Linear(make_plan<Impl>(checked_layer(shape, options), convert, bias)); });
 }
 
 Result<Linear> Linear::from_quantized(const LinearShape& shape, const QuantizedWeights& weights,
                                       std::span<const float> bias, const LinearOptions& options) {
   const auto import = [&] { return import_weights(shape, weights, options); };
-  return guarded([&] {
-    return Linear(std::make_shared<const Impl>(checked_layer(shape, options), import, bias));
-  });
+  return guarded(
+      [&] { return Linear(make_plan<Impl>(checked_layer(shape, options), import, bias)); });
 }
 
 Status Linear::run(ConstFloatSpan in, std::size_t rows, FloatSpan out,
@@ -129,10 +128,19 @@ std::string_view Linear::isa_reason() const { return impl_->isa.reason; }
 Linear with_activation(const Linear& layer, Activation activation) {
   LinearOptions options = layer.options();
   options.activation = activation;
-  return PlanAccess::derive(layer, checked_layer(layer.shape(), options));
+  const LinearDesc desc = checked_layer(layer.shape(), options);
+  return retry_if_refused([&] {
+    // The packed weights suit only generated code, so the reference needs a copy of its own.
+    if (jit::was_code_refused() && choose_isa(options.isa, options.device).isa != layer.isa())
+      return PlanAccess::derive(layer, desc, options.device);
+    return PlanAccess::derive(layer, desc);
+  });
 }
 
-Linear on_device(const Linear& layer, Device device) { return PlanAccess::derive(layer, device); }
+Linear on_device(const Linear& layer, Device device) {
+  return retry_if_refused(
+      [&] { return PlanAccess::derive(layer, PlanAccess::impl(layer).desc, device); });
+}
 
 LinearWeights stored_weights(const Linear& layer) {
   return PlanAccess::impl(layer).engine->unpack();

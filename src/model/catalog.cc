@@ -10,6 +10,15 @@
 #include "model/record.h"
 
 namespace quantjit::model {
+namespace {
+
+RowFormat row_format_in(const Tensor& tensor, std::string_view name) {
+  if (tensor.dtype == "F8_E4M3") return RowFormat::float8_e4m3;
+  if (tensor.dtype == "F8_E5M2") return RowFormat::float8_e5m2;
+  return ref::row_format_of(float_view(tensor, name).type());
+}
+
+}  // namespace
 
 ConstFloatSpan float_view(const Tensor& tensor, std::string_view name) {
   const std::optional<FloatType> type = tensor.float_type();
@@ -86,10 +95,10 @@ TableSpec Catalog::table_spec(const ModelEntry& table) const {
   if (table.kind == EntryKind::table) return from_record<TableSpec>(layout_[table.name]);
   require(table.format != "U8", in_quotes(table.name),
           " is 'U8', and the file does not say how its rows are packed; give it to from_packed");
-  const FloatType type = float_view(part(table, ""), table.name).type();
+  const RowFormat format = row_format_in(part(table, ""), table.name);
   require(table.shape.size() == 2, in_quotes(table.name), " has ", table.shape.size(),
           " dimensions, and a table has 2");
-  return {table.shape[0], table.shape[1], ref::row_format_of(type)};
+  return {table.shape[0], table.shape[1], format};
 }
 
 void Catalog::require_part(const ModelEntry& entry, std::string_view suffix, std::string_view dtype,

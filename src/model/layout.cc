@@ -1,6 +1,7 @@
 #include "model/layout.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "model/record.h"
@@ -45,11 +46,13 @@ std::size_t checked_version(const Metadata& metadata) {
 // express it, so that older releases open all that they can and refuse the rest. A new spelling is
 // looked for here. So is a new key, which `set_layout` must first drop where it has its default.
 std::size_t oldest_version_for(const Json& layout) {
-  const Json inline_rows = value_to_json(RowFormat::int8_inline);
+  const std::array new_formats = {value_to_json(RowFormat::int8_inline),
+                                  value_to_json(RowFormat::float8_e4m3),
+                                  value_to_json(RowFormat::float8_e5m2)};
   const auto is_new = [&](const Json& record) {
     return record.contains(kInt8ModeKey) ||
            (record.contains(kLookupKey) && record[kLookupKey].contains(kIdsKey)) ||
-           (record.contains("format") && record["format"] == inline_rows);
+           (record.contains("format") && std::ranges::count(new_formats, record["format"]) != 0);
   };
   return std::any_of(layout.begin(), layout.end(), is_new) ? 2 : 1;
 }

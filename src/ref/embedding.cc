@@ -45,6 +45,7 @@ class Pool {
     for (std::size_t i = 0; i < count_; ++i) {
       if (carried_) sums_[i] += totals_[i];
       if (rules_.mode == Pooling::mean && !empty_) sums_[i] *= 1.0F / static_cast<float>(divisor);
+      if (rules_.has_fbgemm_bfloat16) sums_[i] = round_ties_away(sums_[i]);
       store_output(out, rules_.output, first_column_ + i, sums_[i]);
     }
   }
@@ -81,7 +82,9 @@ class Pool {
 
   void take_floats(const std::uint8_t* row, std::optional<float> weight, bool is_first) {
     for (std::size_t i = 0; i < count_; ++i) {
-      const float value = load_float(row, rules_.row.float_type, first_column_ + i);
+      const std::size_t column = first_column_ + i;
+      const float value = rules_.row.is_float8() ? from_float8(row[column], rules_.row.float8)
+                                                 : load_float(row, rules_.row.float_type, column);
       if (is_first) {
         sums_[i] = weight ? value * *weight : value;
       } else if (rules_.mode == Pooling::max) {

@@ -35,6 +35,7 @@ struct PoolingRules {
   bool skips_bad_indices = false;
   SumOrder order = SumOrder::separate_biases;
   IdMapping ids = IdMapping::rows;
+  bool has_fbgemm_bfloat16 = false;  ///< The output is bf16, and ties round away from zero.
 };
 
 /// A table's rows, and how indices map to them.
@@ -82,5 +83,6 @@ inline constexpr auto quantjit::kFields<quantjit::ref::PoolingRules> = [] {
   return fields(field("", &Rules::row), field("mode", &Rules::mode), field("out_", &Rules::output),
                 field("padding", &Rules::has_padding), field("pruning", &Rules::prunes_minus_one),
                 field("row_map", &Rules::has_row_map), field("skip", &Rules::skips_bad_indices),
-                field("order", &Rules::order), field("ids", &Rules::ids));
+                field("order", &Rules::order), field("ids", &Rules::ids),
+                field("ties_away", &Rules::has_fbgemm_bfloat16));
 }();

@@ -1,5 +1,6 @@
 #include "ref/floats.h"
 
+#include <bit>
 #include <cmath>
 
 namespace quantjit::ref {
@@ -15,6 +16,11 @@ void store_float(void* data, FloatType type, std::size_t index, float value) {
 float round_to(FloatType type, float value) {
   if (type == FloatType::float32) return value;
   return type == FloatType::float16 ? to_float(to_float16(value)) : to_float(to_bfloat16(value));
+}
+
+float round_ties_away(float value) {
+  if (std::isnan(value)) return value;
+  return std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x8000) & 0xffff0000);
 }
 
 void store_output(void* data, const OutputFormat& format, std::size_t index, float value) {

@@ -49,6 +49,9 @@ void store_float(void* data, FloatType type, std::size_t index, float value);
 /// `value`, rounded to the precision of `type`.
 float round_to(FloatType type, float value);
 
+/// `value`, rounded to the precision of bf16 as FBGEMM does it: ties go away from zero.
+float round_ties_away(float value);
+
 /// Applies the format's scale and overflow rule, then stores.
 void store_output(void* data, const OutputFormat& format, std::size_t index, float value);
 

@@ -99,15 +99,25 @@ Grid least_error_grid(SourceRow row, Range range, const RowGeometry& geometry) {
   return best;
 }
 
-bool convert_row(SourceRow row, FloatType type, std::uint8_t* packed) {
+bool convert_row(SourceRow row, const RowGeometry& geometry, std::uint8_t* packed) {
   for (std::size_t i = 0; i < row.size; ++i) {
-    if (std::isfinite(row[i]) && !std::isfinite(round_to(type, row[i]))) return false;
-    store_float(packed, type, i, row[i]);
+    if (!can_store(row[i], geometry)) return false;
+    if (geometry.is_float8()) {
+      packed[i] = *to_float8(row[i], geometry.float8);
+    } else {
+      store_float(packed, geometry.float_type, i, row[i]);
+    }
   }
   return true;
 }
 
 }  // namespace
+
+bool can_store(float value, const RowGeometry& geometry) {
+  if (geometry.quantized()) return std::isfinite(value);
+  if (geometry.is_float8()) return to_float8(value, geometry.float8).has_value();
+  return !std::isfinite(value) || std::isfinite(round_to(geometry.float_type, value));
+}
 
 // The order matters only for a row that holds both +0 and -0, where it decides the sign of the
 // stored bias. To give PyTorch's bytes it follows PyTorch on x86. Eight lanes each keep the last of
@@ -133,7 +143,7 @@ Range find_range(SourceRow row) {
 
 bool quantize_row(SourceRow row, const RowGeometry& geometry, RangeMethod method,
                   std::uint8_t* packed, std::optional<Range> given) {
-  if (!geometry.quantized()) return convert_row(row, geometry.float_type, packed);
+  if (!geometry.quantized()) return convert_row(row, geometry, packed);
   for (std::size_t i = 0; i < row.size; ++i) {
     if (!std::isfinite(row[i])) return false;
   }

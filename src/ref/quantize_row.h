@@ -16,6 +16,9 @@ struct Range {
   float max;
 };
 
+/// Whether the format takes this value. A quantized row may still be refused for its range.
+bool can_store(float value, const RowGeometry& geometry);
+
 /// Ignores NaNs.
 Range find_range(SourceRow row);
 

@@ -6,6 +6,7 @@ namespace {
 struct FormatFacts {
   unsigned bits;
   FloatType float_type;
+  Float8Format float8 = {};
 };
 
 FormatFacts facts_of(RowFormat format) {
@@ -16,6 +17,8 @@ FormatFacts facts_of(RowFormat format) {
     case RowFormat::int2: return {2, FloatType::float16};
     case RowFormat::float16: return {16, FloatType::float16};
     case RowFormat::bfloat16: return {16, FloatType::bfloat16};
+    case RowFormat::float8_e4m3: return {8, FloatType::float32, kE4M3};
+    case RowFormat::float8_e5m2: return {8, FloatType::float32, kE5M2};
     case RowFormat::float32: break;
   }
   return {32, FloatType::float32};
@@ -26,6 +29,7 @@ FormatFacts facts_of(RowFormat format) {
 RowGeometry geometry_of(const TableSpec& spec, std::optional<FloatType> terms_type) {
   const FormatFacts facts = facts_of(spec.format);
   RowGeometry row{spec.format, spec.dim, facts.bits, facts.float_type};
+  row.float8 = facts.float8;
   row.row_bytes = row.bytes_of(row.dim);
   if (row.quantized() && !row.has_inline_terms()) {
     const bool terms_first = spec.layout == RowLayout::tbe;

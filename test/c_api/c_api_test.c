@@ -95,6 +95,26 @@ static void test_live_tables(void) {
   qj_embedding_bag_free(bag);
 }
 
+static void test_float8_rows(void) {
+  qj_table_spec spec = {
+      .struct_size = sizeof spec, .rows = 1, .dim = 2, .format = QJ_ROWS_FLOAT8_E4M3};
+  const float weights[] = {9, 1000};
+  const int32_t zero[] = {0};
+  const qj_lookups lookups = {.indices = {zero, 1, QJ_INT32}, .offsets = {zero, 1, QJ_INT32}};
+  float out[2];
+  qj_table* table = NULL;
+  qj_embedding_bag* bag = NULL;
+  FAILS(qj_table_quantize(IN(weights), &spec, NULL, &table, &error), QJ_INVALID_ARGUMENT,
+        "float8_e4m3: column 1 is 1000");
+  spec.format = QJ_ROWS_FLOAT8_E5M2;
+  OK(qj_table_quantize(IN(weights), &spec, NULL, &table, &error));
+  OK(qj_embedding_bag_create(table, NULL, &bag, &error));
+  OK(qj_embedding_bag_run(bag, &lookups, OUT(out), NULL, &error));
+  CHECK(out[0] == 8 && out[1] == 1024);
+  qj_embedding_bag_free(bag);
+  qj_table_free(table);
+}
+
 static void test_inline_rows(void) {
   qj_table_spec spec = {
       .struct_size = sizeof spec, .rows = 1, .dim = 34, .format = QJ_ROWS_INT8_INLINE};
@@ -372,6 +392,7 @@ int main(void) {
   test_tables();
   test_live_tables();
   test_inline_rows();
+  test_float8_rows();
   test_lookups(writer);
   test_linear(writer);
   test_interaction_and_cross();

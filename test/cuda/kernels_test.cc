@@ -13,6 +13,7 @@ TEST(GpuKernels, CompileForLookups) {
   std::vector<EmbeddingBag> bags;
   for (const auto& [format, mode] : {std::pair{RowFormat::int8_inline, Pooling::sum},
                                      {RowFormat::int4, Pooling::max},
+                                     {RowFormat::float8_e4m3, Pooling::sum},
                                      {RowFormat::float16, Pooling::mean}}) {
     const TableSpec spec{1, format == RowFormat::int4 ? 45U : 64U, format};
     bags.push_back(must(EmbeddingBag::create(must(EmbeddingTable::quantize(ones(spec.dim), spec)),

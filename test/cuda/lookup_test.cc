@@ -1,4 +1,5 @@
 #include <limits>
+#include <numeric>
 
 #include "support.h"
 
@@ -42,6 +43,17 @@ EmbeddingCase plain_case(Random& random, std::size_t dim, RowFormat format,
   request.row_map.clear();
   request.draw_table(random, false);
   return request;
+}
+
+TEST(GpuLookups, ReadEveryFloat8Code) {
+  Random random(1);
+  for (const RowFormat format : {RowFormat::float8_e4m3, RowFormat::float8_e5m2}) {
+    EmbeddingCase request = plain_case(random, 257, format, {.mode = Pooling::none});
+    // With an odd width, each code comes to lie in each byte of a word.
+    std::iota(request.table.begin(), request.table.end(), 0);
+    request.draw_bags(random, 20, 5);
+    expect_good_lookups({&request, 1});
+  }
 }
 
 // Where the first row lies decides where the sums are carried.

@@ -56,6 +56,22 @@ TEST(Compat, LooksUpInASliceOfTheOffsets) {
   EXPECT_EQ(out, (Floats{21, 42, 300, 600}));
 }
 
+TEST(Compat, LooksUpInASliceThatStartsBeyondAnyAddress) {
+  const Floats table = {1, 2, 10, 20};
+  const std::array<std::int64_t, 2> offsets = {std::int64_t{1} << 47, (std::int64_t{1} << 47) + 2};
+  const auto kernel =
+      fbgemm::GenerateEmbeddingSpMDM<float, std::int32_t, std::int64_t>(2, true, false);
+  Floats out(2);
+  const auto run = [&](const Int32s& indices) {
+    return kernel(1, 2, 2, table.data(), indices.data(), offsets.data(), Floats{1, 2}.data(),
+                  out.data());
+  };
+  EXPECT_TRUE(run({0, 1}));
+  EXPECT_EQ(out, (Floats{21, 42}));
+  EXPECT_FALSE(run({0, 2}));
+  EXPECT_TRUE(fails_with(fbgemm::last_error(), "bag 0: index 2", StatusCode::bad_index));
+}
+
 TEST(Compat, SaysWhyAKernelReturnedFalse) {
   const std::vector<std::uint8_t> table(30);
   Floats out(4);
@@ -85,6 +101,118 @@ TEST(Compat, RoundsBfloat16ToNearestEven) {
   EXPECT_TRUE(
       kernel(1, 1, 1, Floats{257}.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &out));
   EXPECT_EQ(out, 0x4380);
+}
+
+TEST(Compat, TakesTheTypeBfloat16AtItsWord) {
+  const Floats one = {1, 1};
+  std::array<std::uint8_t, 10> row{};
+  std::array<fbgemm::bfloat16, 2> out{};
+  const auto expect_ones = [&] {
+    EXPECT_EQ(std::exchange(out, {}), (decltype(out){0x3f80, 0x3f80}));
+  };
+  const std::array<fbgemm::bfloat16, 2> source = {0x3f80, 0x3f80};
+  fbgemm::FloatOrHalfToFusedNBitRowwiseQuantizedSBHalf(4, source.data(), 1, 2, row.data());
+  fbgemm::FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(4, row.data(), 1, 5, out.data());
+  expect_ones();
+  fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloat(one.data(), 1, 2, row.data());
+  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<fbgemm::bfloat16>(row.data(), 1, 10,
+                                                                          out.data());
+  expect_ones();
+  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalfRef(row.data(), 1, 10, out.data());
+  expect_ones();
+  const Int32s index = {0};
+  const Int32s offsets = {0, 1};
+  fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, int, int, fbgemm::bfloat16>(2, false, false)(
+      1, 1, 1, row.data(), index.data(), offsets.data(), nullptr, out.data());
+  expect_ones();
+  Floats values(2);
+  fbgemm::GenerateEmbeddingSpMDM<fbgemm::bfloat16, int>(2, false, false)(
+      1, 1, 1, source.data(), index.data(), offsets.data(), nullptr, values.data());
+  EXPECT_EQ(std::exchange(values, Floats(2)), one);
+  fbgemm::GenerateEmbeddingSpMDMRowWiseSparse<fbgemm::bfloat16, int>(2, false, false)(
+      1, 1, 1, source.data(), index.data(), offsets.data(), nullptr, values.data(), index.data());
+  EXPECT_EQ(values, one);
+}
+
+TEST(Compat, StillMixesBfloat16WithUint16) {
+  const std::array<std::uint8_t, 9> one = {0, 0, 0, 0, 0, 0, 0, 0x80, 0x3f};
+  std::array<fbgemm::bfloat16, 2> typed{};
+  std::array<std::uint16_t, 2> plain{};
+  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<std::uint16_t, true>(one.data(), 1, 9,
+                                                                             typed.data());
+  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<fbgemm::bfloat16, true>(one.data(), 1, 9,
+                                                                                plain.data());
+  const fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, int, int, fbgemm::bfloat16>::Type
+      kernel = fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, int, int, std::uint16_t>(
+          1, false, false, 16, false, true, true);
+  EXPECT_TRUE(
+      kernel(1, 1, 1, one.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &typed[1]));
+  EXPECT_TRUE(
+      kernel(1, 1, 1, one.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &plain[1]));
+  EXPECT_EQ(typed, (decltype(typed){0x3f80, 0x3f80}));
+  EXPECT_EQ(plain, (decltype(plain){0x3f80, 0x3f80}));
+}
+
+TEST(Compat, KeepsTheKernelTypesOfFbgemm) {
+  using Plain = std::function<bool(std::int64_t, std::int64_t, std::int64_t, const std::uint16_t*,
+                                   const int*, const int*, const float*, std::uint16_t*)>;
+  using Signature =
+      fbgemm::EmbeddingSpMDMKernelSignature<fbgemm::float16, int, int, fbgemm::float16>;
+  static_assert(std::is_same_v<Signature::Type, Plain>);
+  const auto kernel = fbgemm::GenerateEmbeddingSpMDM<std::uint16_t, int, int, std::uint16_t>(
+      1, false, false, 16, false, true, true, true);
+  const fbgemm::bfloat16 one = 0x3f80;
+  fbgemm::bfloat16 out = 0;
+  // NOLINTNEXTLINE(modernize-use-nullptr): older callers write NULL.
+  EXPECT_TRUE(kernel(1, 1, 1, &one, Int32s{0}.data(), Int32s{0, 1}.data(), NULL, &out));
+  EXPECT_TRUE(out == one);
+  EXPECT_TRUE(kernel(0, 0, 0, nullptr, nullptr, Int32s{0}.data(), nullptr, &out));
+  EXPECT_TRUE(Plain(kernel)(0, 0, 0, nullptr, nullptr, Int32s{0}.data(), nullptr, nullptr));
+}
+
+TEST(Compat, RefTakesTheFirstZeroAsTheMinimum) {
+  const auto bias_is_negative = [](const Floats& row) {
+    std::array<std::uint8_t, 11> packed{};
+    must(fbgemm::FloatOrHalfToFused8BitRowwiseQuantizedSBFloatRef(row.data(), 1, 3, packed.data())
+             .status);
+    return packed.back() == 0x80;
+  };
+  EXPECT_TRUE(bias_is_negative({-0.0F, 0.0F, 1}));
+  EXPECT_FALSE(bias_is_negative({0.0F, -0.0F, 1}));
+}
+
+TEST(Compat, RefRoundsTheProductBeforeItAddsTheBias) {
+  // The code is 255, the scale 1 + 2^-23, and the bias -255.
+  const std::array<std::uint8_t, 9> row = {255, 1, 0, 0x80, 0x3f, 0, 0, 0x7f, 0xc3};
+  float value = 0;
+  must(fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalfRef(row.data(), 1, 9, &value).status);
+  EXPECT_EQ(value, 256 * 0x1p-23F);
+  must(fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(row.data(), 1, 9, &value).status);
+  EXPECT_EQ(value, 255 * 0x1p-23F);
+}
+
+TEST(Compat, RemapsIntoBuffersOfExactlyTheKeptSize) {
+  const GuardedBuffer indices = guarded_copy(Int32s{9, 0, 1, 2, 3, 1}, Edge::back);
+  const GuardedBuffer mapping = guarded_copy(Int32s{5, -1, 7, 0}, Edge::back);
+  const GuardedBuffer kept(3 * sizeof(std::int32_t), Edge::back);
+  const GuardedBuffer weights(3 * sizeof(float), Edge::back);
+  Int32s offsets(4);
+  const auto remap = [&](const std::int32_t* given, const Int32s& bounds) {
+    return fbgemm::compressed_indices_remap(4, given, mapping.as<const std::int32_t>().data(),
+                                            bounds.data(), Floats{0, 1, 2, 3, 4, 5}.data(),
+                                            kept.as<std::int32_t>().data(), offsets.data(),
+                                            weights.as<float>().data())
+        .status;
+  };
+  must(remap(indices.as<const std::int32_t>().data(), {1, 3, 3, 6}));
+  EXPECT_TRUE(std::ranges::equal(kept.as<std::int32_t>(), Int32s{5, 7, 0}));
+  EXPECT_TRUE(same_bits(weights.as<float>(), Floats{1, 3, 4}));
+  EXPECT_EQ(offsets, (Int32s{0, 1, 1, 3}));
+  EXPECT_TRUE(fails_with(remap(Int32s{0, -7}.data(), {0, 1, 1, 2}), "bag 2: index -7",
+                         StatusCode::bad_index));
+  EXPECT_EQ(offsets, Int32s(4, -1));
+  EXPECT_TRUE(fails_with(remap(Int32s{0, 0}.data(), {0, 2, 1, 2}), "bag 1: its end, offset 1"));
+  EXPECT_TRUE(fails_with(remap(nullptr, {0, 1, 1, 1}), "indices is null"));
 }
 
 TEST(Compat, NamesARefusedRowAndStoresTheOthers) {

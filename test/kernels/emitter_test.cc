@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <vector>
 
 #include "base/error.h"
 #include "jit/code_memory.h"
@@ -148,6 +149,26 @@ TEST_P(EmitterTest, ComputesInEveryIntegerRegister) {
       return value;
     });
     EXPECT_EQ(kernel(words.data()), 134'014U) << taken;
+  }
+}
+
+// An offset's encoding changes at these limits, some of which count bytes and some whole operands.
+TEST_P(EmitterTest, LoadsAtOffsetsAroundTheLimitOfEachEncoding) {
+  std::vector<std::uint8_t> bytes(50'000);
+  Random random(1);
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(random.bits());
+  const std::uint8_t* base = bytes.data() + 5000;
+  for (const int limit : {-4096, -256, -128, 0, 128, 256, 4096, 8 * 4096}) {
+    for (int offset = limit - 8; offset <= limit + 8; ++offset) {
+      const jit::Kernel kernel = compile([&](Emitter& e) {
+        const Gp word = e.gp();
+        e.load(word, e.arg(0) + offset, IndexType::int64);
+        return word;
+      });
+      std::uint64_t expected = 0;
+      std::memcpy(&expected, base + offset, sizeof expected);
+      EXPECT_EQ(kernel(base), expected) << offset;
+    }
   }
 }
 

@@ -58,14 +58,14 @@ struct Request : EmbeddingCase {
   bool scale_bias_last() const { return spec.layout == RowLayout::pytorch; }
   std::int64_t out_stride() const { return static_cast<std::int64_t>(spec.dim + out_gap); }
 
-  template <class In, class Index, class Offset, class Out, class Kernel, class... Map>
-  void expect_same(const Kernel& our_kernel, const Kernel& their_kernel, Map... map) const {
+  template <class In, class Index, class Offset, class Out, class Ours, class Theirs, class... Map>
+  void expect_same(const Ours& our_kernel, const Theirs& their_kernel, Map... map) const {
     const std::vector<Index> typed_indices(indices.begin(), indices.end());
     const std::vector<Offset> typed_offsets(offsets.begin(), offsets.end());
     constexpr FloatType kType = sizeof(Out) == 4 ? FloatType::float32 : FloatType::float16;
     const GuardedBuffer actual(lengths.size() * (spec.dim + out_gap) * sizeof(Out), Edge::front);
     const GuardedBuffer expected(actual.as().size(), Edge::front);
-    const auto run = [&](const Kernel& kernel, const GuardedBuffer& out) {
+    const auto run = [&](const auto& kernel, const GuardedBuffer& out) {
       EXPECT_TRUE(kernel(
           std::ssize(lengths), std::ssize(indices), static_cast<std::int64_t>(index_limit()),
           reinterpret_cast<const In*>(table.data()), typed_indices.data(), typed_offsets.data(),
@@ -118,7 +118,8 @@ void compare_narrow(const Request& r) {
 template <class Index, class Offset, class Out>
 void compare_any_format(Random& random) {
   const auto format = random.any<RowFormat>();
-  if (format == RowFormat::int8_inline) return;  // FBGEMM has no such rows.
+  // FBGEMM has no inline rows, and its FP8 has a test of its own.
+  if (format == RowFormat::int8_inline || is_float8(format)) return;
   const Request request(random, format, false);
   SCOPED_TRACE(spelling(format));
   switch (format) {
@@ -128,7 +129,9 @@ void compare_any_format(Random& random) {
     case RowFormat::float16:
     case RowFormat::bfloat16: return compare_strided<std::uint16_t, Index, Offset, Out>(request);
     case RowFormat::float32: return compare_strided<float, Index, Offset, Out>(request);
-    case RowFormat::int8_inline: break;
+    case RowFormat::int8_inline:
+    case RowFormat::float8_e4m3:
+    case RowFormat::float8_e5m2: break;
   }
   FAIL() << "compare this format with FBGEMM's, or return early if FBGEMM lacks it";
 }

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,6 +38,26 @@ def test_inline_rows(floats, isa, dim, row_stride):
     assert again.shape == (50, dim) and np.shares_memory(again.packed, table.packed)
     bag = qj.EmbeddingBag(again, isa=isa)
     assert_allclose(bag(INDICES, OFFSETS), pooled(rows, np.sum), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype"),
+    [("float8_e4m3", ml_dtypes.float8_e4m3fn), ("float8_e5m2", ml_dtypes.float8_e5m2)],
+)
+def test_float8_rows_are_those_of_ml_dtypes(floats, isa, format, dtype):
+    weight = floats(50, 37)
+    rounded = weight.astype(dtype)
+    table = qj.EmbeddingTable.quantize(weight, format, isa=isa)
+    assert_array_equal(table.packed, rounded.view(np.uint8))
+    borrowed = qj.EmbeddingTable.from_packed(rounded, format)
+    assert np.shares_memory(borrowed.packed, rounded)
+    assert_array_equal(borrowed.dequantize(isa=isa), rounded.astype(np.float32))
+
+
+def test_another_kind_of_float8_is_refused():
+    for dtype in (ml_dtypes.float8_e4m3, ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e5m2):
+        with pytest.raises(TypeError, match=f"packed is {np.dtype(dtype)}.* or float8_e4m3fn"):
+            qj.EmbeddingTable.from_packed(np.zeros((2, 4), dtype), "float8_e4m3")
 
 
 def test_inline_rows_are_refused_with_the_cause(floats):

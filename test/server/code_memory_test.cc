@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "jit/kernel_cache.h"
+#include "linear/stored.h"
 #include "server/process.h"
 #include "support/isas.h"
 
@@ -78,16 +79,43 @@ TEST_P(CodeMemory, IsNeverWritableAndExecutable) {
 }
 
 TEST_P(CodeMemory, WhereRefusedThePlanRunsTheReferenceAndSaysSo) {
-  const std::vector<float> expected = must(GetParam().make({})).result();
+  constexpr std::size_t kNewShape = 777'777;
+  const auto expected = must(GetParam().make({.shape = kNewShape, .isa = Isa::reference})).result();
   EXPECT_TRUE(passes_in_child([&, generated = best_isa()] {
     forbid_mappings(PROT_EXEC);
-    const Job job = must(GetParam().make({}));
+    const Job job = must(GetParam().make({.shape = kNewShape}));
     EXPECT_EQ(job.isa.isa, Isa::reference);
     EXPECT_EQ(job.isa.reason, "this process may not map executable memory");
     EXPECT_TRUE(same_bits(job.result(), expected));
     EXPECT_EQ(available_isas().size(), 1U);
     EXPECT_TRUE(fails_with(GetParam().make({.isa = generated}), "executable memory",
                            StatusCode::unsupported));
+  }));
+}
+
+TEST_P(CodeMemory, AKnownShapeAsksForNoExecutableMemory) {
+  const Job known = must(GetParam().make({}));
+  EXPECT_TRUE(passes_in_child([&] {
+    forbid_mappings(PROT_EXEC);
+    const Job job = must(GetParam().make({}));
+    EXPECT_FALSE(jit::was_code_refused());
+    EXPECT_EQ(job.isa.isa, known.isa.isa);
+    EXPECT_TRUE(same_bits(job.result(), known.result()));
+  }));
+}
+
+TEST(FusedActivation, RunsTheReferenceWhereCodeIsRefusedLater) {
+  // No other test has this output format, so the kernel with a ReLU is not in the cache.
+  constexpr LinearShape kShape{.inputs = 1, .outputs = 40};
+  const Linear plain = must(Linear::create(kShape, std::vector(kShape.outputs, -1.0F), {},
+                                           {.output = {FloatType::float16, 37}}));
+  EXPECT_TRUE(passes_in_child([&] {
+    forbid_mappings(PROT_EXEC);
+    const Linear fused = with_activation(plain, Activation::relu());
+    EXPECT_EQ(fused.isa(), Isa::reference);
+    std::vector<std::uint16_t> out(kShape.outputs, 1);
+    must(fused.run(std::vector{1.0F}, 1, {out.data(), out.size(), FloatType::float16}));
+    EXPECT_EQ(out, std::vector<std::uint16_t>(kShape.outputs, 0));
   }));
 }
 

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <iterator>
 #include <limits>
 
+#include "ref/float8.h"
 #include "ref/floats.h"
 #include "support/expect.h"
 
@@ -15,7 +17,9 @@ namespace {
 std::size_t bits_per_value(RowFormat format) {
   switch (format) {
     case RowFormat::int8:
-    case RowFormat::int8_inline: return 8;
+    case RowFormat::int8_inline:
+    case RowFormat::float8_e4m3:
+    case RowFormat::float8_e5m2: return 8;
     case RowFormat::int4: return 4;
     case RowFormat::int2: return 2;
     case RowFormat::float16:
@@ -28,19 +32,23 @@ std::size_t bits_per_value(RowFormat format) {
 /// A row as docs/embedding.md draws it, worked out independently of the library's RowGeometry.
 struct Layout {
   explicit Layout(const TableSpec& spec)
-      : bits(bits_per_value(spec.format)), is_inline(spec.format == RowFormat::int8_inline) {
+      : format(spec.format),
+        bits(bits_per_value(spec.format)),
+        has_terms(is_quantized(format)),
+        is_inline(spec.format == RowFormat::int8_inline) {
     const bool tbe = spec.layout == RowLayout::tbe;
     if (bits == 32 || (bits == 8 && !tbe)) type = FloatType::float32;
     if (spec.format == RowFormat::bfloat16) type = FloatType::bfloat16;
     const std::size_t value_bytes = (spec.dim * bits + 7) / 8;
-    bytes = value_bytes + (bits <= 8 && !is_inline ? 2 * size_of(type) : 0);
+    bytes = value_bytes + (has_terms && !is_inline ? 2 * size_of(type) : 0);
     codes_offset = tbe ? bytes - value_bytes : 0;
-    floats_offset = bits > 8 || tbe ? 0 : value_bytes;
+    floats_offset = !has_terms || tbe ? 0 : value_bytes;
     stride = std::max(spec.row_stride, bytes);
   }
 
   /// Reads value `i` of a float row, or the scale (0) or bias (1) of a quantized one.
   double load(const std::uint8_t* row, std::size_t i) const {
+    if (is_float8(format)) return float8_value(row[i], format);
     if (!is_inline) return ref::load_float(row + floats_offset, type, i);
     std::uint32_t word = 0;
     for (std::size_t bit = 0; bit < 16; ++bit) word += (row[16 * i + bit] % 2U) << (16 + bit);
@@ -48,6 +56,11 @@ struct Layout {
   }
 
   void store(std::uint8_t* row, std::size_t i, float value) const {
+    if (is_float8(format)) {
+      const ref::Float8Format& kind = format == RowFormat::float8_e4m3 ? ref::kE4M3 : ref::kE5M2;
+      row[i] = ref::to_float8(value, kind).value_or(0x7e);
+      return;
+    }
     if (!is_inline) return ref::store_float(row + floats_offset, type, i, value);
     const auto word = std::bit_cast<std::uint32_t>(value);
     for (std::size_t bit = 0; bit < 16; ++bit) {
@@ -56,7 +69,9 @@ struct Layout {
     }
   }
 
+  RowFormat format;
   std::size_t bits;
+  bool has_terms;
   bool is_inline;
   FloatType type = FloatType::float16;  ///< Of the scale and bias, or of a float row's values.
   std::size_t bytes;
@@ -67,7 +82,25 @@ struct Layout {
 
 }  // namespace
 
-bool is_quantized(RowFormat format) { return bits_per_value(format) <= 8; }
+bool is_float8(RowFormat format) {
+  return format == RowFormat::float8_e4m3 || format == RowFormat::float8_e5m2;
+}
+
+bool is_quantized(RowFormat format) { return bits_per_value(format) <= 8 && !is_float8(format); }
+
+double float8_number(std::uint8_t code, int exponent_bits, int bias) {
+  const int per_exponent = 128 >> exponent_bits;
+  const int exponent = code % 128 / per_exponent;
+  const double fraction = static_cast<double>(code % per_exponent) / per_exponent;
+  return (code < 128 ? 1 : -1) * (exponent == 0 ? std::ldexp(fraction, 1 - bias)
+                                                : std::ldexp(1 + fraction, exponent - bias));
+}
+
+double float8_value(std::uint8_t code, RowFormat format) {
+  if (format == RowFormat::float8_e4m3) return code % 128 == 127 ? NAN : float8_number(code, 4, 7);
+  if (code % 128 == 124) return code < 128 ? HUGE_VAL : -HUGE_VAL;
+  return code % 128 > 124 ? NAN : float8_number(code, 5, 15);
+}
 
 std::vector<RowFormat> quantized_formats() {
   std::vector<RowFormat> formats;
@@ -93,7 +126,7 @@ double stored_value(std::span<const std::uint8_t> table, const TableSpec& spec, 
                     std::size_t column) {
   const Layout layout(spec);
   const std::uint8_t* bytes = &table[row * layout.stride];
-  if (layout.bits > 8) return layout.load(bytes, column);
+  if (!layout.has_terms) return layout.load(bytes, column);
   const std::size_t per_byte = 8 / layout.bits;
   const unsigned byte = bytes[layout.codes_offset + column / per_byte];
   const unsigned code = (byte >> column % per_byte * layout.bits) % (1U << layout.bits);
@@ -136,7 +169,7 @@ void EmbeddingCase::draw_table(Random& random, bool awkward) {
   table.resize((spec.rows - 1) * layout.stride + layout.bytes);
   for (std::uint8_t& byte : table) byte = static_cast<std::uint8_t>(random.bits());
   for (std::size_t row = 0; row < spec.rows; ++row) {
-    for (std::size_t i = 0; i < (layout.bits > 8 ? spec.dim : 2); ++i) {
+    for (std::size_t i = 0; i < (layout.has_terms ? 2 : spec.dim); ++i) {
       layout.store(&table[row * layout.stride], i,
                    awkward && random.one_in(8) ? random.awkward_float() : random.gaussian());
     }

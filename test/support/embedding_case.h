@@ -54,6 +54,11 @@ struct EmbeddingCase {
 };
 
 /// Whether rows of this format hold integer codes with a scale and a bias.
+bool is_float8(RowFormat format);
+/// What an 8-bit float stands for: if every code is a number, and in one of the native formats.
+double float8_number(std::uint8_t code, int exponent_bits, int bias);
+double float8_value(std::uint8_t code, RowFormat format);
+
 bool is_quantized(RowFormat format);
 std::vector<RowFormat> quantized_formats();
 /// The narrowest row that the format can hold.

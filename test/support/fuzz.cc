@@ -26,10 +26,10 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
   SCOPED_TRACE(current_seed);
   Random random(seed);
   const CpuFacts real = cpu_facts();
-  override_cpu_facts(
-      {.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
-       .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20}),
-       .miss_queue = random.pick({MissQueue::deep, MissQueue::shallow, MissQueue::lossy})});
+  override_cpu_facts({.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
+                      .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20}),
+                      .miss_queue = random.pick({MissQueue::deep, MissQueue::shallow,
+                                                 MissQueue::lossy, MissQueue::deeper_in_l2})});
   try {
     body(random);
   } catch (const std::exception& error) {

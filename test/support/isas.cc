@@ -39,4 +39,12 @@ std::vector<Isa> unavailable_isas() {
   return isas;
 }
 
+IsaVariable::IsaVariable(Isa isa) {
+  if (const char* before = std::getenv("QUANTJIT_ISA")) before_ = before;
+  setenv("QUANTJIT_ISA", std::string(isa_name(isa)).c_str(), 1);
+}
+
+// The library takes an empty value for none.
+IsaVariable::~IsaVariable() { setenv("QUANTJIT_ISA", before_.c_str(), 1); }
+
 }  // namespace quantjit::test

@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <string>
 #include <vector>
 
 #include <quantjit/isa.h>
@@ -21,6 +22,18 @@ std::vector<Isa> tested_base_isas();
 std::vector<Isa> generated_only(std::vector<Isa> isas);
 /// The instruction sets that this process cannot run. Those of the other architecture always are.
 std::vector<Isa> unavailable_isas();
+
+/// Sets QUANTJIT_ISA for its own life, for functions that have no option for it.
+class IsaVariable {
+ public:
+  explicit IsaVariable(Isa isa);
+  ~IsaVariable();
+  IsaVariable(const IsaVariable&) = delete;
+  IsaVariable& operator=(const IsaVariable&) = delete;
+
+ private:
+  std::string before_;
+};
 
 using PerIsa = testing::TestWithParam<Isa>;
 

@@ -29,7 +29,7 @@ def refusal(*arguments):
     return process.stderr
 
 
-@pytest.mark.parametrize("bits", ["8", "int8_inline", "4", "2", "16", "bf16"])
+@pytest.mark.parametrize("bits", ["8", "int8_inline", "4", "2", "16", "bf16", "float8_e5m2"])
 def test_patch_gives_the_new_file(bits):
     write_model("old", bits)
     write_model("new", bits, items=[0, 7, 99])

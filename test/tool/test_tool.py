@@ -144,6 +144,20 @@ def test_quantize_writes_inline_rows_as_version_2(odd_checkpoint, flags):
         assert file.metadata()["quantjit.version"] == "2"
 
 
+@pytest.mark.parametrize(
+    ("format", "dtype"),
+    [("float8_e4m3", ml_dtypes.float8_e4m3fn), ("float8_e5m2", ml_dtypes.float8_e5m2)],
+)
+def test_quantize_writes_float8_rows_as_version_2(odd_checkpoint, format, dtype):
+    out = odd_checkpoint.with_name("out")
+    table = result_of("quantize", odd_checkpoint, out, "--bits", format)["tables"][0]
+    assert (table["format"], table["bytes_after"]) == (format, 7 * 33)
+    expected = load_file(odd_checkpoint)["a_emb"].astype(dtype).view(np.uint8)
+    assert np.array_equal(load_file(out)["a_emb"], expected)
+    with safe_open(out, "np") as file:
+        assert file.metadata()["quantjit.version"] == "2"
+
+
 def test_padding_is_hidden_and_made_afresh(odd_checkpoint):
     first, second = odd_checkpoint.with_name("first"), odd_checkpoint.with_name("second")
     result_of("quantize", odd_checkpoint, first, "-m", "?_emb=int8_inline")

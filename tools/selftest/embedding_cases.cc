@@ -19,7 +19,7 @@ struct TableKind {
   RowFormat format;
   RowLayout layout = RowLayout::pytorch;
 };
-constexpr std::array<TableKind, 10> kTableKinds = {{{"int8", RowFormat::int8},
+constexpr std::array<TableKind, 12> kTableKinds = {{{"int8", RowFormat::int8},
                                                     {"int4", RowFormat::int4},
                                                     {"int2", RowFormat::int2},
                                                     {"tbe int8", RowFormat::int8, RowLayout::tbe},
@@ -28,7 +28,9 @@ constexpr std::array<TableKind, 10> kTableKinds = {{{"int8", RowFormat::int8},
                                                     {"float16", RowFormat::float16},
                                                     {"bfloat16", RowFormat::bfloat16},
                                                     {"float32", RowFormat::float32},
-                                                    {"int8_inline", RowFormat::int8_inline}}};
+                                                    {"int8_inline", RowFormat::int8_inline},
+                                                    {"float8_e4m3", RowFormat::float8_e4m3},
+                                                    {"float8_e5m2", RowFormat::float8_e5m2}}};
 static_assert(covers_all<RowFormat>(kTableKinds, &TableKind::format));
 static_assert(covers_all<RowLayout>(kTableKinds, &TableKind::layout));
 /// The case with many tables takes only this many kinds, so that appending one keeps its digest.
@@ -51,7 +53,7 @@ EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,
   weights[0] = -0.0F;
   if (!kind.is_quantized()) {
     weights[1] = NAN;
-    weights[2] = -INFINITY;
+    if (kind.format != RowFormat::float8_e4m3) weights[2] = -INFINITY;
   }
   return unwrap(EmbeddingTable::quantize(Tensor(weights, source).view(),
                                          {kTableRows, dim, kind.format, kind.layout},

@@ -153,9 +153,10 @@ bool selftest(const std::vector<std::string>& isa_names,
   for (const std::string& name : device_names)
     cuda::require_usable(devices.emplace_back(cuda::parse_device(name)));
   if (isa_names.empty() && device_names.empty()) devices = usable_gpus();
+  const std::span<const Isa> available = available_isas();  // It finds out about a sandbox.
   std::set<Isa> isas;
   for (const std::string& name : isa_names) isas.insert(choose_isa(unwrap(parse_isa(name))).isa);
-  if (isas.empty()) isas.insert(available_isas().begin(), available_isas().end());
+  if (isas.empty()) isas.insert(available.begin(), available.end());
   Selftest test;
   for (const IsaFacts& row : kIsaTable) {
     if (isas.contains(row.isa)) test.run(row.isa);

@@ -58,9 +58,9 @@ def convert(
             layers pass over each other's options, as in `{"*": {"int8_mode": "fast"}}`. The default
             is "int8", except that a table keeps its type if "int8" would make it larger. Layers
             that are already quantized keep their bytes, and convolutions stay float32.
-            "int8_inline" is for tables with a dim of 32 or more; other layers that its pattern
-            covers get the default. A layer that cannot take its format is left as it is, unless it
-            is named in full, which is an error.
+            The float8 formats are for tables, and "int8_inline" for those with a dim of 32 or
+            more; other layers that their pattern covers get the default. A layer that cannot take
+            its format is left as it is, unless it is named in full, which is an error.
         example_inputs: A tensor, a tuple of arguments or a dict of them. With it, a layer that
             adds a large error is a RuntimeWarning, as is an example that cannot run, and a
             BatchNorm1d that gets matrices can be folded into its linear layer.

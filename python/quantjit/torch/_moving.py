@@ -53,10 +53,7 @@ class Move:
                 return value.moved(self(source))
             make = source.make if isinstance(source, _MadeOn) else source
             return value.moved(_MadeOn(make, self._device))
-        if isinstance(value, qj.EmbeddingBagCollection):
-            bags = (bag._sharing(self._device, self._tables) for bag in value.bags)
-            return qj.EmbeddingBagCollection(bags)
-        if isinstance(value, qj.EmbeddingBag):
+        if isinstance(value, qj.EmbeddingBag | qj.EmbeddingBagCollection):
             return value._sharing(self._device, self._tables)
         return value.to(self._device)
 

@@ -34,6 +34,10 @@ class _Rebuilt:
 _in_use: "weakref.WeakValueDictionary[object, _Rebuilt]" = weakref.WeakValueDictionary()
 
 
+def bag_options(bag: qj.EmbeddingBag) -> dict[str, Any]:
+    return {name: bag._core.option(name) for name in _BAG_OPTIONS}
+
+
 def _table(packed: Any, format: Any, dim: int, layout: Any, home: str) -> qj.EmbeddingTable:
     table = qj.EmbeddingTable.from_packed(packed, format, dim=dim, layout=layout)
     if home in ("live", "pinned"):
@@ -63,12 +67,7 @@ def _stand_in(plan: Any) -> _Rebuilt:
         home = "live" if core.is_live else "pinned" if core.is_pinned else plan.device
         return _Rebuilt(_table, plan.packed, plan.format, core.dim, plan.layout, home)
     if isinstance(plan, qj.EmbeddingBag):
-        return _Rebuilt(
-            _bag,
-            portable(plan.table),
-            core.row_map,
-            {name: core.option(name) for name in _BAG_OPTIONS},
-        )
+        return _Rebuilt(_bag, portable(plan.table), core.row_map, bag_options(plan))
     if isinstance(plan, qj.EmbeddingBagCollection):
         return _Rebuilt(qj.EmbeddingBagCollection, [_stand_in(bag) for bag in plan.bags])
     if isinstance(plan, qj.DotInteraction):

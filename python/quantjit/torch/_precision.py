@@ -23,6 +23,7 @@ _INT4_GROUP = 32
 _GROUP_SIZES = (0, 32, 64, 128, 256)
 _LEAST_INLINE_DIM = 32
 _INT8_TERM_BYTES = 8
+_FOR_TABLES_ONLY = ("int8_inline", "float8_e4m3", "float8_e5m2")
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -160,7 +161,7 @@ class Precision:
         options = self._options(names, _LINEAR_OPTIONS)
         options["weight_type"] = options.pop("format", "int8")
         # The format is for tables, and a pattern that is meant for those may cover this layer too.
-        if options["weight_type"] == "int8_inline" and self._winner(names) not in names:
+        if options["weight_type"] in _FOR_TABLES_ONLY and self._winner(names) not in names:
             options["weight_type"] = "int8"
         if options["weight_type"] == "int4":
             options.setdefault("weight_group", _INT4_GROUP)

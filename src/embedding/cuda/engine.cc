@@ -106,7 +106,7 @@ gpu::U32 longest_short_bag(const Bags& bags) {
 
 class CudaLookupEngine final : public LookupEngine {
  public:
-  CudaLookupEngine(const cuda::Gpu& gpu, std::vector<GpuTable> tables, WeightFormat weights)
+  CudaLookupEngine(const cuda::Gpu& gpu, const std::vector<GpuTable>& tables, WeightFormat weights)
       : CudaLookupEngine(gpu, tables, weights, LookupLayout(tables)) {}
 
   std::uint64_t run(const LookupCall& call) const override {
@@ -137,7 +137,7 @@ class CudaLookupEngine final : public LookupEngine {
       const std::vector<GpuTable>& more = dynamic_cast<const CudaLookupEngine&>(*part).tables_;
       tables.insert(tables.end(), more.begin(), more.end());
     }
-    return std::make_unique<CudaLookupEngine>(program_.gpu(), std::move(tables), weights_);
+    return std::make_unique<CudaLookupEngine>(program_.gpu(), tables, weights_);
   }
 
  private:

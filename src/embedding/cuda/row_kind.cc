@@ -1,7 +1,6 @@
 #include "embedding/cuda/row_kind.h"
 
 #include <bit>
-#include <numeric>
 
 #include "base/checks.h"
 #include "embedding/cuda/args.h"
@@ -46,6 +45,7 @@ void RowKind::define_in(cuda::Source& source, std::string_view name) const {
   source.define(name, {{"kDim", row.dim},
                        {"kBits", row.bits},
                        {"kFloatType", row.float_type},
+                       {"kFloat8ExponentBits", row.float8.exponent_bits},
                        {"kHasInlineTerms", row.has_inline_terms()},
                        {"kValuesOffset", row.values_offset},
                        {"kTermsOffset", row.terms_offset},

@@ -36,7 +36,8 @@ QJ_INLINE Array<U32, kBytes / 4> load_bytes(const U8* from, U32 count) {
 
 template <class Spec>
 struct Rows : Spec {
-  static constexpr bool kIsQuantized = Spec::kBits <= 8;
+  static constexpr bool kIsFloat8 = Spec::kFloat8ExponentBits != 0;
+  static constexpr bool kIsQuantized = Spec::kBits <= 8 && !kIsFloat8;
   static constexpr bool kSumsBiases = kIsQuantized && !Spec::kTakesMax;
   static constexpr auto kFloats = static_cast<Floats>(Spec::kFloatType);
   static constexpr U32 kPieceBytes = Spec::kValues * Spec::kBits / 8;
@@ -94,11 +95,26 @@ struct Rows : Spec {
     }
   }
 
+  /// It goes through fp16, as ref::Float8Widening describes. The two halves of a register are
+  /// worked on at once, and the compiler shares that between the calls for them.
+  QJ_INLINE static float float8_in(U32 word, U32 byte) {
+    U32 pair = (byte % 2 == 0 ? word << 8 : word) & 0xff00ff00;
+    if constexpr (Spec::kFloat8ExponentBits == 4) {
+      // Adding one to the mantissa carries into bit 14 only for the NaN, and so fills its exponent.
+      const U32 magnitudes = pair >> 1 & 0x3f803f80;
+      pair = (pair & 0x80008000) | magnitudes | ((magnitudes + 0x00800080) & 0x40004000);
+    }
+    const float value = from_float16(static_cast<U16>(pair >> byte / 2 * 16));
+    return Spec::kFloat8ExponentBits == 4 ? 256 * value : value;
+  }
+
   /// The code or the float at `i`. A code is put into the low bits of 2^23, which is then taken
   /// away, since the GPU converts integers at a fraction of the rate at which it adds.
   QJ_INLINE static float value_in(const Piece& piece, U32 i) {
     constexpr U32 kTwoToThe23 = 0x4b000000;
-    if constexpr (Spec::kBits == 8) {
+    if constexpr (kIsFloat8) {
+      return float8_in(piece[i / 4], i % 4);
+    } else if constexpr (Spec::kBits == 8) {
       return as_float(pick_bytes(piece[i / 4], kTwoToThe23, 0x7650 + i % 4)) - 0x1p23F;
     } else if constexpr (kIsQuantized) {
       const U32 bit = i * Spec::kBits;

@@ -1,0 +1,77 @@
+// `Generate` on every request, as FBGEMM's callers use it.
+#include <sys/mman.h>
+
+#include <thread>
+
+#include <quantjit/compat/fbgemm.h>
+
+#include "server/process.h"
+#include "support/expect.h"
+#include "support/guarded_buffer.h"
+
+namespace quantjit::test {
+namespace {
+
+auto kernel_with_stride(std::size_t dim, std::size_t stride) {
+  return fbgemm::GenerateEmbeddingSpMDMWithStrides<float, int>(static_cast<std::int64_t>(dim),
+                                                               false, false, 16, false, true,
+                                                               static_cast<std::int64_t>(stride));
+}
+
+/// Returns whether generated code did the work.
+bool expect_second_row_at(std::size_t stride, std::size_t dim = 1) {
+  const GuardedBuffer table = guarded_copy(std::vector<float>(dim, 3), Edge::back);
+  std::vector<float> out(stride + dim);
+  const auto kernel = kernel_with_stride(dim, stride);
+  const bool was_generated = table.is_first_touched_by_generated_code([&] {
+    kernel(2, 1, 1, table.as<const float>().data(), std::array{0}.data(),
+           std::array{0, 0, 1}.data(), nullptr, out.data());
+  });
+  EXPECT_EQ(out.back(), 3) << "stride " << stride;
+  return was_generated;
+}
+
+TEST(CompatCache, KeepsTheFirstKernelsAndServesAnyNumber) {
+  EXPECT_TRUE(passes_in_child([] {
+    const auto is_kept = [](std::int64_t stride) {
+      return fbgemm::detail::find_or_generate(
+                 {.block_size = 1, .output_stride = stride, .bit_rate = 32})
+                 .use_count() == 0;
+    };
+    for (std::size_t stride = 1; stride < 3000; ++stride) expect_second_row_at(stride);
+    EXPECT_TRUE(is_kept(500));
+    EXPECT_FALSE(is_kept(2500));
+    for (std::size_t stride = 1; stride < 3000; stride += 7) expect_second_row_at(stride);
+  }));
+}
+
+TEST(CompatCache, ServesThreadsThatAskAtOnce) {
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([] {
+      for (std::size_t stride = 1; stride <= 100; ++stride) {
+        const float value = 3;
+        std::vector<float> out(stride + 1);
+        kernel_with_stride(1, stride)(2, 1, 1, &value, std::array{0}.data(),
+                                      std::array{0, 0, 1}.data(), nullptr, out.data());
+        EXPECT_EQ(out.back(), value);
+      }
+    });
+  }
+}
+
+TEST(CompatCache, FollowsTheIsaVariableAndASandbox) {
+  EXPECT_TRUE(passes_in_child([] {
+    const bool generates = must(default_isa()).isa != Isa::reference;
+    EXPECT_EQ(expect_second_row_at(1), generates);
+    setenv("QUANTJIT_ISA", "reference", 1);
+    EXPECT_FALSE(expect_second_row_at(1));
+    unsetenv("QUANTJIT_ISA");
+    forbid_mappings(PROT_EXEC);
+    EXPECT_EQ(expect_second_row_at(1), generates);
+    EXPECT_FALSE(expect_second_row_at(4321, 4321));
+  }));
+}
+
+}  // namespace
+}  // namespace quantjit::test
