@@ -5,17 +5,17 @@
 #include <quantjit/interaction.h>
 
 #include "feature_order.h"
-#include "model_beside.h"
+#include "loaded_plans.h"
 
 namespace quantjit::onnx {
 namespace {
 
 std::int64_t as_dimension(std::size_t size) { return static_cast<std::int64_t>(size); }
 
-LoadOptions load_options(const Node& node) {
-  const std::string memory = node.text("memory");
-  if (memory == "resident") return {TableMemory::resident};
-  return {memory == "huge_pages" ? TableMemory::huge_pages : TableMemory::mapped};
+std::string text_of(const Shape& shape) {
+  std::string sizes;
+  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return "(" + sizes + ")";
 }
 
 std::span<const float> weights_of(const Call& call, const Tensor& indices) {
@@ -25,43 +25,103 @@ std::span<const float> weights_of(const Call& call, const Tensor& indices) {
   return weights ? weights->floats() : std::span<const float>();
 }
 
+/// The memory only grows, so a thread soon stops allocating.
+template <class T>
+std::span<T> at_least(std::vector<T>& memory, std::size_t size) {
+  if (memory.size() < size) memory.resize(size);
+  return std::span(memory).first(size);
+}
+
+LinearRunOptions run_options(Call& call, const Linear& layer, std::size_t rows) {
+  thread_local std::vector<std::byte> scratch;
+  return {.executor = &call, .scratch = at_least(scratch, layer.scratch_size(rows))};
+}
+
+/// The shape that layers from `first` to `last` give this input.
+Shape result_shape(const Tensor& in, const Linear& first, const Linear& last) {
+  require(!in.shape.empty() && in.size(in.shape.size() - 1) == first.shape().inputs,
+          "the input's last size is not the layer's");
+  Shape shape = in.shape;
+  shape.back() = as_dimension(last.shape().outputs);
+  return shape;
+}
+
 class LinearKernel final : public Kernel {
  public:
-  explicit LinearKernel(const Node& node)
-      : layer_(must(model_beside(node).linear(node.text("entry")))) {}
+  explicit LinearKernel(const Node& node) : layer_(LoadedPlans(node).linear(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
-    require(!in.shape.empty() && in.size(in.shape.size() - 1) == layer_.shape().inputs,
-            "the input's last size is not the layer's");
-    Shape shape = in.shape;
-    shape.back() = as_dimension(layer_.shape().outputs);
+    const Shape shape = result_shape(in, *layer_, *layer_);
     const std::size_t rows = in.count(0, shape.size() - 1);
-    thread_local std::vector<std::byte> scratch;
-    scratch.resize(std::max(scratch.size(), layer_.scratch_size(rows)));
-    LinearRunOptions options{.executor = &call, .scratch = scratch};
+    LinearRunOptions options = run_options(call, *layer_, rows);
     if (const std::optional<Tensor> x0 = call.optional_input(2)) {
       const Tensor x = call.input(3);
       require(x0->shape == shape && x.shape == shape,
               "the cross terms must have the output's shape");
       options.cross = {x0->floats(), x.floats()};
     }
-    must(layer_.run(in.floats(), rows, call.output(shape), options));
+    must(layer_->run(in.floats(), rows, call.output(shape), options));
   }
 
  private:
-  Linear layer_;
+  Shared<Linear> layer_;
+};
+
+/// Layers that each read only the one before. A block of rows goes through all of them before the
+/// next, which bounds the memory for the results in between.
+class LinearChainKernel final : public Kernel {
+ public:
+  explicit LinearChainKernel(const Node& node) {
+    const LoadedPlans file(node);
+    for (std::size_t i = 0; i < node.size("layers"); ++i) {
+      layers_.push_back(file.linear(node.text("entry" + std::to_string(i))));
+      require(i == 0 || layers_[i]->shape().inputs == layers_[i - 1]->shape().outputs,
+              "a layer of the chain does not take what the one before it gives");
+    }
+    require(!layers_.empty(), "the chain has no layers");
+  }
+
+  void run(Call& call) const override {
+    const Tensor in = call.input(1);
+    const Shape shape = result_shape(in, *layers_.front(), *layers_.back());
+    const std::size_t rows = in.count(0, shape.size() - 1);
+    const std::span<float> out = call.output(shape);
+    for (std::size_t first = 0; first < rows; first += kPassRows) {
+      run_block(call, in.floats().subspan(first * layers_.front()->shape().inputs),
+                std::min(kPassRows, rows - first),
+                out.subspan(first * layers_.back()->shape().outputs));
+    }
+  }
+
+ private:
+  /// As many as a layer's threads share between two waits; see src/linear/cpu_engine.cc.
+  static constexpr std::size_t kPassRows = 384;
+
+  void run_block(Call& call, std::span<const float> in, std::size_t rows,
+                 std::span<float> out) const {
+    thread_local std::array<std::vector<float>, 2> between;
+    for (std::size_t i = 0; i < layers_.size(); ++i) {
+      const Linear& layer = *layers_[i];
+      const std::span<float> result =
+          i + 1 == layers_.size() ? out : at_least(between[i % 2], rows * layer.shape().outputs);
+      must(layer.run(in, rows, result, run_options(call, layer, rows)));
+      in = result;
+    }
+  }
+
+  std::vector<Shared<Linear>> layers_;
 };
 
 class BagKernel final : public Kernel {
  public:
   explicit BagKernel(const Node& node)
-      : bag_(must(model_beside(node).embedding_bag(node.text("entry"), load_options(node)))) {}
+      : bag_(LoadedPlans(node).embedding_bag(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor indices = call.input(1);
     const std::optional<Tensor> offsets = call.optional_input(2);
-    const std::size_t extra = bag_.options().offsets == OffsetFormat::starts_and_end ? 1 : 0;
+    const std::size_t extra = bag_->options().offsets == OffsetFormat::starts_and_end ? 1 : 0;
     Lookups lookups{indices.indices(), offsets ? offsets->indices() : IndexSpan(),
                     weights_of(call, indices)};
     Shape shape = indices.shape;
@@ -70,25 +130,27 @@ class BagKernel final : public Kernel {
       require(shape.size() == 1 && offsets->count() >= extra,
               "with offsets, the indices must be a vector");
       shape = {as_dimension(offsets->count() - extra)};
-    } else if (bag_.options().mode != Pooling::none) {
+    } else if (bag_->options().mode != Pooling::none) {
       require(shape.size() == 2, "without offsets, the indices must be a matrix");
       for (std::size_t i = 0; i < indices.size(0) + extra; ++i)
         implied.push_back(as_dimension(i) * shape[1]);
       lookups.offsets = implied;
       shape.pop_back();
     }
-    shape.push_back(as_dimension(bag_.table().spec().dim));
-    must(bag_.run(lookups, call.output(shape), {.executor = &call}));
+    shape.push_back(as_dimension(bag_->table().spec().dim));
+    must(bag_->run(lookups, call.output(shape), {.executor = &call}));
   }
 
  private:
-  EmbeddingBag bag_;
+  Shared<EmbeddingBag> bag_;
 };
 
 class CollectionKernel final : public Kernel {
  public:
   explicit CollectionKernel(const Node& node)
-      : order_(node.size("keys"), node.sizes("order")), tables_(load_tables(node, order_.size())) {
+      : order_(node.size("keys"), node.sizes("order")),
+        bags_(load_bags(node, order_.size())),
+        tables_(collect(bags_)) {
     for (std::size_t i = 0; i < order_.size(); ++i)
       features_.push_back(node.text("feature" + std::to_string(i)));
   }
@@ -114,21 +176,23 @@ class CollectionKernel final : public Kernel {
     return message;
   }
 
-  /// Several features may share a table, which is then loaded once.
-  static EmbeddingBagCollection load_tables(const Node& node, std::size_t count) {
-    const ModelFile file = model_beside(node);
-    std::map<std::string, EmbeddingBag> loaded;
+  static std::vector<Shared<EmbeddingBag>> load_bags(const Node& node, std::size_t count) {
+    const LoadedPlans file(node);
+    std::vector<Shared<EmbeddingBag>> bags;
+    bags.reserve(count);
+    for (std::size_t i = 0; i < count; ++i)
+      bags.push_back(file.embedding_bag(node.text("entry" + std::to_string(i))));
+    return bags;
+  }
+
+  static EmbeddingBagCollection collect(std::span<const Shared<EmbeddingBag>> shared) {
     std::vector<EmbeddingBag> bags;
-    for (std::size_t i = 0; i < count; ++i) {
-      const std::string name = node.text("entry" + std::to_string(i));
-      if (!loaded.contains(name))
-        loaded.emplace(name, must(file.embedding_bag(name, load_options(node))));
-      bags.push_back(loaded.at(name));
-    }
+    for (const Shared<EmbeddingBag>& bag : shared) bags.push_back(*bag);
     return must(EmbeddingBagCollection::create(bags));
   }
 
   FeatureOrder order_;
+  std::vector<Shared<EmbeddingBag>> bags_;  ///< Held so that other nodes find them.
   EmbeddingBagCollection tables_;
   std::vector<std::string> features_;
 };
@@ -144,9 +208,14 @@ class InteractionKernel final : public Kernel {
     const Tensor others = call.input(1);
     const std::int64_t batch = first.shape.empty() ? 0 : first.shape[0];
     const std::int64_t dim = as_dimension(plan_.shape().dim);
-    require(first.shape == Shape{batch, dim} &&
-                others.shape == Shape{batch, as_dimension(plan_.shape().features - 1), dim},
-            "the inputs must be (batch, dim) and (batch, features - 1, dim), with the same batch");
+    const std::int64_t count = as_dimension(plan_.shape().features - 1);
+    if (!first.has_shape({batch, dim}) ||
+        !(others.has_shape({batch, count, dim}) || others.has_shape({batch, count * dim}))) {
+      throw std::invalid_argument("the inputs have the shapes " + text_of(first.shape) + " and " +
+                                  text_of(others.shape) + ", but this batch needs " +
+                                  text_of({batch, dim}) + " and " + text_of({batch, count, dim}) +
+                                  " or " + text_of({batch, count * dim}));
+    }
     must(plan_.run(others.floats(), first.size(0),
                    call.output({batch, as_dimension(plan_.outputs())}),
                    {.executor = &call, .first = first.floats()}));
@@ -158,41 +227,41 @@ class InteractionKernel final : public Kernel {
 
 class ConvKernel final : public Kernel {
  public:
-  explicit ConvKernel(const Node& node)
-      : layer_(must(model_beside(node).conv2d(node.text("entry")))) {}
+  explicit ConvKernel(const Node& node) : layer_(LoadedPlans(node).conv2d(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
-    require(in.shape.size() == 4 && in.size(3) == layer_.shape().in_channels,
+    require(in.shape.size() == 4 && in.size(3) == layer_->shape().in_channels,
             "the input must be NHWC, with the layer's channels");
     const Size2d image{in.size(1), in.size(2)};
-    const Size2d result = must(layer_.output_size(image));
+    const Size2d result = must(layer_->output_size(image));
     const Shape shape = {in.shape[0], as_dimension(result.height), as_dimension(result.width),
-                         as_dimension(layer_.shape().out_channels)};
-    must(layer_.run(in.floats(), in.size(0), image, call.output(shape), {.executor = &call}));
+                         as_dimension(layer_->shape().out_channels)};
+    must(layer_->run(in.floats(), in.size(0), image, call.output(shape), {.executor = &call}));
   }
 
  private:
-  Conv2d layer_;
+  Shared<Conv2d> layer_;
 };
 
 class NormKernel final : public Kernel {
  public:
   explicit NormKernel(const Node& node)
-      : layer_(must(model_beside(node).batch_norm(node.text("entry")))) {}
+      : layer_(LoadedPlans(node).batch_norm(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
     const std::size_t axes = in.shape.size();
-    const bool is_last = layer_.options().layout == ChannelLayout::channels_last;
-    require(axes >= 2 && in.size(is_last ? axes - 1 : 1) == layer_.channels(),
+    const bool is_last = layer_->options().layout == ChannelLayout::channels_last;
+    require(axes >= 2 && in.size(is_last ? axes - 1 : 1) == layer_->channels(),
             "the input lacks the layer's channels");
     const std::size_t pixels = is_last ? in.count(1, axes - 1) : in.count(2, axes);
-    must(layer_.run(in.floats(), {in.size(0), pixels}, call.output(in.shape), {.executor = &call}));
+    must(
+        layer_->run(in.floats(), {in.size(0), pixels}, call.output(in.shape), {.executor = &call}));
   }
 
  private:
-  BatchNorm layer_;
+  Shared<BatchNorm> layer_;
 };
 
 template <class Type>
@@ -206,8 +275,9 @@ std::span<const Operator> operators() {
   using enum abi::Element;
   static constexpr std::array kFloats = {uint8, float32, float32, float32};
   static constexpr std::array kLookups = {uint8, any, any, float32};
-  static constexpr std::array<Operator, 6> kOperators = {
+  static constexpr std::array<Operator, 7> kOperators = {
       {{"Linear", kFloats, 2, make_kernel<LinearKernel>},
+       {"LinearChain", std::span(kFloats).first(2), 2, make_kernel<LinearChainKernel>},
        {"EmbeddingBag", kLookups, 2, make_kernel<BagKernel>},
        {"EmbeddingBagCollection", kLookups, 3, make_kernel<CollectionKernel>},
        {"DotInteraction", std::span(kFloats).last(2), 2, make_kernel<InteractionKernel>},

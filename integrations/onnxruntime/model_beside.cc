@@ -24,15 +24,11 @@ std::string path_mapped_at(const void* data) {
 
 }  // namespace
 
-ModelFile model_beside(const Node& node) {
+std::string model_beside(const Node& node) {
   const std::optional<Tensor> anchor = node.constant_input(0);
-  std::string path = anchor ? path_mapped_at(anchor->data) : "";
+  const std::string path = anchor ? path_mapped_at(anchor->data) : "";
   // A tool that rewrites the graph may have copied the constant into it.
-  if (path.empty()) path = node.text("file");
-  ModelFile file = must(ModelFile::open(path));
-  if (file.metadata("quantjit.export") != node.text("export"))
-    throw std::runtime_error(path + " was not exported together with this graph");
-  return file;
+  return path.empty() ? node.text("file") : path;
 }
 
 }  // namespace quantjit::onnx

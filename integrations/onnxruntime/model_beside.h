@@ -1,12 +1,12 @@
 #pragma once
 
-#include <quantjit/model_file.h>
+#include <string>
 
 #include "runtime.h"
 
 namespace quantjit::onnx {
 
-/// Opens the model file that lies beside the node's graph, and checks that they belong together.
-ModelFile model_beside(const Node& node);
+/// The path of the model file that lies beside the node's graph.
+std::string model_beside(const Node& node);
 
 }  // namespace quantjit::onnx

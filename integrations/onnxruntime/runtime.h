@@ -2,6 +2,7 @@
 // here.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
 #include <span>
@@ -42,6 +43,9 @@ using Shape = std::vector<std::int64_t>;
 struct Tensor {
   explicit Tensor(const abi::Value* value);
 
+  bool has_shape(std::initializer_list<std::int64_t> sizes) const {
+    return std::ranges::equal(shape, sizes);
+  }
   std::size_t size(std::size_t axis) const { return static_cast<std::size_t>(shape[axis]); }
   /// The product of the sizes from axis `begin` up to `end`.
   std::size_t count(std::size_t begin, std::size_t end) const;

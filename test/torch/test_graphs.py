@@ -58,6 +58,23 @@ def test_inductor_keeps_the_bits_and_the_errors():
         compiled(dense, sparse)
 
 
+def test_inductor_skips_the_dispatcher_unless_a_profiler_watches():
+    converted, x = convert(nn.Linear(4, 3)), torch.randn(4, 2, requires_grad=True).t()
+    compiled = torch.compile(converted, fullgraph=True)
+    with torch._inductor.utils.fresh_cache():
+        result, (code,) = torch._inductor.utils.run_and_get_code(compiled, x)
+    assert "quantjit.linear.default.direct(" in code and torch.equal(result, converted(x))
+    with torch.profiler.profile() as profile:
+        compiled(x)
+    assert "quantjit::linear" in {event.name for event in profile.events()}
+
+
+def test_inductors_cpp_wrapper_goes_through_the_dispatcher():
+    converted, x = convert(nn.Linear(4, 3)), torch.randn(2, 4)
+    compiled = torch.compile(converted, fullgraph=True, options={"cpp_wrapper": True})
+    assert torch.equal(compiled(x), converted(x))
+
+
 @pytest.mark.parametrize("name", WHOLE_MODELS)
 def test_an_exported_program_takes_any_batch_and_outlives_its_model(name):
     make, request = WHOLE_MODELS[name]

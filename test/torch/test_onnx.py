@@ -1,9 +1,11 @@
 """Exported models in ONNX Runtime, from Python and from C++."""
 
+import gc
 import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -165,10 +167,13 @@ def test_a_bad_request_fails_alone(exported):
     feeds = feeds_for(session, request)
     values, lengths = feeds["sparse_features.values"], feeds["sparse_features.lengths"]
     for spoiled, message in [
-        ({"sparse_features.values": values + 1000}, "feature a, bag .* outside"),
+        (
+            {"sparse_features.values": values + 1000},
+            "embedding_bag_collection.*feature a, bag .* outside",
+        ),
         ({"sparse_features.lengths": np.append(lengths[:-1], 99)}, "length 99"),
         ({"sparse_features.lengths": lengths[1:]}, "one length for each key"),
-        ({"dense_features": feeds["dense_features"][1:]}, "batch"),
+        ({"dense_features": feeds["dense_features"][1:]}, r"shapes \(8, 16\) and \(9, "),
     ]:
         with pytest.raises((InvalidArgument, Fail), match=message):
             session.run(None, feeds | spoiled)
@@ -179,8 +184,51 @@ def test_the_tables_stay_in_the_mapped_file(exported):
     graph = onnx.load(exported[0] / "model.onnx", load_external_data=False)
     assert sum(len(tensor.raw_data) for tensor in graph.graph.initializer) < 200
     assert b".py" not in graph.SerializeToString()
-    operators = {node.op_type for node in graph.graph.node if node.domain == "ai.quantjit"}
-    assert operators == {"Linear", "EmbeddingBagCollection", "DotInteraction"}
+    operators = sorted(node.op_type for node in graph.graph.node if node.op_type != "Identity")
+    assert operators == ["DotInteraction", "EmbeddingBagCollection", "LinearChain", "LinearChain"]
+
+
+def test_a_chain_ends_where_another_reader_sees_a_result(tmp_path):
+    def forward(self, x):
+        shown = self.layers[1](self.layers[0](x))
+        shared = self.layers[2](shown)
+        return shown, self.layers[5](self.layers[4](self.layers[3](shared))), shared.relu()
+
+    sizes = [5, 40, 3, 9, 33, 7, 2]
+    converted = convert(Around(forward, layers=nn.ModuleList(map(nn.Linear, sizes, sizes[1:]))))
+    export_onnx(converted, torch.randn(2, 3, 5), path := tmp_path / "model.onnx")
+    nodes = onnx.load(path, load_external_data=False).graph.node
+    ours = [node.op_type for node in nodes if node.domain == "ai.quantjit"]
+    assert ours == ["LinearChain", "Linear", "LinearChain"]
+    for x in (torch.randn(257, 3, 5), torch.randn(0, 3, 5)):
+        assert all(map(torch.equal, outputs_of(path, x).values(), converted(x)))
+
+
+def test_readers_of_one_table_share_its_entry_and_its_memory(tmp_path):
+    def forward(self, ids):
+        return self.first(ids) + self.second(ids + 1) + self.first(ids + 2)
+
+    def resident_bytes():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    model = Around(forward, first=nn.Embedding(1 << 18, 248), second=nn.Embedding(1, 248))
+    model.second.weight, model.second.num_embeddings = model.first.weight, 1 << 18
+    converted, ids, table_bytes = convert(model), torch.tensor([5, 7]), 1 << 26
+    export_onnx(converted, ids, path := tmp_path / "model.onnx", memory="huge_pages")
+    assert (tmp_path / "model.onnx.safetensors").stat().st_size < 1.1 * table_bytes
+    gc.collect()
+    before, session = resident_bytes(), session_for(path)
+    assert resident_bytes() - before < 1.5 * table_bytes
+    assert np.array_equal(session.run(None, {"x": ids.numpy()})[0], converted(ids))
+
+
+def test_a_layer_in_a_branch_is_an_error(tmp_path):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda y: self.layer(y), lambda y: y + 1, (x,))
+
+    converted = convert(Around(forward, layer=nn.Linear(4, 4)))
+    with pytest.raises(ValueError, match=r"inside torch\.cond"):
+        export_onnx(converted, torch.ones(2, 4), tmp_path / "model.onnx")
 
 
 def test_a_missing_or_mismatched_file_is_an_error_at_load(exported, tmp_path):

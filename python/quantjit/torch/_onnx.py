@@ -11,17 +11,18 @@ from typing import Any, get_args
 import torch
 from torch import Tensor, nn
 
-from quantjit import _core, _options
+from quantjit import EmbeddingBag, _core, _options
 from quantjit._model_file import TableMemory
 from quantjit.torch import _assembly, _modules, _operators, _torchrec
 from quantjit.torch._copying import copy_model
 from quantjit.torch._digests import digest_of
 from quantjit.torch._onnx_attention import zero_masked_queries
 from quantjit.torch._onnx_inputs import FlatModel
+from quantjit.torch._onnx_merging import DOMAIN, merge_nodes
 from quantjit.torch._onnx_outputs import names_of
+from quantjit.torch._pickling import bag_options
 from quantjit.torch._saving import entry_name
 
-DOMAIN = "ai.quantjit"
 # This is the first with an Attention operator.
 _OPSET = 23
 # ONNX Runtime maps external data only from 128 bytes up. Every model file of ours is longer.
@@ -52,6 +53,13 @@ def _sequence_tables(model: nn.Module) -> Iterator[tuple[_operators.Target, list
                 yield bindings[config.name].target, config.feature_names
 
 
+def _identity_of(bag: EmbeddingBag) -> object:
+    """Equal for bags that read the same memory in the same way."""
+    table = bag.table
+    rows = table._core.address, table.shape, table.format, table.layout, table.packed.strides
+    return id(bag) if len(bag._core.row_map) else (rows, *bag_options(bag).values())
+
+
 class _Nodes:
     """Makes the nodes as the model is traced. Each holds its target's number until it is linked."""
 
@@ -62,6 +70,7 @@ class _Nodes:
         )
         self._collections = {id(module._binding.target): module for module in collections}
         self._sequences = list(_sequence_tables(model))
+        self._bags: dict[object, tuple[str, EmbeddingBag]] = {}
         self.entries: dict[str, Any] = {}
         self.tables: dict[str, list[str]] = {}  # The features that read each.
 
@@ -91,7 +100,9 @@ class _Nodes:
         )
 
     def _entry(self, name: str, plan: Any) -> str:
-        """A module may run several plans, such as with and without a ReLU."""
+        """A module may run several plans, such as with and without a ReLU. Tied bags are one."""
+        if isinstance(plan, EmbeddingBag):
+            name, plan = self._bags.setdefault(_identity_of(plan), (name, plan))
         while self.entries.setdefault(name, plan) is not plan:
             name += "+"
         return name
@@ -118,6 +129,17 @@ class _Nodes:
         return attributes
 
 
+def _refuse_layers_in_branches(program: Any) -> None:
+    """PyTorch traces a branch apart from the model, and our layers in it get no ONNX node."""
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if hasattr(module, "graph") else ():
+            if getattr(node.target, "namespace", None) == "quantjit":
+                raise ValueError(
+                    "a converted layer inside torch.cond or a like operator cannot be exported; "
+                    "give it the precision None, or use torch.where"
+                )
+
+
 def _trace(flat: FlatModel, nodes: _Nodes, outputs: list[str]) -> Any:
     sizes = [dict.fromkeys(range(x.dim()), torch.export.Dim.AUTO) for x in flat.example.values()]
     _operators.export.add_node = nodes.add
@@ -132,6 +154,7 @@ def _trace(flat: FlatModel, nodes: _Nodes, outputs: list[str]) -> Any:
             )
     finally:
         _operators.export.add_node = None
+    _refuse_layers_in_branches(program)
     zero_masked_queries(program)
     model = torch.onnx.export(program, opset_version=_OPSET, verbose=False).model
     _set_names(model, list(flat.example), outputs)
@@ -183,6 +206,8 @@ def _link(model: Any, nodes: _Nodes, file: str, memory: str) -> str:
     for node, attributes in linked:
         for name, text in (attributes | {"export": identity}).items():
             node.attributes[name] = ir.AttrString(name, text)
+        # ONNX Runtime's errors and profiles give a node's name.
+        node.name = f"{attributes.get('entry') or attributes['entry0']} ({node.name})"
     return identity
 
 
@@ -242,6 +267,7 @@ def export_onnx(
     for note in notes:
         warnings.warn(note, RuntimeWarning, stacklevel=2)
     identity = _link(graph, nodes, file.name, memory)
+    merge_nodes(graph)
     features = json.dumps({"keys": flat.keys, "tables": nodes.tables})
     graph.metadata_props["quantjit.features"] = features
     _without_source_notes(graph)

@@ -20,6 +20,7 @@ from torch.autograd import profiler
 
 import quantjit as qj
 from quantjit._arrays import Array
+from quantjit.torch._inductor import call_directly
 from quantjit.torch._pickling import portable
 
 CALL_ERRORS = (IndexError, ValueError, TypeError)
@@ -127,6 +128,10 @@ class Operator:
             _library.impl(self.name, self._run, backend)
         torch.library.register_fake(f"quantjit::{self.name}", self._fake, lib=_library)
         self._dispatch = getattr(torch.ops.quantjit, self.name).default
+        self._dispatch.direct = self._run_compiled
+
+    def _run_compiled(self, *arguments: Any) -> Tensor:
+        return (self._dispatch if profiler._is_profiler_enabled else self._run)(*arguments)
 
     def _run(self, key: Tensor, *arguments: Any) -> Tensor:
         target = _target_of(key)
@@ -138,6 +143,7 @@ class Operator:
         return tensor_of(result)
 
     def _fake(self, key: Tensor, *arguments: Any) -> Tensor:
+        call_directly(self._dispatch)  # Inductor is slow to import, so this waits for a trace.
         shape, dtype = self._describe(*arguments)
         device = arguments[0].device if isinstance(arguments[0], Tensor) else key.device
         return key.new_empty(shape, dtype=dtype, device=device)
