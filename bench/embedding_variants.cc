@@ -39,6 +39,18 @@ void add_narrow_rows(std::size_t dim) {
   }
 }
 
+void add_float8_rows(std::size_t dim) {
+  for (const auto& [format, name] :
+       {std::pair{RowFormat::float8_e4m3, "e4m3 "}, {RowFormat::float8_e5m2, "e5m2 "}}) {
+    for (const Pattern& pattern : {kRanking, kSuitePatterns[3], kSuitePatterns[5]}) {
+      LookupCase setup{.pattern = pattern, .dim = dim, .format = format};
+      add_lookup_case("float8 rows", setup, name + std::string(pattern.name));
+      setup.subject = Subject::compat_header;
+      add_lookup_case("FP8 through the header", setup, name + std::string(pattern.name));
+    }
+  }
+}
+
 }  // namespace
 
 void register_cases() {
@@ -49,6 +61,7 @@ void register_cases() {
         {.pattern = kRanking, .dim = dim, .pages = Pages::huge, .peer_has_small_pages = true});
     add_compat_suite(dim);
     add_narrow_rows(dim);
+    add_float8_rows(dim);
   }
   for (const std::size_t dim : {16U, 100U, 512U, 1024U}) {
     Pattern pattern = kRanking;

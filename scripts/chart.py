@@ -4,20 +4,25 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-FASTER, SLOWER = "#1f5fa8", "#e69f00"
+COLOURS = ["#1f5fa8", "#e69f00"]
 
 
-def draw(path: Path, host: str, ratios: dict[str, float]) -> None:
-    figure = Figure(figsize=(9, 0.9 + 0.32 * len(ratios)), layout="constrained")
+def draw(path: Path, hosts: list[str], ratios: dict[str, dict[str, float]]) -> None:
+    """`ratios` maps a label, and then a host, to a figure."""
+    figure = Figure(figsize=(9, 1.1 + 0.42 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    colours = [FASTER if ratio >= 1 else SLOWER for ratio in ratios.values()]
-    bars = axes.barh(list(ratios), list(ratios.values()), 0.65, color=colours)
+    height = 0.8 / len(hosts)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0}
-    axes.bar_label(bars, fmt="{:.2f}x", padding=3, fontsize=9, bbox=backing)
+    for place, (host, colour) in enumerate(zip(hosts, COLOURS, strict=True)):
+        shift = (place + 0.5) * height - 0.4
+        rows = {i + shift: row[host] for i, row in enumerate(ratios.values()) if host in row}
+        bars = axes.barh(list(rows), list(rows.values()), height, color=colour, label=host)
+        axes.bar_label(bars, fmt="{:.2f}x", padding=3, fontsize=8, bbox=backing)
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--")
+    axes.set_yticks(range(len(ratios)), list(ratios))
     axes.set_ylim(len(ratios) - 0.5, -0.5)
     axes.margins(x=0.1)
-    axes.set_title(f"{host}, one thread", loc="left", fontsize=11)
-    axes.set_xlabel("Speed as a multiple of the peer's (geometric mean)")
+    axes.legend(frameon=False, loc="upper right")
+    axes.set_xlabel("Speed on one thread as a multiple of the peer's (geometric mean)")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=110, metadata={"Software": None})

@@ -109,6 +109,15 @@ host_has_isa() (
   [[ $arch == "$host_arch" ]] && grep -qw "$flag" /proc/cpuinfo
 )
 
+# Runs a test program for one instruction set, in an emulator if the host lacks it.
+#   test_on_isa ISA PROGRAM [ARG...]
+test_on_isa() (
+  read_isa_row "$1"
+  local runs_on=$emulator share=0.2
+  if host_has_isa "$1"; then runs_on=host share=${QUANTJIT_FUZZ_SCALE:-1}; fi
+  QUANTJIT_TEST_ISAS=$1 QUANTJIT_FUZZ_SCALE=$share run_programs "$runs_on" "$arch" "$model" "${@:2}"
+)
+
 # Runs programs one after another until one fails. EMULATOR is host, qemu or bochs.
 #   run_programs EMULATOR ARCH MODEL PROGRAM [ARG...] [--and PROGRAM [ARG...]]...
 run_programs() {

@@ -9,12 +9,15 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     gpu_tests: str = ""  # For a GPU's kernel, the tests that the emulator is to run.
+    isa: str = ""  # The one instruction set to test, in an emulator if the host lacks it.
 
 
 VECTORS = "jit/x86/vector_emitter.cc"
 WALKER = "embedding/row_walker.cc"
 IDS = "embedding/id_window.cc"
 INLINE = "embedding/inline_quantizer.cc"
+FLOAT8 = "embedding/x86/float8_decoder.cc"
+KEPT = "compat/fbgemm_generate.cc"
 FAULTS = [
     Fault(
         "tail stored whole",
@@ -158,6 +161,77 @@ FAULTS = [
     Fault("negative variance accepted", "batch_norm/inference.cc", "variance >= 0 && ", ""),
     Fault(
         "reversed range in a file", "model/safetensors_reader.cc", " && range[0] <= range[1]", ""
+    ),
+    Fault(
+        "float8: NaN read as 480",
+        FLOAT8,
+        "as_.vpaddw(carry, bits, words(1U << widening_.shift));",
+        "as_.vmovaps(carry, bits);",
+    ),
+    Fault(
+        "float8: tail read whole",
+        FLOAT8,
+        "load_bytes(dst, codes, count)",
+        "load_bytes(dst, codes, whole)",
+    ),
+    Fault(
+        "float8: subnormals rounded finely",
+        "embedding/float8_quantizer.cc",
+        "e_.apply(VecOp::max, power, power, least_normal_);",
+        "",
+    ),
+    Fault("float8: limit a step too high", "ref/float8.cc", "format)) / 2;", "format)) * 2;"),
+    Fault(
+        "header: bf16 loses a NaN",
+        "embedding/bag_pooler.cc",
+        "e_.maximum(value, nan_or_least);",
+        "",
+    ),
+    Fault(
+        "header: kept kernel of another ISA",
+        KEPT,
+        "entry->isa == isa && ",
+        "(entry->isa == isa || true) && ",
+    ),
+    Fault(
+        "header: kept kernel of other options",
+        KEPT,
+        "are_equal(entry->config, config)",
+        "first_slot(entry->config) == first_slot(config)",
+    ),
+    Fault(
+        "header: copies one row too far",
+        "compat/fbgemm_row_copy.cc",
+        "(index) >= rows)",
+        "(index) > rows)",
+    ),
+    Fault(
+        "header: copy looks past the indices",
+        "compat/fbgemm_row_copy.cc",
+        "kRowsAhead < count",
+        "kRowsAhead <= count",
+    ),
+    Fault("header: remap looks past the indices", "compat/fbgemm_remap.cc", "last - 1)", "last)"),
+    Fault("header: remap drops row 0", "compat/fbgemm_remap.cc", "entry != -1", "entry > 0"),
+    Fault(
+        "header: Ref takes the last zero",
+        "compat/fbgemm_quantize.cc",
+        "std::min(range.min, row[i])",
+        "std::min(row[i], range.min)",
+    ),
+    Fault("header: Ref fuses", "compat/fbgemm_quantize.cc", "if (!rows.is_ref) {", "if (true) {"),
+    Fault(
+        "prefetch into L1 reads past the indices",
+        WALKER,
+        "limit_for(ahead.rows_into_l1)",
+        "limit_for(ahead.rows_into_l1 - 1)",
+    ),
+    Fault(
+        "GPU: float8 NaN read as 480",
+        "embedding/cuda/rows.cuh",
+        "+ 0x00800080",
+        "+ 0x00000080",
+        "*Float8*",
     ),
     Fault(
         "GPU: bias block off by one",

@@ -1,5 +1,7 @@
 """Rewrites the tables of docs/performance.md, and the chart, from the files in build/results.
 
+Its argument names the CPU that those come from, such as "Zen 3".
+
 The page says what goes where, in comments that each precede one generated table:
 
     <!-- cases: GROUPS | FORMAT -->   cases on one host; a name's last word picks the column
@@ -7,13 +9,15 @@ The page says what goes where, in comments that each precede one generated table
     LABEL | GROUPS/CASES | COUNTER | mean, min or max | TARGET [| LABEL IN THE CHART]
     -->                               a row for each line, and a column for each host with a figure
 
-GROUPS and CASES are regular expressions. In FORMAT, {COUNTER} stands for that counter. With several
-formats, as in "HEADING: FORMAT | HEADING: FORMAT", each is a column and each case is a row. TARGET
-is a number, "at most" and a number, or "none". Figures without new results stay as they are.
+GROUPS and CASES are regular expressions. In FORMAT, {COUNTER} stands for that counter. With
+headings, as in "HEADING: FORMAT | HEADING: FORMAT", each is a column and each case is a row. TARGET
+is a number, "at most" and a number, or "none". Figures without new results stay as they are. A
+table of cases stays with the host in its corner; delete its rows to give it to another.
 """
 
 import json
 import re
+import sys
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -22,21 +26,23 @@ import chart
 
 ROOT = Path(__file__).resolve().parent.parent
 BLOCK = re.compile(r"(<!-- (cases:|targets)(.*?)-->\n)\n?((?:\|[^\n]*\n)*)\n*", re.DOTALL)
-HOSTS = {"avx2": "Zen 3, AVX2", "avx512_vnni": "Zen 5, AVX-512", "cuda": "H100"}
-MAIN_ISA = "avx2"
+ISA_NAMES = {"avx2": "AVX2", "avx512_vnni": "AVX-512"}
+OTHER_HOSTS = {"cuda": "H100", "estimates": "Estimate"}
+CHARTED_HOSTS = ["Zen 3, AVX2", "Emerald Rapids, AVX-512"]
 Counters = dict[str, Any]
-Results = dict[tuple[str, str], Counters]
+Results = dict[str, dict[str, Counters]]
+Bars = dict[str, dict[str, float]]
 
 
-def load_results() -> Results:
-    """Maps "group/case" and the instruction set to the counters."""
+def load_results(cpu: str) -> Results:
+    """Maps the host, and then "group/case", to the counters."""
     results: Results = {}
     for path in sorted((ROOT / "build/results").glob("*.json")):
         report = json.loads(path.read_text())
-        isa = MAIN_ISA if path.stem == "estimates" else report["context"]["isa"]
+        isa = "estimates" if path.stem == "estimates" else report["context"]["isa"]
+        host = OTHER_HOSTS.get(isa, f"{cpu}, {ISA_NAMES.get(isa, isa)}")
         for entry in report["benchmarks"]:
-            name = "/".join(entry["name"].split("/")[:2])
-            results[name, isa] = entry
+            results.setdefault(host, {})["/".join(entry["name"].split("/")[:2])] = entry
     return results
 
 
@@ -53,12 +59,13 @@ def markdown(rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def select(results: Results, pattern: str, wanted_isa: str) -> dict[str, Counters]:
-    return {
-        case: entry
-        for (case, isa), entry in results.items()
-        if isa == wanted_isa and re.fullmatch(pattern, case)
-    }
+def cells_of(table: str) -> list[list[str]]:
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+
+
+def select(results: Results, pattern: str, host: str) -> dict[str, Counters]:
+    cases = results.get(host, {})
+    return {case: entry for case, entry in cases.items() if re.fullmatch(pattern, case)}
 
 
 def fill(template: str, counters: Counters) -> str:
@@ -67,8 +74,10 @@ def fill(template: str, counters: Counters) -> str:
 
 def cases_table(results: Results, request: str, old: str) -> str:
     groups, *templates = request.strip().split(" | ")
-    isa = "cuda" if groups.startswith("GPU") else MAIN_ISA
-    cases = select(results, f"(?:{groups})/.*", isa)
+    pattern = f"(?:{groups})/.*"
+    timed = (host for host in results if select(results, pattern, host))
+    host = cells_of(old)[0][0] if old else next(timed, "")
+    cases = select(results, pattern, host)
     found = {name.split("/")[0] for name in cases}
     if not found:
         print(f"kept for want of results: {groups}")
@@ -76,21 +85,20 @@ def cases_table(results: Results, request: str, old: str) -> str:
     cells: dict[str, dict[str, str]] = {}
     for name, counters in cases.items():
         case = name.replace("/", ": ") if len(found) > 1 else name.split("/")[1]
-        if len(templates) == 1:
+        if ": " not in templates[0]:
             row, _, column = case.rpartition(" ")
             cells.setdefault(row, {})[column] = fill(templates[0], counters)
         else:
             cells[case] = dict(fill(template, counters).split(": ") for template in templates)
     columns = list(dict.fromkeys(column for row in cells.values() for column in row))
     body = [[name, *(row.get(column, "") for column in columns)] for name, row in cells.items()]
-    is_estimate = groups.endswith("estimates")
-    return markdown([["Estimate" if is_estimate else HOSTS[isa], *columns], *body])
+    return markdown([[host, *columns], *body])
 
 
-def measured(results: Results, isa: str, request: list[str]) -> str | None:
+def measured(results: Results, host: str, request: list[str]) -> str | None:
     pattern, counter, statistic, target = request
     values = [
-        entry[counter] for entry in select(results, pattern, isa).values() if counter in entry
+        entry[counter] for entry in select(results, pattern, host).values() if counter in entry
     ]
     if not values:
         return None
@@ -106,31 +114,35 @@ def measured(results: Results, isa: str, request: list[str]) -> str | None:
     return number(value) + ("" if met else " (not met)")
 
 
-def targets_table(results: Results, request: str, old: str, bars: dict[str, float]) -> str:
-    """Adds to `bars` the main host's figures that the chart shows."""
-    old_rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in old.splitlines()]
+def targets_table(results: Results, request: str, old: str, bars: Bars) -> str:
+    """Adds to `bars` the figures that the chart shows, by label and host."""
+    old_rows = cells_of(old)
     kept = {
         (row[0], host): cell
         for row in old_rows
         for host, cell in zip(old_rows[0], row, strict=True)
     }
     lines = [line.split(" | ") for line in request.strip().splitlines()]
+    if len({line[0] for line in lines}) < len(lines):
+        raise SystemExit(f"two rows of one table have the same label:{request}")
     columns = [["Measure", *(line[0] for line in lines)], ["Target", *(line[4] for line in lines)]]
-    for isa, host in HOSTS.items():
+    for host in dict.fromkeys([*(old_rows[0][2:] if old else []), *results]):
         cells = [
-            measured(results, isa, line[1:5]) or kept.get((line[0], host), "") for line in lines
+            measured(results, host, line[1:5]) or kept.get((line[0], host), "") for line in lines
         ]
         if any(cells):
             columns.append([host, *cells])
-        if isa == MAIN_ISA:
-            charted = zip(lines, cells, strict=True)
-            bars |= {line[5]: float(cell.split()[0]) for line, cell in charted if line[5:] and cell}
+        for line, cell in zip(lines, cells, strict=True):
+            if line[5:] and cell:
+                bars.setdefault(line[5], {})[host] = float(cell.split()[0])
     return markdown([list(row) for row in zip(*columns, strict=True)])
 
 
 def main() -> None:
-    results = load_results()
-    bars: dict[str, float] = {}
+    if len(sys.argv) != 2:
+        raise SystemExit('usage: scripts/report CPU, such as "Zen 3"')
+    results = load_results(sys.argv[1])
+    bars: Bars = {}
 
     def regenerate(block: re.Match[str]) -> str:
         if block[2] == "cases:":
@@ -141,7 +153,7 @@ def main() -> None:
 
     page = ROOT / "docs/performance.md"
     page.write_text(BLOCK.sub(regenerate, page.read_text()).rstrip() + "\n")
-    chart.draw(ROOT / "docs/speed.png", HOSTS[MAIN_ISA], bars)
+    chart.draw(ROOT / "docs/speed.png", CHARTED_HOSTS, bars)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,16 @@ def main() -> None:
     clicks = Clicks()
     model = trained_model(clicks)
     variants = {"float32": model}
-    for format in ("float16", "bfloat16", "int8", "int8_inline", "int4", "int2"):
+    for format in (
+        "float16",
+        "bfloat16",
+        "int8",
+        "int8_inline",
+        "float8_e4m3",
+        "float8_e5m2",
+        "int4",
+        "int2",
+    ):
         variants[f"tables {format}"] = qj.torch.convert(
             model, precision={"*": "float32", TABLES: format}
         )

@@ -58,7 +58,8 @@ def uneven_lengths(bags: int, mean: int) -> Tensor:
 
 
 def single_tables(bandwidth: float) -> Iterator[tuple[str, Counters]]:
-    for format, dim in [*(("int8", dim) for dim in (32, 64, 128, 256)), ("int8_inline", 128)]:
+    int8 = [("int8", dim) for dim in (32, 64, 128, 256)]
+    for format, dim in [*int8, ("int8_inline", 128), ("float8_e4m3", 128)]:
         table = Table(ROWS, dim, format)
         for bags, length in ((65_536, 20), (262_144, 1), (8_192, 100)):
             lengths = torch.full((bags,), length)

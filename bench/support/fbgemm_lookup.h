@@ -7,6 +7,8 @@
 #include <quantjit/compat/fbgemm.h>
 #include <quantjit/embedding_table.h>
 
+#include "ref/row_geometry.h"
+
 #ifdef QUANTJIT_WITH_PEERS
 #include <fbgemm/FbgemmEmbedding.h>
 #endif
@@ -40,6 +42,11 @@ FbgemmKernel<Index, Out> fbgemm_kernel([[maybe_unused]] const TableSpec& spec,
 #ifdef QUANTJIT_WITH_PEERS
   check_fbgemm();
   const auto dim = static_cast<std::int64_t>(spec.dim);
+  if (const ref::RowGeometry row = ref::geometry_of(spec); row.is_float8()) {
+    return ::fbgemm::GenerateEmbeddingSpMDMFP8WithStrides<Index, std::int32_t, Out>(
+        dim, false, false, true, out_stride, -1, static_cast<int>(row.float8.exponent_bits),
+        row.float8.bias);
+  }
   if (spec.format == RowFormat::int8) {
     return ::fbgemm::GenerateEmbeddingSpMDMWithStrides<std::uint8_t, Index, std::int32_t, Out>(
         dim, weighted, false, distance, false, true, out_stride);
@@ -55,6 +62,11 @@ FbgemmKernel<Index, Out> fbgemm_kernel([[maybe_unused]] const TableSpec& spec,
 template <class Index, class Out>
 FbgemmKernel<Index, Out> compat_kernel(const TableSpec& spec, bool weighted) {
   const auto dim = static_cast<std::int64_t>(spec.dim);
+  if (const ref::RowGeometry row = ref::geometry_of(spec); row.is_float8()) {
+    return quantjit::fbgemm::GenerateEmbeddingSpMDMFP8WithStrides<Index, std::int32_t, Out>(
+        dim, false, false, true, -1, -1, static_cast<int>(row.float8.exponent_bits),
+        row.float8.bias);
+  }
   if (spec.format == RowFormat::int8) {
     return quantjit::fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, Index, std::int32_t, Out>(
         dim, weighted, false);

@@ -141,7 +141,8 @@ class LookupBench {
     return [this, kernel, data = table.packed().data()](const Call& call) {
       if (!kernel(std::ssize(call.offsets) - 1, std::ssize(call.indices),
                   static_cast<std::int64_t>(pattern_.rows), data, call.indices.data(),
-                  call.offsets.data(), weights_.data(), static_cast<Out*>(out_.data()))) {
+                  call.offsets.data(), setup_.weighted ? weights_.data() : nullptr,
+                  static_cast<Out*>(out_.data()))) {
         check(false, "a kernel returned false");
       }
     };
