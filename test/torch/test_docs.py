@@ -13,7 +13,7 @@ BLOCKS = {
 
 
 def test_the_pages_have_examples():
-    assert {"README-0", "python-0", "migration-0"} <= set(BLOCKS)
+    assert {"README-0", "python-0", "pytorch-0"} <= set(BLOCKS)
 
 
 @pytest.mark.parametrize("name", BLOCKS)
