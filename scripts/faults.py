@@ -190,14 +190,14 @@ FAULTS = [
     Fault(
         "header: kept kernel of another ISA",
         KEPT,
-        "entry->isa == isa && ",
-        "(entry->isa == isa || true) && ",
+        "isa == wanted_isa && ",
+        "(isa == wanted_isa || true) && ",
     ),
     Fault(
         "header: kept kernel of other options",
         KEPT,
-        "are_equal(entry->config, config)",
-        "first_slot(entry->config) == first_slot(config)",
+        "are_equal(config, wanted_config)",
+        "first_slot(config) == first_slot(wanted_config)",
     ),
     Fault(
         "header: copies one row too far",

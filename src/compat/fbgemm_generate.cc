@@ -53,19 +53,17 @@ class KeptKernels {
     for (std::size_t slot = first_slot(config);; slot = (slot + 1) % kSlots) {
       const Entry* entry = slots_[slot].load(std::memory_order_acquire);
       if (entry == nullptr) return nullptr;
-      if (entry->isa == isa && are_equal(entry->config, config)) return entry->kernel.get();
+      if (entry->is_for(config, isa)) return entry->kernel.get();
     }
   }
 
-  /// Does nothing once the table is half full, which bounds both its memory and its searches. Two
-  /// threads may add equal entries, which does no harm.
+  /// Does nothing once the table is half full, which bounds both its memory and its searches. Of
+  /// the threads that add a kernel at once, only one uses up a slot.
   void add(const Config& config, Isa isa, const std::shared_ptr<const Kernel>& kernel) {
-    if (count_++ >= kSlots / 2) return;
     const auto* entry = new Entry{config, isa, kernel};
-    for (std::size_t slot = first_slot(config);; slot = (slot + 1) % kSlots) {
-      const Entry* empty = nullptr;
-      if (slots_[slot].compare_exchange_strong(empty, entry)) return;
-    }
+    if (count_++ < kSlots / 2 && insert(entry)) return;
+    --count_;
+    delete entry;
   }
 
  private:
@@ -76,7 +74,20 @@ class KeptKernels {
     Config config;
     Isa isa;
     std::shared_ptr<const Kernel> kernel;
+
+    bool is_for(const Config& wanted_config, Isa wanted_isa) const {
+      return isa == wanted_isa && are_equal(config, wanted_config);
+    }
   };
+
+  /// Returns false if an equal entry is there. Equal entries try the same slots, so they must meet.
+  bool insert(const Entry* entry) {
+    for (std::size_t slot = first_slot(entry->config);; slot = (slot + 1) % kSlots) {
+      const Entry* found = nullptr;
+      if (slots_[slot].compare_exchange_strong(found, entry)) return true;
+      if (found->is_for(entry->config, entry->isa)) return false;
+    }
+  }
 
   /// It reads the fields in which a program's kernels mostly differ.
   static std::size_t first_slot(const Config& config) {

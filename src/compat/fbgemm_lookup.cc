@@ -18,9 +18,10 @@ constexpr std::uintptr_t kAssumedTableAddress = 16;
 constexpr std::uint64_t kAnyMappedRow = std::uint64_t{1} << 31;
 
 LookupSpec make_spec(const Config& config) {
-  require(!config.no_bag || config.output_bit_rate == -1 ||
-              config.output_bit_rate == static_cast<int>(8 * size_of(config.out_type)),
-          "output_bit_rate is ", config.output_bit_rate, ", so OutType must be uint8_t");
+  const auto out_bits = static_cast<int>(8 * size_of(config.out_type));
+  // FBGEMM ignores output_bit_rate when it pools, so its callers may pass any value there.
+  require(!config.no_bag || config.output_bit_rate == -1 || config.output_bit_rate == out_bits,
+          "output_bit_rate is ", config.output_bit_rate, ", but OutType has ", out_bits, " bits");
   LookupSpec spec{
       .rules = {.row = row_geometry(config),
                 .mode = config.normalize_by_lengths ? Pooling::mean : Pooling::sum,

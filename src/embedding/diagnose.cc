@@ -86,9 +86,10 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
 
 void diagnose_coverage(const Bags& bags, Boundary last) {
   if (last.position != bags.index_count()) {
-    report_fault(
-        {LookupFault::coverage, static_cast<gpu::I64>(last.position), 0, bags.index_count(), 0},
-        {});
+    // The offsets of FBGEMM's callers may start above 0, and their indices start there too.
+    const std::uint64_t first = bags.first().position;
+    const auto covered = static_cast<gpu::I64>(last.position - first);
+    report_fault({LookupFault::coverage, covered, 0, bags.index_count() - first, 0}, {});
   }
   fail(StatusCode::invalid_argument, "the indices or offsets changed during the call");
 }

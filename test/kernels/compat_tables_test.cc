@@ -140,5 +140,22 @@ TEST(CompatByteOutput, RefusesWhatIsNoCopy) {
   EXPECT_TRUE(fails_with(fbgemm::last_error(), "a copy of quantized rows"));
 }
 
+TEST(CompatOutputBitRate, MustMatchFloatsOnlyWithoutBags) {
+  // Two 4-bit codes, 1 and 2, with a scale of 1 and a bias of 0.
+  const ByteList row = {0x21, 0x00, 0x3c, 0x00, 0x00};
+  std::array<float, 2> out{};
+  const auto run = [&](bool no_bag, int output_bit_rate) {
+    return fbgemm::GenerateEmbeddingSpMDMNBitWithStrides<int, int, float>(
+        4, 2, false, false, 16, false, true, -1, -1, true, false, no_bag, output_bit_rate)(
+        1, 1, 1, row.data(), Ids{0}.data(), Ids{0, 1}.data(), nullptr, out.data());
+  };
+  EXPECT_TRUE(run(false, 4));
+  EXPECT_EQ(std::exchange(out, {}), (std::array<float, 2>{1, 2}));
+  EXPECT_TRUE(run(true, 32));
+  EXPECT_EQ(out, (std::array<float, 2>{1, 2}));
+  EXPECT_FALSE(run(true, 16));
+  EXPECT_TRUE(fails_with(fbgemm::last_error(), "output_bit_rate is 16, but OutType has 32 bits"));
+}
+
 }  // namespace
 }  // namespace quantjit::test

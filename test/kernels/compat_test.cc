@@ -84,6 +84,7 @@ TEST(Compat, SaysWhyAKernelReturnedFalse) {
   EXPECT_TRUE(fails_with(run(plain, {0, 3}, {0, 1, 2}), "bag 1: index 3", StatusCode::bad_index));
   EXPECT_TRUE(fails_with(run(plain, {0, 1}, {0, 3, 2}), "bag 0: its end"));
   EXPECT_TRUE(fails_with(run(plain, {0, 1}, {0, 1}), "cover 1 of the 2"));
+  EXPECT_TRUE(fails_with(run(plain, {0, 1}, {100, 101}), "cover 1 of the 2"));
   EXPECT_TRUE(fails_with(run(plain, {0}, {-1, 0}), "first offset is negative"));
   EXPECT_TRUE(fails_with(
       run(fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, std::int32_t>(2, true, false), {0}, {0, 1}),

@@ -1,6 +1,7 @@
 // `Generate` on every request, as FBGEMM's callers use it.
 #include <sys/mman.h>
 
+#include <barrier>
 #include <thread>
 
 #include <quantjit/compat/fbgemm.h>
@@ -31,13 +32,15 @@ bool expect_second_row_at(std::size_t stride, std::size_t dim = 1) {
   return was_generated;
 }
 
+/// Asks for a kernel, and returns whether it had been kept before that.
+bool is_kept(std::int64_t stride, std::int64_t dim = 1) {
+  return fbgemm::detail::find_or_generate(
+             {.block_size = dim, .output_stride = stride, .bit_rate = 32})
+             .use_count() == 0;
+}
+
 TEST(CompatCache, KeepsTheFirstKernelsAndServesAnyNumber) {
   EXPECT_TRUE(passes_in_child([] {
-    const auto is_kept = [](std::int64_t stride) {
-      return fbgemm::detail::find_or_generate(
-                 {.block_size = 1, .output_stride = stride, .bit_rate = 32})
-                 .use_count() == 0;
-    };
     for (std::size_t stride = 1; stride < 3000; ++stride) expect_second_row_at(stride);
     EXPECT_TRUE(is_kept(500));
     EXPECT_FALSE(is_kept(2500));
@@ -58,6 +61,29 @@ TEST(CompatCache, ServesThreadsThatAskAtOnce) {
       }
     });
   }
+}
+
+TEST(CompatCache, SpendsOneSlotOnAKernelThatManyThreadsMake) {
+  EXPECT_TRUE(passes_in_child([] {
+    // Each dimension needs new code, which takes long enough for several threads to miss.
+    constexpr std::int64_t kRaced = 200;
+    constexpr std::int64_t kSets = 900;
+    constexpr std::size_t kThreads = 8;
+    std::barrier start(kThreads);
+    std::vector<std::jthread> threads(kThreads);
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&start] {
+        for (std::int64_t dim = 1; dim <= kRaced; ++dim) {
+          start.arrive_and_wait();
+          is_kept(dim, dim);
+        }
+      });
+    }
+    threads.clear();
+    for (std::int64_t stride = kRaced + 1; stride <= kSets; ++stride) is_kept(stride);
+    EXPECT_TRUE(is_kept(kRaced, kRaced));
+    EXPECT_TRUE(is_kept(kSets));
+  }));
 }
 
 TEST(CompatCache, FollowsTheIsaVariableAndASandbox) {
