@@ -4,12 +4,12 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-COLOURS = ["#1f5fa8", "#e69f00"]
+COLOURS = ["#1f5fa8", "#56b4e9", "#009e73", "#e69f00"]
 
 
 def draw(path: Path, hosts: list[str], ratios: dict[str, dict[str, float]]) -> None:
     """`ratios` maps a label, and then a host, to a figure."""
-    figure = Figure(figsize=(9, 1.1 + 0.42 * len(ratios)), layout="constrained")
+    figure = Figure(figsize=(9, 1.1 + 0.17 * len(hosts) * len(ratios)), layout="constrained")
     axes = figure.subplots()
     height = 0.8 / len(hosts)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0}
