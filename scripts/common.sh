@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/quantjit
 peers=$cache/peers
 venv=$cache/venv
-bochs=$cache/bochs-3.0
+bochs=$cache/bochs-3.0-r2 # A new revision makes set-up build it anew.
 host_arch=$(uname -m)
 foreign_arch=$([[ $host_arch == x86_64 ]] && echo aarch64 || echo x86_64)
 foreign_root=$PWD/build/deps/$foreign_arch
