@@ -1,6 +1,6 @@
-# Compiles and runs each ```cpp and ```c block of the README and the docs. A block without `main` becomes
-# the body of one, behind its own #include lines.
-file(GLOB pages CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md")
+# Compiles and runs each ```cpp and ```c block of the README and the docs in `docs_root`. A block without
+# `main` becomes the body of one, behind its own #include lines.
+file(GLOB pages CONFIGURE_DEPENDS "${docs_root}/README.md" "${docs_root}/docs/*.md")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 
 foreach(page IN LISTS pages)

@@ -13,5 +13,6 @@ if(TARGET peer_onnxruntime)
 endif()
 
 if(QUANTJIT_BUILD_TESTS)
+  set(docs_root "${PROJECT_SOURCE_DIR}")
   include(../cmake/DocExamples.cmake)
 endif()

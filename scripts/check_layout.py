@@ -1,8 +1,9 @@
-"""Checks that src/ keeps to its layers, and that the build names every source file.
+"""Checks that src/ and quantjit.torch keep to their layers, and that CMake names every source file.
 
 usage: check_layout.py FILE...    all files of the checkout, relative to its root
 """
 
+import ast
 import os
 import re
 import sys
@@ -19,6 +20,10 @@ LAYERS = [
     ["c_api", "compat", "model"],
 ]
 LAYER_OF = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
+TORCH_PACKAGE = Path("python/quantjit/torch")
+TORCH_LAYERS = [["_runtime"], ["_graph"], ["_layers"], ["_sharding"], ["_convert"]]
+TORCH_LAYERS += [["_files", "_onnx"], ["__init__.py"]]
+TORCH_LAYER_OF = {folder: level for level, folders in enumerate(TORCH_LAYERS) for folder in folders}
 ARCHITECTURE_FOLDERS = {"x86", "neon"}
 ASMJIT_EMITTER = "jit/asmjit_emitter.h"
 SOURCE_SUFFIXES = {".c", ".cc", ".cu"}
@@ -56,6 +61,27 @@ def layer_errors(file: Path) -> Iterator[str]:
             yield f"{file}:{number}: {match[2]}: {error}"
 
 
+def imports_in(file: Path) -> Iterator[tuple[int, str]]:
+    """The line and the dotted name of each import, also of those inside functions."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{'.' * node.level}{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((node.lineno, prefix + alias.name) for alias in node.names)
+
+
+def torch_layer_errors(file: Path) -> Iterator[str]:
+    own = file.relative_to(TORCH_PACKAGE).parts[0]
+    if own not in TORCH_LAYER_OF:
+        yield f"{file}: it is in none of the folders of TORCH_LAYERS in scripts/check_layout.py"
+        return
+    level = TORCH_LAYER_OF[own]
+    for number, name in imports_in(file):
+        folder = name.removeprefix("quantjit.torch.").partition(".")[0]
+        is_below = folder == own or TORCH_LAYER_OF.get(folder, level) < level
+        if name.startswith(("quantjit.torch", ".")) and not is_below:
+            yield f"{file}:{number}: {name} is not in a folder below {own}"
+
+
 def files_named_in(cmake_lists: Path) -> set[Path]:
     text = re.sub(r"#.*", "", cmake_lists.read_text())
     words = set(re.split(r'[\s()"]+', text))
@@ -75,6 +101,8 @@ def all_errors(files: list[Path]) -> Iterator[str]:
             yield f"{file}: no CMakeLists.txt names it"
         if file.suffix in CODE_SUFFIXES and file.parts[0] == "src":
             yield from layer_errors(file)
+        if file.suffix == ".py" and file.is_relative_to(TORCH_PACKAGE):
+            yield from torch_layer_errors(file)
 
 
 def main() -> None:

@@ -47,8 +47,8 @@ set(sources
   compat/fbgemm_row_copy.cc
 
   model/apply_delta.cc model/catalog.cc model/delta.cc model/elements.cc model/entry_parts.cc
-  model/files.cc model/json.cc model/layout.cc model/model_file.cc model/model_writer.cc
-  model/safetensors_reader.cc model/safetensors_writer.cc)
+  model/files.cc model/json.cc model/layout.cc model/model_file.cc model/model_rows.cc
+  model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
   embedding/x86/float8_decoder.cc embedding/x86/row_decoder.cc

@@ -1,7 +1,7 @@
 quantjit_find_cli11()
 
 add_executable(quantjit_tool
-  bench.cc diff.cc info.cc inspect.cc main.cc model_rows.cc output.cc patch.cc quantize.cc selection.cc
+  bench.cc diff.cc info.cc inspect.cc main.cc output.cc patch.cc quantize.cc selection.cc
   selftest/battery.cc selftest/embedding_cases.cc selftest/interaction_cases.cc
   selftest/layer_cases.cc selftest/selftest.cc table_stream.cc workloads.cc)
 target_include_directories(quantjit_tool PRIVATE .)

@@ -4,7 +4,7 @@
 #include "commands.h"
 #include "embedding/row_digest.h"
 #include "model/delta.h"
-#include "model_rows.h"
+#include "model/model_rows.h"
 #include "output.h"
 
 namespace quantjit::tool {
@@ -17,11 +17,12 @@ struct TableDifference {
 };
 
 /// Returns the digest of what the two share.
-std::uint64_t require_only_rows_differ(const ModelRows& old_model, const ModelRows& new_model) {
+std::uint64_t require_only_rows_differ(const model::ModelRows& old_model,
+                                       const model::ModelRows& new_model) {
   const auto before = old_model.fixed_parts();
   const auto after = new_model.fixed_parts();
   const auto [in_old, in_new] = std::ranges::mismatch(before, after);
-  if (in_old == before.end() && in_new == after.end()) return digest_of(before);
+  if (in_old == before.end() && in_new == after.end()) return model::digest_of(before);
   const bool names_old = in_new == after.end() || (in_old != before.end() && *in_old < *in_new);
   fail(StatusCode::invalid_argument, "the files differ in ",
        model::in_quotes((names_old ? in_old : in_new)->first),
@@ -29,8 +30,8 @@ std::uint64_t require_only_rows_differ(const ModelRows& old_model, const ModelRo
        "the new file instead");
 }
 
-TableDifference compare_rows(const std::string& name, const MappedTable& before,
-                             const MappedTable& after, Progress& progress) {
+TableDifference compare_rows(const std::string& name, const model::MappedTable& before,
+                             const model::MappedTable& after, Progress& progress) {
   TableDifference found{{format_digest(before.geometry), format_digest(after.geometry)},
                         std::vector<bool>(before.rows)};
   after.for_each_piece([&](std::size_t first, std::size_t end) {
@@ -48,7 +49,7 @@ TableDifference compare_rows(const std::string& name, const MappedTable& before,
   return found;
 }
 
-void write_changed(const MappedTable& table, const TableDifference& found, bool as_ids,
+void write_changed(const model::MappedTable& table, const TableDifference& found, bool as_ids,
                    model::AtomicFile& file) {
   std::vector<std::uint8_t> piece;
   table.for_each_piece([&](std::size_t first, std::size_t end) {
@@ -64,8 +65,8 @@ void write_changed(const MappedTable& table, const TableDifference& found, bool 
   });
 }
 
-void add_changed(const std::string& name, const MappedTable& table, const TableDifference& found,
-                 model::PendingTensors& tensors) {
+void add_changed(const std::string& name, const model::MappedTable& table,
+                 const TableDifference& found, model::PendingTensors& tensors) {
   const std::size_t width = table.geometry.row_bytes;
   tensors[concat(name, model::kDeltaIds)] = {
       "I64", {found.count}, found.count * sizeof(std::int64_t), [&](model::AtomicFile& file) {
@@ -77,8 +78,8 @@ void add_changed(const std::string& name, const MappedTable& table, const TableD
       }};
 }
 
-std::map<std::string, TableDifference> compare_tables(const ModelRows& old_model,
-                                                      const ModelRows& new_model) {
+std::map<std::string, TableDifference> compare_tables(const model::ModelRows& old_model,
+                                                      const model::ModelRows& new_model) {
   std::size_t total = 0;
   for (const auto& table : new_model.tables()) total += table.second.rows;
   Progress progress(total);
@@ -92,9 +93,9 @@ std::map<std::string, TableDifference> compare_tables(const ModelRows& old_model
 
 void diff(const std::string& old_path, const std::string& new_path, const std::string& out,
           bool as_json) {
-  const ModelRows old_model(old_path);
-  const ModelRows new_model(new_path);
-  for (const ModelRows* input : {&old_model, &new_model})
+  const model::ModelRows old_model{model::Catalog(old_path)};
+  const model::ModelRows new_model{model::Catalog(new_path)};
+  for (const model::ModelRows* input : {&old_model, &new_model})
     require_other_file(input->catalog().checkpoint(), out, "a model with the delta");
   model::require_writable(out);
   model::DeltaRecord record{

@@ -6,7 +6,7 @@
 #include "embedding/row_digest.h"
 #include "model/delta.h"
 #include "model/layout.h"
-#include "model_rows.h"
+#include "model/model_rows.h"
 #include "output.h"
 #include "table_stream.h"
 
@@ -14,8 +14,8 @@ namespace quantjit::tool {
 namespace {
 
 void require_fitting_model(const model::Delta& delta, const std::string& delta_path,
-                           const ModelRows& base) {
-  require(digest_of(base.fixed_parts()) == delta.record().rest, delta_path,
+                           const model::ModelRows& base) {
+  require(model::digest_of(base.fixed_parts()) == delta.record().rest, delta_path,
           " is for another model, which differs from this one in more than the rows of tables");
   std::map<std::string, std::uint64_t> digests;
   for (const auto& [name, table] : base.tables()) digests[name] = table.digest();
@@ -23,7 +23,7 @@ void require_fitting_model(const model::Delta& delta, const std::string& delta_p
 }
 
 /// Returns by how much the table's digest has grown.
-std::uint64_t write_patched(const MappedTable& table, const model::ChangedRows& changed,
+std::uint64_t write_patched(const model::MappedTable& table, const model::ChangedRows& changed,
                             model::AtomicFile& file) {
   const std::size_t stride = table.geometry.stride;
   const std::size_t width = table.geometry.row_bytes;
@@ -48,7 +48,8 @@ std::uint64_t write_patched(const MappedTable& table, const model::ChangedRows& 
 }
 
 model::PendingTensor patched_table(const model::Delta& delta, const std::string& name,
-                                   const MappedTable& table, const model::ChangedRows& changed) {
+                                   const model::MappedTable& table,
+                                   const model::ChangedRows& changed) {
   return {table.tensor->dtype, table.tensor->shape, table.tensor->bytes.size(),
           [&, changed](model::AtomicFile& file) {
             delta.require_result(name,
@@ -60,14 +61,14 @@ model::PendingTensor patched_table(const model::Delta& delta, const std::string&
 
 void patch(const std::string& base_path, const std::string& delta_path, const std::string& out_path,
            bool as_json) {
-  const ModelRows base(base_path);
+  const model::ModelRows base{model::Catalog(base_path)};
   const model::Delta delta(delta_path);
   const model::Checkpoint& checkpoint = base.catalog().checkpoint();
   const bool is_one_file = checkpoint.paths.size() == 1;
   require(is_one_file || !out_path.empty(), "a sharded checkpoint needs an OUT");
   const std::string out = out_path.empty() ? checkpoint.paths[0] : out_path;
   if (!is_one_file) require_other_file(checkpoint, out, "a part of the checkpoint");
-  require_other_file({{}, {}, {delta_path}}, out, "the delta");
+  model::require_other_file({{}, {}, {delta_path}}, out, "the delta");
   model::require_writable(out);
   require_fitting_model(delta, delta_path, base);
 

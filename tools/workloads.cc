@@ -4,7 +4,7 @@
 
 #include "base/checks.h"
 #include "model/json.h"
-#include "model_rows.h"
+#include "model/model_rows.h"
 #include "ref/floats.h"
 
 namespace quantjit::tool {
@@ -108,7 +108,7 @@ bool has_kind(const ModelFile& file, bool (*matches)(EntryKind)) {
 
 /// A converted model has each batch norm in two layouts, and keeps a folded one only as a reserve.
 bool is_spare_norm(const ModelFile& file, const ModelEntry& entry) {
-  return entry.kind == EntryKind::batch_norm && file.metadata(kTorchKey) &&
+  return entry.kind == EntryKind::batch_norm && file.metadata(model::kTorchKey) &&
          (entry.name.ends_with(".channels_last") || entry.name.ends_with(".unfolded"));
 }
 
@@ -155,7 +155,7 @@ std::vector<std::string> untimed_layers(const ModelFile& file, const std::vector
       names.push_back(entry.name);
   }
   const model::Json manifest =
-      model::parse_object(file.metadata(kTorchKey).value_or("{}"), kTorchKey);
+      model::parse_object(file.metadata(model::kTorchKey).value_or("{}"), model::kTorchKey);
   const model::Json layers = manifest.value("layers", model::Json::object());
   for (const auto& layer : layers.items()) {
     if (layer.value().contains("tie")) names.push_back(layer.key());

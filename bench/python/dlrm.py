@@ -4,6 +4,7 @@ import argparse
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import int8_peers
 import onnx_peers
@@ -13,7 +14,7 @@ from timing import Counters, compare, converted, fastest, report, use_one_thread
 from torch import Tensor, nn
 
 import quantjit as qj
-from quantjit.torch._torchrec import CrossNet
+from quantjit.torch._layers.torchrec_models import CrossNet
 
 Scorer = Callable[[Request], Tensor]
 
@@ -25,7 +26,7 @@ class Exportable(nn.Module):
     in place, since an ONNX file holds only 2 GB.
     """
 
-    def __init__(self, model: nn.Module, lookups: list[int], scales: list[float]) -> None:
+    def __init__(self, model: Any, lookups: list[int], scales: list[float]) -> None:
         super().__init__()
         self.bottom, self.top = model.dense_arch, model.over_arch
         self.interaction = copy.deepcopy(model.inter_arch)
@@ -44,7 +45,7 @@ class Exportable(nn.Module):
         return self.top(self.interaction(self.bottom(dense), sums * self.scales))
 
 
-def onnx_scorers(model: nn.Module, shape: Shape, rows: list[int]) -> dict[str, Scorer]:
+def onnx_scorers(model: Any, shape: Shape, rows: list[int]) -> dict[str, Scorer]:
     tables = [
         bag.weight for bag in model.sparse_arch.embedding_bag_collection.embedding_bags.values()
     ]
@@ -65,7 +66,7 @@ def onnx_scorers(model: nn.Module, shape: Shape, rows: list[int]) -> dict[str, S
     return {name: partial(run, session) for name, session in sessions.items()}
 
 
-def exported_scorer(model: nn.Module, example: Request) -> Scorer:
+def exported_scorer(model: Any, example: Request) -> Scorer:
     session = onnx_peers.exported_session(model, (example.dense, example.features))
 
     def run(request: Request) -> Tensor:
@@ -118,7 +119,7 @@ class Race:
     ) -> tuple[nn.Module, float]:
         """The fastest conversion with no more error than `limit`. It is chosen on other samples."""
         example = self._request(256)[:2]
-        budget = limit / 100 * float(exact.std() / exact.square().mean().sqrt())
+        budget = limit / 100
         while True:
             ours = qj.torch.convert(
                 self._model,

@@ -1,5 +1,6 @@
 """TorchRec's DLRMs with random weights, and requests for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,5 +61,5 @@ SHAPES = {
 }
 
 
-def score(model: nn.Module, request: Request) -> Tensor:
+def score(model: Callable[..., Tensor], request: Request) -> Tensor:
     return model(request.dense, request.features)

@@ -1,6 +1,7 @@
 """TorchRec models under PyTorch's own int8 quantization, as fast as it offers."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch.ao.nn.quantized import EmbeddingBag, dynamic
 from torchrec.inference.modules import quantize_inference_model
 from torchrec.modules.mlp import Perceptron
 
-from quantjit.torch._torchrec import CrossNet
+from quantjit.torch._layers.torchrec_models import CrossNet
 
 QCONFIGS = {
     "per tensor": quantization.default_dynamic_qconfig,
@@ -22,7 +23,7 @@ QCONFIGS = {
 class _Bag(nn.Module):
     """TorchRec passes `input` by a name that PyTorch's quantized bag does not know."""
 
-    def __init__(self, source: nn.EmbeddingBag) -> None:
+    def __init__(self, source: Any) -> None:
         super().__init__()
         source.qconfig = quantization.float_qparams_weight_only_qconfig
         self.bag = EmbeddingBag.from_float(source)
@@ -31,11 +32,11 @@ class _Bag(nn.Module):
         return self.bag.forward(input, offsets, per_sample_weights)
 
 
-def _copy_sharing_weights(model: nn.Module) -> nn.Module:
+def _copy_sharing_weights(model: Any) -> Any:
     return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
 
 
-def _with_int8_linears(model: nn.Module, qconfig: quantization.QConfig) -> nn.Module:
+def _with_int8_linears(model: Any, qconfig: quantization.QConfig) -> nn.Module:
     """Its cross layers are the same Python code as ours, and its ReLUs are fused like ours."""
     model = _copy_sharing_weights(model)
     if hasattr(model.inter_arch, "crossnet"):
@@ -48,7 +49,7 @@ def _with_int8_linears(model: nn.Module, qconfig: quantization.QConfig) -> nn.Mo
     return quantization.quantize_dynamic(model, specs, torch.qint8, mapping, inplace=True)
 
 
-def _pytorch_tables(model: nn.Module) -> nn.Module:
+def _pytorch_tables(model: Any) -> Any:
     tables = _copy_sharing_weights(model.sparse_arch)
     bags = tables.embedding_bag_collection.embedding_bags
     for name in list(bags):
@@ -56,12 +57,12 @@ def _pytorch_tables(model: nn.Module) -> nn.Module:
     return tables
 
 
-def _torchrec_tables(model: nn.Module) -> nn.Module:
+def _torchrec_tables(model: Any) -> Any:
     """All tables in one call of FBGEMM's table-batched operator."""
     return quantize_inference_model(_copy_sharing_weights(model)).sparse_arch
 
 
-def int8_models(model: nn.Module) -> dict[str, nn.Module]:
+def int8_models(model: Any) -> dict[str, nn.Module]:
     """Each kind of table with each kind of linear layer."""
     models = {}
     for library, tables in (

@@ -43,13 +43,13 @@ TABLE_FORMATS: list[Any] = ["int8_inline", "int8"]
 Batch = Mapping[str, Tensor]
 
 
-def load(attention: str) -> nn.Module:
+def load(attention: str) -> Any:
     model = AutoModel.from_pretrained(MODEL, attn_implementation=attention).eval()
     model.pooler = None  # A sentence's embedding does not use it.
     return model
 
 
-def encode(model: nn.Module, batch: Batch) -> Tensor:
+def encode(model: Any, batch: Batch) -> Tensor:
     return model(**batch).last_hidden_state
 
 
@@ -60,7 +60,7 @@ def fuse_attention(path: str) -> None:
     optimized.save_model_to_file(path)
 
 
-def int8_encoders(model: nn.Module, example: Batch) -> dict[str, Session]:
+def int8_encoders(model: Any, example: Batch) -> dict[str, Session]:
     """All of them leave the embeddings in fp32."""
     inputs = {name: example[name] for name in INPUTS}
     axes = {name: {0: "sentences", 1: "tokens"} for name in INPUTS}

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import timm
 import torch
@@ -23,7 +24,7 @@ def run_in(layout: torch.memory_format, model: nn.Module, images: Tensor) -> Ten
 
 
 def folded_peers(model: nn.Module, images: Tensor) -> dict[str, Classifier]:
-    folded = fuse(model)
+    folded: Any = fuse(model)
     if any(isinstance(module, nn.BatchNorm2d) for module in folded.modules()):
         raise SystemExit("PyTorch did not fold every batch norm")
     peers: dict[str, Classifier] = {
@@ -39,7 +40,9 @@ def main() -> None:
     use_one_thread_and_small_pages()
     torch.manual_seed(0)
     model = timm.create_model(MODEL, pretrained=True).eval()
-    ours = qj.torch.convert(model, precision={"*": "float32"})
+    # Each block's bnN follows its convN. Those of the shortcuts are in Sequentials.
+    norms = (name for name, _ in model.named_modules() if name[:-1].endswith("bn"))
+    ours = qj.torch.convert(model, fold_batch_norms=[(n.replace("bn", "conv"), n) for n in norms])
     # Smooth noise excites the filters more like a photograph than white noise does.
     images = torch.nn.functional.interpolate(torch.randn(4, 3, 28, 28), size=224, mode="bicubic")
     peers = folded_peers(model, images)
@@ -47,7 +50,8 @@ def main() -> None:
     cases = {}
     for name, layout in LAYOUTS.items():
         x = images.contiguous(memory_format=layout)
-        own, *theirs = (float((run(x) - exact).abs().max()) for run in (ours, *peers.values()))
+        runs: list[Classifier] = [ours, *peers.values()]
+        own, *theirs = (float((run(x) - exact).abs().max()) for run in runs)
         if not all(difference <= TOLERANCE for difference in (own, *theirs)):
             raise SystemExit(f"the logits differ by more than {TOLERANCE}")
         errors = dict(zip(peers, theirs, strict=True))

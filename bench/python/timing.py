@@ -54,7 +54,7 @@ def use_one_thread_and_small_pages() -> None:
 
 
 def converted(model: Any, int8_mode: str) -> Any:
-    return qj.torch.convert(model, precision={"*": {"int8_mode": int8_mode}})
+    return qj.torch.convert(model, precision={"*": {"format": "int8", "int8_mode": int8_mode}})
 
 
 def _seconds(run: Run, fresh_input: Callable[[], Any]) -> float:

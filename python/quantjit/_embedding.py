@@ -1,6 +1,7 @@
 """Pooled lookups in one table or in many."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, Literal, cast, overload
 
 from numpy.typing import DTypeLike
@@ -137,6 +138,12 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
             **_options.output(out_dtype, saturate),
         )
 
+    def __deepcopy__(self, memo: dict[Any, Any]) -> "EmbeddingBag":
+        """Only the rows of a live table can change, so only they are copied."""
+        if not self._core.table.is_live:
+            return self
+        return self._of(self._core.with_table(deepcopy(self.table, memo)._core))
+
     def _moved_to(self, device: Device) -> "EmbeddingBag":
         return self._sharing(device, {})
 
@@ -178,6 +185,11 @@ class EmbeddingBagCollection(Handle[_core.Collection], _Lookup):
             if not isinstance(bag, EmbeddingBag):
                 raise TypeError(f"bag {position} is a {type(bag).__name__}, not an EmbeddingBag")
         self._core = _core.Collection.create([bag._core for bag in bags])
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> "EmbeddingBagCollection":
+        if not any(bag.table.is_live for bag in self._core.bags):
+            return self
+        return EmbeddingBagCollection(deepcopy(self.bags, memo))
 
     def _moved_to(self, device: Device) -> "EmbeddingBagCollection":
         return self._sharing(device, {})

@@ -40,7 +40,7 @@ class Handle(Generic[Core]):
     def __copy__(self: Self) -> Self:
         return self
 
-    def __deepcopy__(self: Self, memo: object) -> Self:
+    def __deepcopy__(self: Self, memo: dict[Any, Any]) -> Self:
         return self
 
     def __reduce__(self) -> NoReturn:

@@ -1,5 +1,7 @@
 """Tables whose rows change while they serve lookups."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,14 +14,26 @@ class LiveTable(EmbeddingTable):
     """A copy of `table` that any thread may update while others look rows up in it.
 
     Every row that a lookup reads is wholly old or wholly new, and a lookup never waits. `clone`
-    gives a fixed table with the rows of the moment, while `copy.deepcopy` shares them, as plans do.
-    The child of a fork gets a copy of its own.
+    gives a fixed table with the rows of the moment. `copy.deepcopy` gives a second live table, and
+    the child of a fork gets one too.
     """
 
-    __slots__ = ()
+    # The converted model that it belongs to, if any. `apply_delta` asks it whether a delta fits.
+    __slots__ = ("_origin",)
+    _origin: Any
 
     def __init__(self, table: EmbeddingTable) -> None:
         self._core = _core.live_copy(core_of(table))
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> "LiveTable":
+        # Several Python objects may stand for the same rows, and their copies must do so too.
+        key = LiveTable, self._core.address
+        if key not in memo:
+            memo[key] = LiveTable(self)
+        copy: LiveTable = memo[key]
+        if hasattr(self, "_origin"):
+            copy._origin = self._origin
+        return copy
 
     def update(
         self,

@@ -27,6 +27,9 @@ Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | Batch
 _OWN_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4"}
 _OWN_TYPES |= {"U64": "<u8", "F64": "<f8", "C64": "<c8"}
 _FLOAT8_TYPES = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
+_SAVED_AS_THEY_ARE = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
+_SAVED_AS_THEY_ARE |= {"int32": "I32", "int64": "I64"}
+_PIECE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,20 @@ def _name(name: object) -> str:
     return name
 
 
+def _stored_type(array: Array, name: str) -> str:
+    """Checks the array a piece at a time, since it may be too large to copy."""
+    if array.dtype.name in _SAVED_AS_THEY_ARE:
+        return _SAVED_AS_THEY_ARE[array.dtype.name]
+    is_integer = array.dtype.kind in "iub"
+    values = np.atleast_1d(array).flat
+    for first in range(0, max(array.size, 1), _PIECE):
+        if not is_integer:
+            _arrays.floats(values[first : first + _PIECE], name)
+        elif array.dtype.kind != "b":
+            _arrays.integers(values[first : first + _PIECE], name, np.int64)
+    return "I64" if is_integer else "F32"
+
+
 def add_entry(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
     if isinstance(value, Saveable):
         writer.add(name, value._core)
@@ -132,10 +149,7 @@ def add_entry(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
     if isinstance(value, Handle):
         raise TypeError(f"{name} is a collection; save each of its bags under a name of its own")
     array = _arrays.as_array(value, name)
-    if array.dtype.kind in "iub":
-        writer.add_integers(name, array.astype("int64") if array.dtype.kind == "b" else array)
-    else:
-        writer.add_floats(name, _arrays.floats(array, name, keep_16_bits=True))
+    writer.add_array(name, _stored_type(array, name), array, array.shape)
 
 
 def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
@@ -166,7 +180,8 @@ def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:
 
     Unless each holds exactly the rows that the delta starts from, it raises ValueError and changes
     nothing. Every table that the delta changes must be named; None stands for one that this process
-    does not serve.
+    does not serve. Tables from `quantjit.torch.make_live` also refuse the delta of a model whose
+    other layers differ from those of their own.
     """
     if not isinstance(tables, Mapping):
         raise TypeError(f"tables must be a mapping, not {type(tables).__name__}")
@@ -174,4 +189,7 @@ def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:
         if not isinstance(table, LiveTable | None):
             raise TypeError(f"{name} must be a LiveTable, not {type(table).__name__}")
     cores = {_name(name): None if t is None else t._core for name, t in tables.items()}
+    origins = (getattr(table, "_origin", None) for table in tables.values())
+    for origin in {origin for origin in origins if origin is not None}:
+        origin.require_own_delta(path)
     _core.apply_delta(os.fsencode(path), cores)

@@ -241,6 +241,34 @@ void Array::require_dimensions(std::size_t count, const char* meaning) const {
   }
 }
 
+std::function<void(const ByteSink&)> element_stream(nb::handle array, Element element) {
+  require(PyArray_Check(array.ptr()), "the tensor must be a NumPy array");
+  if (PyArray_SIZE(as_numpy(array)) == 0) return [](const ByteSink&) {};
+  constexpr npy_intp kPieceElements = 1 << 16;
+  const nb::object type = nb::steal(reinterpret_cast<PyObject*>(descriptor_of(element)));
+  auto* descriptor = reinterpret_cast<PyArray_Descr*>(type.ptr());
+  PyArrayObject* source = as_numpy(array);
+  npy_uint32 access = NPY_ITER_READONLY | NPY_ITER_CONTIG | NPY_ITER_NBO;
+  // The buffer is made when the array's turn comes, since a file may hold thousands of arrays.
+  NpyIter* raw = NpyIter_AdvancedNew(
+      1, &source,
+      NPY_ITER_BUFFERED | NPY_ITER_EXTERNAL_LOOP | NPY_ITER_GROWINNER | NPY_ITER_DELAY_BUFALLOC,
+      NPY_CORDER, NPY_UNSAFE_CASTING, &access, &descriptor, -1, nullptr, nullptr, kPieceElements);
+  if (raw == nullptr) throw nb::python_error();
+  const std::shared_ptr<NpyIter> iterator(
+      raw, [](NpyIter* done) { with_gil([done] { NpyIter_Deallocate(done); }); });
+  const auto size = static_cast<std::size_t>(PyDataType_ELSIZE(descriptor));
+  return [iterator, size](const ByteSink& sink) {
+    char* error = nullptr;
+    if (NpyIter_Reset(iterator.get(), &error) != NPY_SUCCEED) throw std::bad_alloc();
+    NpyIter_IterNextFunc* advance = NpyIter_GetIterNext(iterator.get(), &error);
+    do {
+      sink({reinterpret_cast<const std::uint8_t*>(*NpyIter_GetDataPtrArray(iterator.get())),
+            static_cast<std::size_t>(*NpyIter_GetInnerLoopSizePtr(iterator.get())) * size});
+    } while (advance(iterator.get()) != 0);
+  };
+}
+
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();
 }

@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <functional>
 #include <numeric>
 #include <span>
 #include <string>
@@ -96,6 +97,11 @@ inline Element element_of(FloatType type) { return static_cast<Element>(type); }
 /// A NumPy array that shares `value`'s memory, if `value` is an array or a DLPack tensor; otherwise
 /// None.
 nb::object borrow_as_numpy(nb::handle value, Device device = {});
+
+using ByteSink = std::function<void(std::span<const std::uint8_t>)>;
+/// A function that passes a NumPy array's elements to a sink in small pieces, in row-major order
+/// and cast to `element`. It keeps the array alive, and needs no GIL.
+std::function<void(const ByteSink&)> element_stream(nb::handle array, Element element);
 
 void import_numpy();
 

@@ -115,6 +115,7 @@ void bind_conv2d(nb::module_& module) {
              const FloatWeights stored = stored_weights(layer);
              return nb::make_tuple(to_array<float>(stored.weights), to_array<float>(stored.bias));
            })
+      .def("bias", [](const Conv2d& layer) { return to_array(stored_bias(layer)); })
       .def("run", &run_conv, nullable("x"), nullable("out"));
   conv_class<LocalConv2d>(module, "LocalConv")
       .def_static("create", &create_local_conv, nullable("weight"), nullable("bias"),

@@ -5,19 +5,6 @@
 #include <thread>
 
 namespace quantjit::python {
-namespace {
-
-template <class Body>
-void with_gil(const Body& body) {
-  surviving_exit([&] {
-    const PyGILState_STATE state = PyGILState_Ensure();
-    body();
-    PyGILState_Release(state);
-    return true;
-  });
-}
-
-}  // namespace
 
 std::shared_ptr<const void> shared_owner(nanobind::handle object) {
   return {object.inc_ref().ptr(), [](PyObject* held) { with_gil([held] { Py_DECREF(held); }); }};

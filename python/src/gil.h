@@ -53,6 +53,16 @@ auto unlocked(const Call& call) {
   return unwrap(call());
 }
 
+template <class Body>
+void with_gil(const Body& body) {
+  surviving_exit([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    body();
+    PyGILState_Release(state);
+    return true;
+  });
+}
+
 /// Keeps a Python object alive for C++ code, which may let go of it on any thread.
 std::shared_ptr<const void> shared_owner(nanobind::handle object);
 

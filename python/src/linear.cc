@@ -68,6 +68,16 @@ nb::tuple linear_parameters(const Linear& layer) {
   return nb::make_tuple(to_array<float>(weight_values(stored)), to_array<float>(stored.bias));
 }
 
+/// The codes, scales and zero points of a layer with integer weights.
+nb::tuple linear_codes(const Linear& layer) {
+  const LinearWeights stored = stored_weights(layer);
+  const auto* matrix = std::get_if<ref::QuantizedMatrix>(&stored.weights);
+  require(matrix != nullptr, "the weights are floats");
+  return nb::make_tuple(to_array<std::int8_t>(matrix->codes, Element::int8),
+                        to_array<float>(matrix->scales),
+                        to_array<std::int8_t>(matrix->zero_points, Element::int8));
+}
+
 }  // namespace
 
 void bind_linear(nb::module_& module) {
@@ -91,7 +101,11 @@ void bind_linear(nb::module_& module) {
           nullable("input"), nullable("x0"), nullable("x"), nullable("out"))
       .def("to", &moved<Linear>)
       .def("with_relu",
-           [](const Linear& layer) { return with_activation(layer, Activation::relu()); })
+           [](const Linear& layer, bool has_relu) {
+             return with_activation(layer, has_relu ? Activation::relu() : Activation{});
+           })
+      .def("bias", [](const Linear& layer) { return to_array(stored_bias(layer)); })
+      .def("codes", &linear_codes)
       .def("parameters", &linear_parameters)
       .def_prop_ro("inputs", [](const Linear& layer) { return layer.shape().inputs; })
       .def_prop_ro("outputs", [](const Linear& layer) { return layer.shape().outputs; });

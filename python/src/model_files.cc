@@ -1,9 +1,12 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 
 #include <quantjit/model_file.h>
 
 #include "bindings.h"
-#include "model/notes.h"
+#include "model/access.h"
+#include "model/model_rows.h"
 
 namespace quantjit::python {
 namespace {
@@ -30,6 +33,33 @@ void add_bytes(ModelWriter& writer, std::string_view name, std::string_view dtyp
   require(array.element() == Element::uint8, "the tensor must come as bytes");
   unwrap(writer.add(name, dtype, {array.span<const std::uint8_t>(), shared_owner(array.object())},
                     shape));
+}
+
+/// The array is read, and converted to `dtype`, only while the file is written.
+void add_array(ModelWriter& writer, std::string_view name, const std::string& dtype,
+               nb::handle array, const Shape& shape) {
+  const std::map<std::string, Element> elements = {{"F32", Element::float32},
+                                                   {"F16", Element::float16},
+                                                   {"BF16", Element::bfloat16},
+                                                   {"I32", Element::int32},
+                                                   {"I64", Element::int64}};
+  const auto write = [stream = element_stream(array, elements.at(dtype))](model::AtomicFile& file) {
+    stream([&](model::Bytes piece) { file.write(piece); });
+  };
+  add_pending(writer, name, {dtype, shape, product_of(shape) * model::bits_of(dtype) / 8, write});
+}
+
+/// What a delta must record to be one for this file: `rest`, and the digests of these of its
+/// tables.
+std::pair<std::uint64_t, std::map<std::string, std::uint64_t>> delta_base(
+    const ModelFile& file, const std::vector<std::string>& names) {
+  const GilRelease release;
+  const model::ModelRows rows(catalog_of(file));
+  std::map<std::string, std::uint64_t> digests;
+  for (const std::string& name : names) {
+    if (rows.tables().contains(name)) digests[name] = rows.tables().at(name).digest();
+  }
+  return {model::digest_of(rows.fixed_parts()), digests};
 }
 
 template <auto kLoad>
@@ -60,6 +90,7 @@ void bind_model_files(nb::module_& module) {
                   })
       .def("entries", &list_entries)
       .def("bytes", &bytes_in_place)
+      .def("delta_base", &delta_base)
       .def("note", &ModelFile::metadata)
       .def("floats",
            [](const ModelFile& self, std::string_view name) {
@@ -80,16 +111,7 @@ void bind_model_files(nb::module_& module) {
   writer.def(nb::init<>())
       .def("add_bytes", &add_bytes)
       .def("add_note", &add_note)
-      .def("add_floats",
-           [](ModelWriter& self, std::string_view name, nb::handle values) {
-             const Array array = Array::input(values, Role::floats, "the tensor");
-             unwrap(self.add(name, ConstFloatSpan(array.floats()), array.shape()));
-           })
-      .def("add_integers",
-           [](ModelWriter& self, std::string_view name, nb::handle values) {
-             const Array array = Array::input(values, Role::indices, "the tensor");
-             unwrap(self.add(name, array.indices(), array.shape()));
-           })
+      .def("add_array", &add_array)
       .def("save", [](const ModelWriter& self, const nb::bytes& path) {
         unlocked([&, text = path_from(path)] { return self.save(text); });
       });

@@ -1,6 +1,7 @@
 #include <quantjit/embedding_table.h>
 
 #include "bindings.h"
+#include "embedding/live_rows.h"
 
 namespace quantjit::python {
 namespace {
@@ -93,6 +94,23 @@ nb::object packed_rows(nb::handle_t<EmbeddingTable> self) {
   return Array::of_bytes(table.packed().data(), rows, width, stride, self);
 }
 
+/// A copy of some rows without their padding. It is the way to read a live table piece by piece.
+nb::object copy_rows(const EmbeddingTable& table, std::size_t first, std::size_t end) {
+  const TableSpec& spec = table.spec();
+  require(table.device().is_cpu() && first <= end && end <= spec.rows, "the host lacks those rows");
+  const std::size_t width = row_size(spec, spec.dim);
+  const Array out = Array::output(nb::none(), std::array{end - first, width}, Element::uint8);
+  {
+    const GilRelease release;
+    const auto held = LiveRows::hold(table);
+    for (std::size_t row = first; row < end; ++row) {
+      std::ranges::copy(table.packed().subspan(row * spec.row_stride, width),
+                        &out.span<std::uint8_t>()[(row - first) * width]);
+    }
+  }
+  return out.object();
+}
+
 nb::object dequantize_table(const EmbeddingTable& table, nb::handle out_type,
                             const nb::kwargs& keywords) {
   InterruptiblePool pool;
@@ -124,6 +142,7 @@ void bind_tables(nb::module_& module) {
                    [](const Table& table) {
                      return reinterpret_cast<std::uintptr_t>(table.packed().data());
                    })
+      .def("copy_rows", &copy_rows)
       .def("clone", &clone_table)
       .def("to", &move_table)
       .def("pin", [](const Table& table) { return unlocked([&] { return table.pin(); }); })

@@ -55,7 +55,7 @@ std::vector<float> bias_per_position(std::span<const float> bias, std::size_t ou
 }  // namespace
 
 struct Conv2d::Impl {
-  Impl(const ConvDesc& layer, std::span<const float> weights, std::span<const float> bias)
+  Impl(const ConvDesc& layer, std::span<const float> weights, std::span<const float> given_bias)
       : desc(layer), isa(choose_isa(desc.options.isa, desc.options.device)) {
     const Conv2dShape& shape = desc.shape;
     const std::size_t positions = desc.positions.value_or(1);
@@ -64,11 +64,13 @@ struct Conv2d::Impl {
     require_exact_size(weights, tensor_size(filters, shape.kernel, channels, "weights"), "weights");
     require_finite(weights, "weights");
     engine = engine_for(backend_of(isa.isa, desc.options.device), desc, weights,
-                        bias_per_position(bias, shape.out_channels, positions));
+                        bias_per_position(given_bias, shape.out_channels, positions));
+    if (!desc.positions) bias = bias_per_position(given_bias, shape.out_channels, 1);
   }
 
   ConvDesc desc;
   IsaChoice isa;
+  std::vector<float> bias;  ///< Empty for local filters.
   std::unique_ptr<const ConvEngine> engine;
 };
 
@@ -112,6 +114,8 @@ Status Conv2d::run(std::span<const float> in, std::size_t batch, Size2d image, s
                        options.executor, options.stream);
   });
 }
+
+std::span<const float> stored_bias(const Conv2d& layer) { return PlanAccess::impl(layer).bias; }
 
 FloatWeights stored_weights(const Conv2d& layer) {
   return PlanAccess::impl(layer).engine->unpack();

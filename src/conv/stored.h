@@ -9,6 +9,8 @@ namespace quantjit {
 /// What a plan was made from, for saving it. The bias has one value for each position and output.
 FloatWeights stored_weights(const Conv2d& layer);
 FloatWeights stored_weights(const LocalConv2d& layer);
+/// The bias alone, which needs no unpacking.
+std::span<const float> stored_bias(const Conv2d& layer);
 
 /// The same layer on another device.
 Conv2d on_device(const Conv2d& layer, Device device);

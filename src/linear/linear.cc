@@ -70,13 +70,17 @@ LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t 
 struct Linear::Impl {
   /// The weights are made last, so that bad options are refused before anything large is allocated.
   template <class MakeWeights>
-  Impl(const LinearDesc& layer, const MakeWeights& make_weights, std::span<const float> bias)
+  Impl(const LinearDesc& layer, const MakeWeights& make_weights, std::span<const float> given_bias)
       : desc(layer),
         isa(choose_isa(desc.options.isa, desc.options.device)),
+        bias(checked_bias(given_bias, desc.shape.outputs)),
         engine(engine_for(backend_of(isa.isa, desc.options.device), desc,
-                          LinearWeights{make_weights(), checked_bias(bias, desc.shape.outputs)})) {}
+                          LinearWeights{make_weights(), bias})) {}
   Impl(const Impl& other, const LinearDesc& layer)
-      : desc(layer), isa(other.isa), engine(other.engine->with_activation(desc)) {}
+      : desc(layer),
+        isa(other.isa),
+        bias(other.bias),
+        engine(other.engine->with_activation(desc)) {}
   Impl(const Impl& other, const LinearDesc& layer, Device device)
       : Impl(layer, other.engine->unpack(), device) {}
   Impl(LinearDesc layer, LinearWeights stored, Device device)
@@ -86,6 +90,7 @@ struct Linear::Impl {
 
   LinearDesc desc;
   IsaChoice isa;
+  std::vector<float> bias;
   LinearEnginePtr engine;
 };
 
@@ -141,6 +146,8 @@ Linear on_device(const Linear& layer, Device device) {
   return retry_if_refused(
       [&] { return PlanAccess::derive(layer, PlanAccess::impl(layer).desc, device); });
 }
+
+std::span<const float> stored_bias(const Linear& layer) { return PlanAccess::impl(layer).bias; }
 
 LinearWeights stored_weights(const Linear& layer) {
   return PlanAccess::impl(layer).engine->unpack();

@@ -18,6 +18,8 @@ struct LinearWeights {
 
 /// What a plan was made from, for saving it.
 LinearWeights stored_weights(const Linear& layer);
+/// The bias alone, which needs no unpacking.
+std::span<const float> stored_bias(const Linear& layer);
 /// A second plan on the same packed weights.
 Linear with_activation(const Linear& layer, Activation activation);
 

@@ -2,7 +2,9 @@
 #include <cstring>
 
 #include "base/pages.h"
+#include "base/plan_access.h"
 #include "base/validate.h"
+#include "model/access.h"
 #include "model/catalog.h"
 #include "model/elements.h"
 #include "model/int4_codes.h"
@@ -81,6 +83,8 @@ struct ModelFile::Impl : model::Catalog {
 Result<ModelFile> ModelFile::open(const std::string& path) {
   return guarded([&] { return ModelFile(std::make_shared<const Impl>(path)); });
 }
+
+const model::Catalog& catalog_of(const ModelFile& file) { return PlanAccess::impl(file); }
 
 std::span<const ModelEntry> ModelFile::entries() const { return impl_->entries(); }
 

@@ -4,10 +4,10 @@
 #include "base/checks.h"
 #include "base/plan_access.h"
 #include "embedding/live_rows.h"
+#include "model/access.h"
 #include "model/catalog.h"
 #include "model/entry_parts.h"
 #include "model/layout.h"
-#include "model/notes.h"
 #include "model/record.h"
 
 namespace quantjit {
@@ -173,6 +173,10 @@ Status ModelWriter::add(std::string_view name, std::string_view dtype, const Ten
 
 void add_note(ModelWriter& writer, const std::string& key, const std::string& text) {
   PlanAccess::contents(writer).notes[key] = text;
+}
+
+void add_pending(ModelWriter& writer, std::string_view name, const model::PendingTensor& tensor) {
+  PlanAccess::contents(writer).add(name, EntryKind::tensor, {}, {{"", tensor}});
 }
 
 Status ModelWriter::save(const std::string& path) const {

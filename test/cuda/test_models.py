@@ -12,6 +12,7 @@ from torch import nn
 import quantjit as qj
 
 pytestmark = pytest.mark.filterwarnings("ignore:the weight of")
+INT8 = {"*": "int8"}
 
 
 @pytest.fixture(autouse=True)
@@ -54,15 +55,17 @@ def on_gpu(inputs):
 
 def test_a_dcn_has_the_same_logits_on_the_gpu(tmp_path):
     model, inputs = Dcn().eval(), request()
-    converted = qj.torch.convert(model)
+    converted = qj.torch.convert(model, precision=INT8)
     expected = converted(*inputs)
     moved = copy.deepcopy(converted).to("cuda")
     qj.torch.save(moved, tmp_path / "model")
     others = [
-        qj.torch.convert(model, device="cuda"),
+        qj.torch.convert(model, precision=INT8, device="cuda"),
         qj.torch.load(model, tmp_path / "model", device="cuda", memory="pinned"),
         pickle.loads(pickle.dumps(moved)),
-        qj.torch.convert(model.cuda(), device="cuda", example_inputs=tuple(on_gpu(inputs))),
+        qj.torch.convert(
+            model.cuda(), precision=INT8, device="cuda", example_inputs=tuple(on_gpu(inputs))
+        ),
     ]
     assert others[1].tables[0].plan.table.is_pinned
     for each in (moved, *others):
@@ -90,7 +93,7 @@ def test_torchrecs_models_have_the_same_logits_on_the_gpu():
             for n in names
         ]
         model = kind(torchrec.EmbeddingBagCollection(configs), 13, [64, 32], [64, 1], *more).eval()
-        converted = qj.torch.convert(model)
+        converted = qj.torch.convert(model, precision=INT8)
         expected = converted(dense, ordered)
         assert torch.equal(converted.cuda()(dense.cuda(), ordered.to("cuda")).cpu(), expected)
 

@@ -6,14 +6,41 @@ from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTens
 from torchrec.models.deepfm import SimpleDeepFMNN
 from torchrec.models.dlrm import DLRM, DLRM_DCN
 
+from quantjit.torch import chosen_precision, load, save
+
 EXACT = {"*": "float32"}
+INT8 = {"*": "int8"}
 INLINE = {"*": "int8_inline"}
 ROWS = {"a": 30, "b": 500, "c": 7}
 
 
 def error(result, expected):
     assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
-    return float((result.double() - expected.detach()).norm() / expected.detach().double().norm())
+    return float(
+        (result.detach().double() - expected.detach()).norm() / expected.detach().double().norm()
+    )
+
+
+def spread_error(result, expected):
+    """The error of the worst column, relative to that column's spread over the rows."""
+    errors = (result - expected).detach().double().square().mean(0).sqrt()
+    return float((errors / expected.detach().double().std(0, correction=0)).max())
+
+
+def formats(converted):
+    return {
+        name: setting and setting["format"] for name, setting in chosen_precision(converted).items()
+    }
+
+
+def on_meta(make):
+    with torch.device("meta"):
+        return make()
+
+
+def round_trip(converted, architecture, folder, **options):
+    save(converted, folder / "model")
+    return load(architecture, folder / "model", **options)
 
 
 def trained(model):

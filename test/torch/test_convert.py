@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from models import EXACT, error, trained
+from models import EXACT, INT8, error, spread_error, trained
 from torch import nn
 from torch.ao import quantization
 from torch.nn.utils import prune
@@ -53,7 +53,7 @@ def test_embedding_returns_its_padding_row():
 def test_types_are_kept(dtype):
     model = trained(nn.Sequential(nn.Embedding(20, 32), nn.Linear(32, 9), nn.BatchNorm1d(9)))
     model = model.to(dtype)
-    assert error(convert_fully(model)(INDICES), model(INDICES)) < 0.02
+    assert error(convert_fully(model, precision=INT8)(INDICES), model(INDICES)) < 0.02
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
@@ -81,8 +81,7 @@ def test_quantized_tables_keep_their_values(qconfig):
     theirs = quantization.quantize_dynamic(model, {nn.Embedding: qconfig, nn.EmbeddingBag: qconfig})
     ours = convert_fully(theirs)
     assert error(ours[0](INDICES), theirs[0].weight().dequantize()[INDICES]) < 1e-3
-    counts = torch.tensor([[2], [1], [3], [1]])  # PyTorch's sums, whatever its mode.
-    assert error(ours[1](INDICES, STARTS), theirs[1](INDICES, STARTS) / counts) < 1e-6
+    assert error(ours[1](INDICES, STARTS), theirs[1](INDICES, STARTS)) < 1e-6
 
 
 @pytest.mark.parametrize(
@@ -99,57 +98,6 @@ def test_quantized_linear_keeps_its_weights(qconfig):
     assert error(convert_fully(theirs)(torch.eye(40)), expected) < 1e-6
 
 
-class Wired(nn.Module):
-    def __init__(self, wiring):
-        super().__init__()
-        self.conv, self.norm, self.wiring = (
-            nn.Conv2d(3, 3, 1, bias=False),
-            nn.BatchNorm2d(3),
-            wiring,
-        )
-
-    def forward(self, x):
-        return self.wiring(self, x)
-
-
-@pytest.mark.parametrize(
-    ("wiring", "folds"),
-    [
-        (lambda m, x: m.norm(m.conv(x)) + x, True),
-        (lambda m, x: m.norm(y := m.conv(x)) + y, False),
-        (lambda m, x: m.norm(m.conv(m.conv(x))), False),
-        (lambda m, x: m.norm(m.conv(x)) + m.norm(x), False),
-        (lambda m, x: m.norm(m.conv(x).relu()), False),
-        (lambda m, x: m.conv(m.norm(x)), False),
-        (lambda m, x: m.norm(m.conv(x)) if x.sum() > 1e9 else m.conv(x), False),
-    ],
-)
-def test_batch_norm_is_folded_only_where_that_is_safe(wiring, folds):
-    model, x = trained(Wired(wiring)), torch.randn(2, 3, 4, 4)
-    converted = convert_fully(model)
-    assert ("FoldedBatchNorm" in kinds(converted)) == folds
-    assert error(converted(x), model(x)) < 1e-6
-
-
-class Skipping(Wired):
-    def forward(self, x, skip):
-        y = self.conv(x)
-        return self.norm(y) + (y if skip is None else skip)
-
-
-class Keeping(Wired):
-    def forward(self, x):
-        self.kept = self.conv(x)
-        return self.norm(self.kept)
-
-
-def test_what_a_trace_cannot_see_prevents_folding():
-    for model in (Skipping(None), Keeping(None)):
-        assert "FoldedBatchNorm" not in kinds(convert_fully(model))
-    plain = nn.Sequential(nn.Conv2d(1, 1, 1), nn.BatchNorm2d(1))
-    assert "FoldedBatchNorm" not in kinds(convert(plain, fold_batch_norms=False))
-
-
 def test_slices_give_the_layout_that_pytorch_gives():
     x = torch.randn(2, 4, 5, 6)
     last = x.contiguous(memory_format=torch.channels_last)
@@ -163,21 +111,10 @@ def test_mixed_precision_batch_norm():
     assert error(convert(norm)(x), norm(x)) < 0.01
 
 
-def test_folding_into_a_linear_layer_needs_a_matrix():
-    model = trained(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)))
-    matrix, cube = torch.randn(4, 4), torch.randn(4, 4, 4)
-    for example, x in [(None, cube), (cube, cube), (matrix, matrix)]:
-        converted = convert_fully(model, precision=EXACT, example_inputs=example)
-        assert ("FoldedBatchNorm" in kinds(converted)) == (x is matrix)
-        assert error(converted(x), model(x)) < 1e-6
-    with pytest.raises(ValueError, match="folded for 2"):
-        converted(cube)
-
-
 def test_the_original_is_untouched():
     model = trained(nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.PReLU())).train()
     before = copy.deepcopy(model.state_dict())
-    x = torch.randn(2, 3, 4, 4)
+    x = torch.randn(16, 3, 4, 4)
     converted = convert(model, example_inputs=x)
     compare(model, converted, x)
     converted[2].weight.zero_()
@@ -252,7 +189,7 @@ def test_a_shared_layer_stays_shared():
 def test_transformer_encoder():
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 2).eval()
     x, mask = torch.randn(2, 5, 32), torch.zeros(2, 5, dtype=torch.bool)
-    converted = convert(model)
+    converted = convert(model, precision=INT8)
     with torch.inference_mode():
         assert 0 < error(converted(x, src_key_padding_mask=mask), model(x)) < 0.01
 
@@ -268,12 +205,12 @@ def test_compare_finds_the_coarse_layer():
     layers = [nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU(inplace=True)]
     model = trained(nn.Sequential(*layers, nn.Linear(64, 64), nn.Linear(64, 8)))
     x = torch.randn(16, 64)
-    converted = convert(model, precision={**EXACT, "3": "int4"}, example_inputs=x)
+    converted = convert(model, precision={**EXACT, "3": "int4"})
     rows = compare(model, converted, x)
     first, coarse, last, output = rows
     assert [row.name for row in rows] == ["0", "3", "4", "(output)"]
     assert max(first.own, first.total, last.own) < 1e-6 < 0.01 < min(coarse.own, last.total)
-    assert output.total == pytest.approx(error(converted(x), model(x)))
+    assert output.total == pytest.approx(spread_error(converted(x), model(x)))
     assert "int4" in str(rows)
 
 

@@ -60,7 +60,7 @@ def test_convert_gives_them_to_tables_only(format, dtype, tmp_path):
     assert unconverted(converted) == {}
     assert torch.equal(converted[0](indices), model[0](indices).to(dtype).float())
     save(converted, tmp_path / "model")
-    assert [entry.format for entry in qj.load(tmp_path / "model").values()] == [format, "int8"]
+    assert [entry.format for entry in qj.load(tmp_path / "model").values()] == [format, "float32"]
     assert torch.equal(load(make_model(), tmp_path / "model")(indices), converted(indices))
     with pytest.raises(ValueError, match=format):
         convert(model, precision={"1": format})

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 import torch
-from models import EXACT, WHOLE_MODELS, dlrm, dlrm_request, error
+from models import EXACT, INT8, WHOLE_MODELS, dlrm, dlrm_request, error
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import quantjit as qj
-from quantjit.torch import _operators, convert
+from quantjit.torch import convert
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -47,7 +47,7 @@ def test_one_graph_serves_every_batch(name):
 
 
 def test_inductor_keeps_the_bits_and_the_errors():
-    converted, (dense, sparse) = convert(dlrm()), dlrm_request(5)
+    converted, (dense, sparse) = convert(dlrm(), precision=INT8), dlrm_request(5)
     compiled = torch.compile(converted, fullgraph=True)
     assert torch.equal(compiled(dense, sparse), converted(dense, sparse))
     for table in qj.torch.make_live(converted).values():
@@ -58,12 +58,13 @@ def test_inductor_keeps_the_bits_and_the_errors():
         compiled(dense, sparse)
 
 
-def test_inductor_skips_the_dispatcher_unless_a_profiler_watches():
+def test_a_compiled_model_takes_an_input_that_wants_a_gradient():
     converted, x = convert(nn.Linear(4, 3)), torch.randn(4, 2, requires_grad=True).t()
     compiled = torch.compile(converted, fullgraph=True)
-    with torch._inductor.utils.fresh_cache():
-        result, (code,) = torch._inductor.utils.run_and_get_code(compiled, x)
-    assert "quantjit.linear.default.direct(" in code and torch.equal(result, converted(x))
+    result = compiled(x)
+    assert torch.equal(result, converted(x))
+    with pytest.raises(RuntimeError, match="cannot be differentiated"):
+        result.sum().backward()
     with torch.profiler.profile() as profile:
         compiled(x)
     assert "quantjit::linear" in {event.name for event in profile.events()}
@@ -104,13 +105,9 @@ def test_the_profiler_shows_each_layer():
     with torch.profiler.profile() as profile:
         result = converted(*request)
     names = {event.name for event in profile.events()}
-    assert {
-        "quantjit::linear",
-        "quantjit::embedding_bag_collection",
-        "quantjit::dot_interaction",
-    } <= names
-    assert "quantjit.Linear: over_arch.model.1" in names
-    assert torch.equal(result, converted(*request)) and not _operators.is_watched()
+    tables = "quantjit.EmbeddingBagCollection: sparse_arch.embedding_bag_collection"
+    assert {"quantjit.Linear: over_arch.model.1", "quantjit.DotInteraction", tables} <= names
+    assert torch.equal(result, converted(*request))
 
 
 def test_another_process_gets_the_same_bits_from_a_pickle(tmp_path):

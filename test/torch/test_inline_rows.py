@@ -27,7 +27,7 @@ def request():
     return torch.randint(20, (9, 3)), features(9)
 
 
-def test_a_pattern_gives_int8_to_what_cannot_be_inline():
+def test_a_pattern_gives_the_default_to_what_cannot_be_inline():
     model, inputs = Mixed(), request()
     converted = convert(model, precision=INLINE)
     assert unconverted(converted) == {}
@@ -35,7 +35,7 @@ def test_a_pattern_gives_int8_to_what_cannot_be_inline():
     rows = compare(model, converted, inputs)
     formats = {row.name.rpartition(".")[2]: row.format for row in rows[:-1]}
     inline = dict.fromkeys(["words", "bag", "ta", "tc"], "int8_inline")
-    assert formats == inline | dict.fromkeys(["narrow", "tb", "top"], "int8")
+    assert formats == inline | dict.fromkeys(["narrow", "tb"], "int8") | {"top": "float32"}
     assert len({len(line) for line in str(rows).splitlines()}) == 1
 
 

@@ -1,5 +1,6 @@
 """Converted models with live tables, raw ids and bad indices."""
 
+import copy
 import os
 import subprocess
 
@@ -113,3 +114,31 @@ def test_one_bad_id_does_not_fail_the_others(tmp_path):
     assert not single(torch.tensor([[3, 4]])).any() and skipped(single) == {"model": 2}
     with pytest.raises(ValueError, match="on_bad_index is 'ignore'"):
         convert(model, on_bad_index="ignore")
+
+
+def test_a_deep_copy_of_a_live_model_has_rows_of_its_own():
+    for model, inputs in ((dlrm(), dlrm_request(20)), (nn.Embedding(3, 16), [torch.arange(3)])):
+        make_live(converted := convert(model))
+        other, before = copy.deepcopy(converted), converted(*inputs)
+        for table in make_live(other).values():
+            table.update(torch.arange(3), torch.ones(3, 16))
+        assert torch.equal(converted(*inputs), before) and not torch.equal(other(*inputs), before)
+
+
+@pytest.mark.parametrize("precision", [None, {"1": None}])
+def test_the_delta_of_a_model_with_other_layers_is_refused(precision, tmp_path):
+    ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 2))
+    theirs = nn.Sequential(copy.deepcopy(ours[0]), nn.Linear(8, 2))
+    save(convert(ours, precision=precision), tmp_path / "served")
+    served = [convert(ours, precision=precision), load(ours, tmp_path / "served")]
+    for name, model in (("theirs", theirs), ("ours", ours)):
+        save(convert(model, precision=precision), tmp_path / "old")
+        model[0].weight.data[3] = 1
+        save(convert(model, precision=precision), tmp_path / "new")
+        command = [os.environ["QUANTJIT_TOOL"], "diff", "old", "new", name]
+        subprocess.run(command, cwd=tmp_path, check=True)
+    for model in served:
+        with pytest.raises(ValueError, match="other layers differ"):
+            qj.apply_delta(tmp_path / "theirs", make_live(model))
+        qj.apply_delta(tmp_path / "ours", make_live(model))
+        assert model[0](torch.tensor(3)).sum() == 8

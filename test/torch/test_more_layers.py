@@ -1,15 +1,14 @@
-"""Attention, Conv1D, fused epilogues, and precision by budget."""
+"""Attention, Conv1D and fused epilogues."""
 
 import itertools
 
 import pytest
 import torch
-from models import EXACT, Around, SASRec, dlrm, dlrm_request, error, history
+from models import EXACT, INT8, SASRec, dlrm, dlrm_request, error, history
 from safetensors.torch import save_file
 from torch import nn
-from torchrec.inference.modules import quantize_embeddings
 
-from quantjit.torch import chosen_precision, compare, convert, load, save, unconverted
+from quantjit.torch import convert, load, save, unconverted
 
 pytestmark = pytest.mark.filterwarnings("ignore:the weight of", "ignore:Support for mismatched")
 
@@ -51,7 +50,7 @@ def test_attention_equals_pytorchs(options, tmp_path):
 
 def test_a_transformer_is_converted_and_its_float_files_still_load(tmp_path):
     model, inputs = SASRec().eval(), history(4)
-    converted = convert(model)
+    converted = convert(model, precision=INT8)
     assert all("norm" in name for name in unconverted(converted))
     assert 0 < error(converted(*inputs), model(*inputs)) < 0.05
     save_file(model.state_dict(), tmp_path / "floats")
@@ -119,108 +118,9 @@ def test_patches_and_global_hooks_get_the_calls_that_a_fusion_would_change():
 
 
 def test_the_cross_epilogue_keeps_the_bits():
-    converted, request = convert(dlrm()), dlrm_request(7)
+    converted, request = convert(dlrm(), precision=INT8), dlrm_request(7)
     fused = converted(*request)
     for layer in converted.inter_arch.crossnet.W_kernels:
         layer.register_forward_hook(lambda *_: None)
     assert torch.equal(converted(*request), fused)
     assert torch.equal(torch.compile(converted, fullgraph=True, backend="eager")(*request), fused)
-
-
-def tabular():
-    """Its first layer has learnt to undo the scales of raw features."""
-    scales = torch.logspace(0, 4, 64)
-    model = nn.Sequential(
-        nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 8)
-    )
-    model[0].weight.data /= scales
-    return model, torch.rand(200, 64) * scales
-
-
-def test_a_layer_with_a_large_error_is_a_warning():
-    model, x = tabular()
-    with pytest.warns(RuntimeWarning, match="^0 has an error of") as caught:
-        convert(model, example_inputs=x)
-    assert len(caught) == 1
-    with pytest.warns(RuntimeWarning, match="^the model has an error of"):
-        convert(model[0], example_inputs=x)
-    with pytest.warns(RuntimeWarning, match="no layer's error was checked.*cannot be multiplied"):
-        convert(model, example_inputs=x[:, :5])
-
-
-@pytest.mark.parametrize("lookups", [{"ids": "modulo"}, {"on_bad_index": "skip"}])
-def test_an_example_may_hold_the_ids_that_the_converted_model_takes(lookups):
-    (tail, x), ids = tabular(), torch.randint(-(2**40), 2**40, (200, 3))
-    layers = {"bag": nn.EmbeddingBag(20, 8), "tail": tail, "norm": nn.BatchNorm1d(8)}
-    model = Around(lambda self, ids: self.norm(self.tail(x)) + self.bag(ids), **layers).eval()
-    ids[:, 0] %= 20
-    with pytest.warns(RuntimeWarning, match="^tail.0 has an error of"):
-        convert(model, example_inputs=ids, **lookups)
-    exact = convert(model, precision=EXACT, **lookups)
-    for options in (lookups, {"precision": {"bag": lookups}}):
-        converted = convert(model, example_inputs=ids, max_error=1e-3, **options)
-        assert error(converted(ids), exact(ids)) <= 1e-3
-
-
-@pytest.mark.parametrize("is_quantized", [False, True])
-def test_a_collections_example_may_hold_raw_ids(is_quantized):
-    model, request = dlrm(), dlrm_request(20)
-    model = quantize_embeddings(model, torch.qint8, False) if is_quantized else model
-    request[1].values().add_(2**40)
-    converted = convert(model, ids="modulo", example_inputs=request, max_error=1e-3)
-    assert compare(model, converted, request)[-1].total <= 1e-3
-
-
-@pytest.mark.parametrize(
-    "forward",
-    [
-        lambda self, x: self.layer.forward(x),
-        lambda self, x: x @ self.layer.weight.T,
-        lambda self, x: x @ self.table.weight.T,
-        lambda self, x: x @ self.table.weight.T + 0 * self.table(torch.tensor(0)).sum(),
-    ],
-)
-def test_max_error_counts_every_use_of_a_layer(forward):
-    model, x = Around(forward, layer=nn.Linear(8, 8), table=nn.Embedding(30, 8)), torch.randn(50, 8)
-    converted = convert(model, example_inputs=x, max_error=1e-3)
-    assert error(converted(x), model(x)) <= 1e-3
-    assert list(chosen_precision(converted).values()) == [{"format": "float16"}]
-
-
-def test_only_a_format_takes_a_layer_out_of_the_search():
-    model, x = tabular()
-    given = {"*": {"int8_mode": "balanced"}}
-    converted = convert(model, precision=given, example_inputs=x, max_error=0.1)
-    chosen = chosen_precision(converted)
-    assert error(converted(x), model(x)) <= 0.1
-    assert (chosen["0"], chosen["2"]) == ({"format": "float16"}, {"format": "int8"} | given["*"])
-
-
-@pytest.mark.parametrize(
-    ("budget", "middle"),
-    [(0.1, {"format": "int8", "int8_mode": "fast"}), (1e-5, {"format": "float32"})],
-)
-def test_max_error_picks_the_fastest_settings_that_keep_it(budget, middle):
-    model, x = tabular()
-    converted = convert(model, example_inputs=x, max_error=budget)
-    precision = chosen_precision(converted)
-    assert error(converted(x), model(x)) <= budget
-    assert precision["0"]["format"].startswith("float") and precision["2"] == middle
-    assert torch.equal(convert(model, precision=precision)(x), converted(x))
-
-
-def test_max_error_keeps_what_is_given():
-    model, request = dlrm(), dlrm_request(50)
-    given = {"over_arch": "float16", "*.t8": {"ids": "modulo"}}
-    converted = convert(model, precision=given, example_inputs=request, max_error=0.01)
-    chosen = chosen_precision(converted)
-    assert error(converted(*request), model(*request)) <= 0.01
-    assert converted.over_arch.model[1].plan.weight_type == "float16"
-    assert chosen["sparse_arch.embedding_bag_collection.embedding_bags.t8"].keys() == {
-        "format",
-        "ids",
-    }
-    with pytest.raises(ValueError, match="the least error"):
-        convert(model, precision=given, example_inputs=request, max_error=1e-9)
-    with pytest.raises(ValueError, match="needs example_inputs"):
-        convert(model, max_error=0.1)

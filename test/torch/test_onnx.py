@@ -14,6 +14,7 @@ import pytest
 import torch
 from models import EXACT, WHOLE_MODELS, Around, dlrm_request, dot_dlrm, error, features
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
+from released import DATA, SHOP_SCORES, shop_request
 from safetensors.torch import save_file
 from torch import nn
 from torchrec import EmbeddingCollection, EmbeddingConfig
@@ -248,3 +249,14 @@ def test_what_cannot_be_exported_is_named(tmp_path):
             tmp_path / "model.onnx",
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_a_half_model_exports_once_it_is_widened(tmp_path):
+    model, x = nn.Linear(2, 2).half(), torch.full((3, 2), 1e6)
+    export_onnx(convert(model).float(), x, tmp_path / "model.onnx")
+    assert error(outputs_of(tmp_path / "model.onnx", x)["output"], model.float()(x)) < 1e-6
+
+
+def test_an_export_of_release_0_2_serves():
+    results = outputs_of(DATA / "domain1.onnx", *shop_request())
+    assert error(results["output"][:, :4], SHOP_SCORES) < 1e-6

@@ -88,44 +88,6 @@ def test_references_to_the_model_lead_to_the_copy():
     assert converted.weak() is converted and converted(IDS) is seen[0]
 
 
-def add_if_tensor(y):
-    return y if isinstance(y, torch.Tensor) else 0
-
-
-class Block(nn.Module):
-    def __init__(self, skip):
-        super().__init__()
-        self.conv, self.norm, self.skip = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), skip
-
-    def forward(self, x):
-        y = self.conv(x)
-        return self.norm(y).relu_() + self.skip(y)
-
-
-@pytest.mark.parametrize(
-    ("skip", "folds"),
-    [
-        (add_if_tensor, False),
-        (lambda y: 0, True),
-        (lambda y: 0 if isinstance(y, torch.fx.Proxy) else y.mul_(2), True),
-    ],
-)
-def test_a_fold_is_right_even_where_the_trace_is_misled(skip, folds):
-    model, x = trained(Block(skip)), torch.randn(2, 3, 4, 4)
-    converted = convert(model)
-    assert ("Folded" in converted.norm._get_name()) == folds
-    assert error(converted(x), model(x)) < 1e-6
-    for part in ("conv", "norm"):
-        old, new = getattr(model, part), getattr(converted, part)
-        assert max(error(new(x), old(x)), error(new.weight, old.weight)) < 1e-6
-
-
-def test_a_channel_without_a_scale_prevents_folding():
-    model, x = trained(Block(lambda y: 0)), torch.randn(2, 3, 4, 4)
-    model.norm.weight.data[1] = 0
-    assert error(convert(model).conv(x), model.conv(x)) < 1e-6
-
-
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
 def test_a_transformer_treats_padding_as_pytorch_does(mode):
     model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 2).eval()
@@ -143,7 +105,7 @@ def test_a_pattern_leaves_the_layers_that_it_does_not_suit():
 
 def test_a_compiled_model_is_unwrapped():
     model = Retriever()
-    expected = convert(model)(IDS)
+    expected = convert(model, precision={"head": "int8"})(IDS)
     model.head = torch.compile(model.head)
     for compiled in (model, torch.compile(model)):
         assert torch.equal(convert(compiled, precision={"head": "int8"})(IDS), expected)
@@ -160,7 +122,7 @@ def test_types_follow_the_model():
     model, x = trained(nn.Sequential(*layers)), torch.randn(2, 3, 2, 2)
     with torch.autocast("cpu"):
         assert convert(model)(x).dtype == model(x).dtype == torch.bfloat16
-    for dtype in (torch.bfloat16, torch.float64):
+    for dtype in (torch.bfloat16, torch.float16):
         assert convert(model).to(dtype)(x.to(dtype)).dtype == dtype
         assert convert(Retriever()).to(dtype).scores(IDS).dtype == dtype
     with pytest.raises(ValueError, match="CPU only"):

@@ -1,7 +1,8 @@
-"""A property of convert, save and load, on models that are put together at random.
+"""Properties of convert, save, load and make_live, on models that are put together at random.
 
 With float32 precision, every method gives the original's output to rounding, before and after a
-round trip through a file, or else an error names the layer.
+round trip through a file. With an example, the output is within the budget. After an update of a
+live table it is the updated original's, unless `make_live` has refused the table.
 """
 
 import os
@@ -12,12 +13,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from models import EXACT, trained
+from models import EXACT, spread_error, trained
 from torch import nn
 
-from quantjit.torch import convert, load, save
+from quantjit.torch import convert, load, make_live, save
 
-WIDTH, ROWS = 6, 11
+WIDTH, ROWS = 6, 41
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-4, torch.float16: 0.02, torch.bfloat16: 0.15}
 METHODS = ("forward", "last_step", "each_layer", "read_weights")
 
@@ -29,8 +30,8 @@ class RandomModel(nn.Module):
         super().__init__()
         self.random = choices = random.Random(seed)
         self.dtype = choices.choice([torch.float32] * 4 + list(TOLERANCES))
-        self.table = nn.Embedding(ROWS, WIDTH)
-        self.parts, self.gain = nn.ModuleDict(), 1.0
+        self.table = nn.Embedding(ROWS, WIDTH, dtype=self.dtype)
+        self.parts, self.gain, self.has_copy_of_table = nn.ModuleDict(), 1.0, False
         makers = [getattr(self, name) for name in dir(type(self)) if name.startswith("_make_")]
         self.steps = [choices.choice(makers)() for _ in range(choices.randint(1, 6))]
         del self.random
@@ -51,11 +52,34 @@ class RandomModel(nn.Module):
         if earlier and style < 0.25:
             return self.random.choice(earlier)
         if earlier and style < 0.5:
-            layer.weight = self.random.choice(earlier).weight
+            weight = self.random.choice(earlier).weight
+            layer.weight = self._tied(weight) if style < 0.4 else nn.Parameter(weight.T)
         return layer
+
+    def _tied(self, weight):
+        return weight if self.random.random() < 0.5 else nn.Parameter(weight)
 
     def _tensor(self, *shape):
         return torch.randn(shape, dtype=self.dtype)
+
+    def _make_raw_features(self):
+        """A layer that has learnt to undo the scales of its input, from a second table or not."""
+        scales = torch.logspace(-1, 3, WIDTH, dtype=self.dtype)
+        layer, table = self._keep(nn.Linear(WIDTH, WIDTH)), self._keep(nn.Embedding(ROWS, WIDTH))
+        layer.weight.data /= scales
+        table.weight.data *= scales
+        if self.random.random() < 0.5:
+            return lambda x: layer(x.tanh() * scales)
+        return lambda x: x + layer(table(torch.arange(len(x)) % ROWS))
+
+    def _make_slice_of_the_table(self):
+        rows, self.has_copy_of_table = self.table.weight.detach()[2:5], True
+        return lambda x: x + rows.mean(0)
+
+    def _make_free_function(self):
+        layer, norm = self._keep(self._linear()), self._keep(nn.BatchNorm1d(WIDTH))
+        function = self.random.choice([partial(torch.pow, exponent=2), torch.cos, torch.zeros_like])
+        return lambda x: norm(layer(x)) + function(x.tanh())
 
     def _make_container(self):
         return self._keep(nn.Sequential(self._linear(), nn.Tanh(), nn.Sequential(self._linear())))
@@ -74,7 +98,7 @@ class RandomModel(nn.Module):
 
     def _make_tied_head(self):
         head = self._keep(nn.Linear(WIDTH, ROWS))
-        head.weight = self.table.weight
+        head.weight, self.has_copy_of_table = self._tied(self.table.weight), True
         return lambda x: head(x).softmax(1) @ self.table.weight
 
     def _make_bag(self):
@@ -82,7 +106,7 @@ class RandomModel(nn.Module):
             nn.EmbeddingBag(ROWS, WIDTH, mode=self.random.choice(["sum", "mean", "max"]))
         )
         if self.random.random() < 0.5:
-            bag.weight = self.table.weight
+            bag.weight = self._tied(self.table.weight)
         return lambda x: x + bag(torch.arange(2 * len(x)).view(-1, 2) % ROWS)
 
     def _make_odd_attributes(self):
@@ -156,18 +180,58 @@ def assert_same(model, original):
             assert difference <= TOLERANCES[original.dtype] * expected.double().norm(), method
 
 
-@pytest.mark.filterwarnings("ignore:the weight of", "ignore:Initializing zero-element")
-@pytest.mark.parametrize("seed", range(int(100 * float(os.environ.get("QUANTJIT_FUZZ_SCALE", 1)))))
-def test_every_method_survives(seed, tmp_path):
-    """None of these models gives cause for an error, so the test allows none."""
+SEEDS = range(int(100 * float(os.environ.get("QUANTJIT_FUZZ_SCALE", 1))))
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:the weight of", "ignore:Initializing zero-element"),
+    pytest.mark.parametrize("seed", SEEDS),
+]
+
+
+def random_model(seed):
     torch.manual_seed(seed)
     np.random.seed(seed)
-    original, ids = trained(RandomModel(seed)), torch.arange(4)
+    return trained(RandomModel(seed))
+
+
+def test_every_method_survives(seed, tmp_path):
+    """None of these models gives cause for an error, so the test allows none."""
+    original, ids = random_model(seed), torch.arange(4)
     original(ids)
-    converted = convert(original, precision=EXACT, example_inputs=ids if seed % 2 else None)
+    converted = convert(original, precision=EXACT)
     original.gain = converted.gain = 1 + seed % 3
     assert_same(converted, original)
     save(converted, tmp_path / "model")
     with torch.device("meta" if seed % 4 < 2 else "cpu"):
         architecture = RandomModel(seed)
     assert_same(load(architecture, tmp_path / "model"), original)
+
+
+def test_the_output_is_within_the_budget(seed):
+    original, ids, max_error = random_model(seed), torch.arange(ROWS), [None, 0.1, 0.003][seed % 3]
+    is_narrow = original.dtype.itemsize == 2
+    max_error = max_error or (0.02 if is_narrow else None)  # There the default only warns.
+    try:
+        converted = convert(original, example_inputs=ids, max_error=max_error)
+    except ValueError as error:
+        # PyTorch's own rounding of 16-bit floats may be more than the budget.
+        assert is_narrow and "the least error" in str(error)
+        return
+    rounding = 4 * torch.finfo(original.dtype).eps * (expected := original(ids).detach()).abs()
+    result = converted(ids).where((converted(ids) - expected).abs() > rounding, expected)
+    assert spread_error(result, expected) <= 1.01 * (max_error or 0.02)
+
+
+def test_a_live_update_is_followed_or_refused(seed, tmp_path):
+    original, ids = random_model(seed), torch.arange(ROWS)
+    converted = convert(original, precision=EXACT)
+    if seed % 2:
+        save(converted, tmp_path / "model")
+        converted = load(RandomModel(seed), tmp_path / "model")
+    try:
+        table = make_live(converted, ["table"])["table"]
+    except ValueError as error:
+        is_copied = "has a copy of its weight" in str(error) and original.has_copy_of_table
+        assert is_copied or original.dtype == torch.float64  # Such a table stays on PyTorch.
+        return
+    table.update(ids, original.table.weight.data.neg_())
+    assert_same(converted, original)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from models import EXACT, dlrm, dlrm_request, error, trained
+from models import EXACT, INT8, dlrm, dlrm_request, error, on_meta, round_trip, trained
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -47,16 +47,6 @@ def test_a_dlrm_loads_onto_the_meta_device(tmp_path):
     assert torch.equal(
         round_trip(converted, on_meta(dlrm), tmp_path)(*request), converted(*request)
     )
-
-
-def on_meta(make):
-    with torch.device("meta"):
-        return make()
-
-
-def round_trip(converted, architecture, folder):
-    save(converted, folder / "model")
-    return load(architecture, folder / "model")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -158,7 +148,7 @@ class Tied(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("precision", "bytes_per_weight"), [(None, 1.125), (EXACT, 4), ({"head": None}, 4)]
+    ("precision", "bytes_per_weight"), [(INT8, 1.125), (None, 4), (EXACT, 4), ({"head": None}, 4)]
 )
 def test_tied_weights_are_stored_once(tmp_path, precision, bytes_per_weight):
     model, ids = Tied(), torch.randint(500, (3, 2))
@@ -170,7 +160,7 @@ def test_tied_weights_are_stored_once(tmp_path, precision, bytes_per_weight):
 
 def test_a_tie_whose_leader_has_changed_is_saved_in_full(tmp_path):
     converted, ids = convert(Tied(), precision={"head": None}), torch.randint(500, (3, 2))
-    converted.head.weight.zero_()
+    converted.head.weight.data.zero_()
     assert torch.equal(round_trip(converted, Tied(), tmp_path).words(ids), converted.words(ids))
 
 

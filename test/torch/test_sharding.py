@@ -14,9 +14,10 @@ import torch
 import torch.distributed as dist
 from models import INLINE, collection, features
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import quantjit as qj
-from quantjit.torch import convert, load, save
+from quantjit.torch import chosen_precision, convert, load, save
 
 
 class Model(nn.Module):
@@ -87,12 +88,16 @@ class Rank:
         save(sharded, path)
         for model in (sharded, load(tables, path, process_group=group)):
             assert torch.equal(model(sparse).values(), whole(sparse).values())
-        with pytest.raises(ValueError, match="tb', whose dim is 16"):
+        with pytest.raises(ValueError, match="tb: its dim is 16"):
             convert(tables, precision={"embedding_bags.tb": "int8_inline"}, process_group=group)
 
     def bad_requests_fail_everywhere(self):
         for spoil, kind, message in [
-            (lambda s, m: (s["b"].values().fill_(500), (s, m))[1], IndexError, "rank 1: feature b"),
+            (
+                lambda s, m: (s["b"].values().fill_(500), (s, m))[1],
+                IndexError,
+                "rank 1: tables: feature b",
+            ),
             (lambda s, m: (s, m, True), (AssertionError, RuntimeError), "told to fail"),
             (lambda s, m: (s, m + 100), IndexError, "rank 1: .* outside"),
             (lambda s, m: (s, m.float()), TypeError, "integers"),
@@ -102,6 +107,25 @@ class Rank:
             with pytest.raises(kind, match=message):
                 self.sharded(*(spoil(*inputs) if self.rank == 1 else inputs))
             self.same_bits()
+
+    def gradients_and_tracers_are_refused(self):
+        sparse, matrix = request(4)
+        sparse.weights().requires_grad_()
+        result = self.sharded(sparse, matrix)
+        assert torch.equal(result, self.whole(sparse, matrix))
+        with pytest.raises(RuntimeError, match="cannot be differentiated"):
+            self.sharded.tables(sparse).values().sum().backward()
+        with pytest.raises(RuntimeError, match="cannot be traced"):
+            make_fx(self.sharded.bag)(matrix)
+        self.same_bits()
+
+    def every_rank_knows_the_chosen_precision(self):
+        assert chosen_precision(self.sharded) == chosen_precision(self.whole)
+
+    def a_half_table_can_be_widened(self):
+        table = nn.EmbeddingBag.from_pretrained(torch.full((2, 2), 6e4).half(), mode="sum")
+        widened = convert(table, process_group=dist.group.WORLD).float()
+        assert widened(torch.tensor([[0, 1]])).tolist() == [[12e4, 12e4]]
 
     def threads_may_share_it(self):
         requests = [request(batch) for batch in range(1, 13)]

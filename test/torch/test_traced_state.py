@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from models import EXACT, Around, error, trained
+from models import Around, error, trained
 from torch import nn
 
 import quantjit as qj
@@ -70,70 +70,38 @@ def test_a_weights_type_and_shape_unpack_nothing(monkeypatch):
         assert torch.equal(traced(ids), model(ids))
 
 
-def folded(self, x):
-    y = self.conv(x)
-    extra = self.meddle(self, y)
-    return self.norm(y).mul_(2) + (0 if extra is None else extra(y))
-
-
-def folded_pair(meddle=None):
-    """The meddling starts after `convert`, which would otherwise not fold."""
-    model = trained(Around(folded, conv=nn.Conv2d(3, 3, 3), norm=nn.BatchNorm2d(3)))
-    model.meddle = lambda *_: None
-    converted = convert(model, precision=EXACT)
-    assert type(converted.conv).__name__ == "FoldedConv2d"
-    model.meddle = converted.meddle = meddle or model.meddle
-    return model, converted
-
-
-def writes(_, y):
-    y += 1
-
-
-def writes_to_a_view(_, y):
-    y[:, 1].mul_(2)
-
-
-def writes_to_data(_, y):
-    y.data.clamp_(-0.1, 0.1)
-
-
-def writes_between_graphs(_, y):
-    torch.compiler.disable(writes)(_, y)
-
-
-def normalizes_twice(self, _):
-    return self.norm
-
-
-def reads_parameters_and_output(self, _):
-    return lambda y: y + self.conv.weight.sum() + self.conv.bias[0] + self.norm.running_var[1]
+def test_an_exported_program_follows_a_live_table():
+    model, ids = reader(), torch.arange(4)
+    table, program = qj.torch.make_live(model)["table"], exported(model, ids)
+    table.update([7], torch.ones(1, 8))
+    assert error(program(ids), model(ids)) < 1e-6
 
 
 @pytest.mark.parametrize(
-    "meddle",
-    [writes, writes_to_a_view, writes_to_data, normalizes_twice, reads_parameters_and_output],
+    "forward",
+    [
+        lambda self, x: x + self.table(torch.tensor([1, 2])),
+        lambda self, x: x + self.table.weight[1:3],
+    ],
 )
-def test_a_traced_fold_follows_other_uses_of_the_output(meddle):
-    (model, converted), x = folded_pair(meddle), torch.randn(2, 3, 5, 5)
-    for traced in (compiled(converted), exported(converted, x)):
-        assert error(traced(x), model(x)) < 1e-5
-
-
-def test_a_fold_follows_a_write_between_two_graphs():
-    (model, converted), x = folded_pair(writes_between_graphs), torch.randn(2, 3, 5, 5)
-    assert error(compiled(converted, fullgraph=False)(x), model(x)) < 1e-5
+def test_a_frozen_graph_reads_the_current_rows_at_constant_ids(forward):
+    model, x = reader(forward), torch.zeros(2, 8)
+    table = qj.torch.make_live(model)["table"]
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        frozen = compiled(model, backend="inductor")
+        frozen(x)
+        table.update([1, 2], torch.ones(2, 8))
+        assert torch.equal(frozen(x), torch.ones(2, 8))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
-def test_a_traced_fold_is_one_operator(mode):
-    (_, converted), x = folded_pair(), torch.randn(2, 3, 5, 5)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_traced_fold_is_one_operator(mode, is_named):
+    conv, norm = nn.Conv2d(3, 3, 3), nn.BatchNorm2d(3)
+    pair = Around(lambda self, x: self.norm(self.conv(x)), conv=conv, norm=norm)
+    model, x = trained(pair if is_named else nn.Sequential(conv, norm)), torch.randn(2, 3, 5, 5)
+    converted = convert(model, fold_batch_norms=[("conv", "norm")] if is_named else True)
     with mode():
         for traced in (compiled(converted), exported(converted, x)):
             assert operators_run(traced, x) == ["quantjit::conv2d"]
-
-
-def test_an_exported_fold_may_return_the_layers_output():
-    (model, converted), x = folded_pair(), torch.randn(2, 3, 5, 5)
-    model.function = converted.function = lambda self, x: (self.norm(y := self.conv(x)), y)
-    assert max(map(error, exported(converted, x)(x), model(x))) < 1e-5
+            assert error(traced(x), model(x)) < 1e-5

@@ -1,12 +1,12 @@
 """Moves a PyTorch model onto quantjit, for inference on the CPU or a GPU."""
 
-from quantjit.torch._assembly import unconverted
-from quantjit.torch._compare import Comparison, LayerComparison, compare
-from quantjit.torch._convert import chosen_precision, convert
-from quantjit.torch._loading import load
-from quantjit.torch._onnx import export_onnx
-from quantjit.torch._saving import save
-from quantjit.torch._serving import make_live, skipped
+from quantjit.torch._convert.api import chosen_precision, convert
+from quantjit.torch._convert.compare import Comparison, LayerComparison, compare
+from quantjit.torch._files.live import make_live, skipped
+from quantjit.torch._files.loading import load
+from quantjit.torch._files.saving import save
+from quantjit.torch._layers.summary import unconverted
+from quantjit.torch._onnx.export import export_onnx
 
 __all__ = [
     "Comparison",

@@ -1,0 +1,1 @@
+"""From a float model to a converted one: finding layers, choosing precisions, and copying."""

@@ -1,0 +1,1 @@
+"""The operators through which layers run, so that compilers and exporters see them."""

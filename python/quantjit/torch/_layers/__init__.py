@@ -1,0 +1,1 @@
+"""The converted modules, which stand in for those of PyTorch and TorchRec."""

@@ -1,0 +1,1 @@
+"""Tables that lie on different ranks, and the exchange of lookups between the ranks."""

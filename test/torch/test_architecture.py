@@ -1,0 +1,154 @@
+"""What `save` keeps out of a file, and how `load` notices another architecture."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import pytest
+import torch
+from models import Around, error, on_meta, round_trip
+from released import DATA, SHOP_SCORES, UPDATED_SCORES, Shop, shop_request
+from torch import nn
+from torchrec import (
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    EmbeddingCollection,
+    EmbeddingConfig,
+)
+from torchrec.modules.mlp import MLP
+
+import quantjit as qj
+from quantjit.torch import convert, load, make_live
+
+SECRET = "hunter2"
+
+
+def holding(value):
+    model = nn.Sequential(nn.Linear(2, 2))
+    model.held = value
+    return model
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda text: text,
+        lambda text: text.encode(),
+        lambda text: [1, (text,), {text}] + 20000 * [2.5],
+        lambda text: {text: 1},
+        lambda text: {text: torch.ones(1), "other": abs},
+        lambda text: {text: nn.Linear(1, 1)},
+        lambda text: SimpleNamespace(login={"password": text}),
+    ],
+)
+def test_no_text_is_written_but_a_difference_is_noticed(wrap, tmp_path):
+    loaded = round_trip(convert(holding(wrap(SECRET))), holding(wrap(SECRET)), tmp_path)
+    assert SECRET.encode() not in (tmp_path / "model").read_bytes() and SECRET in repr(loaded.held)
+    with pytest.raises(ValueError, match=r"held.* had other text"):
+        load(holding(wrap("changed")), tmp_path / "model")
+    assert "changed" in repr(
+        load(holding(wrap("changed")), tmp_path / "model", unchecked=["held"]).held
+    )
+
+
+def test_a_string_that_the_architecture_lacks_is_a_warning(tmp_path):
+    with pytest.warns(RuntimeWarning, match="held was saved as a string"):
+        assert not hasattr(
+            round_trip(convert(holding(SECRET)), nn.Sequential(nn.Linear(2, 2)), tmp_path), "held"
+        )
+
+
+def test_extra_state_keeps_its_text(tmp_path):
+    class Named(nn.Module):
+        name = ""
+
+        def get_extra_state(self):
+            return {"name": self.name}
+
+        def set_extra_state(self, state):
+            self.name = state["name"]
+
+    (model := Named()).name = "ranker"
+    assert round_trip(convert(model), Named(), tmp_path).name == "ranker"
+
+
+def transformer(activation):
+    return nn.TransformerEncoderLayer(8, 2, 8, activation=activation)
+
+
+def pooled(names):
+    return EmbeddingBagCollection([EmbeddingBagConfig(5, 8, "t", feature_names=names)])
+
+
+def sequences(names):
+    return EmbeddingCollection(
+        [EmbeddingConfig(5, 8, f"t{i}", feature_names=[n]) for i, n in enumerate(names)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("make", "saved", "other", "message"),
+    [
+        (
+            transformer,
+            "gelu",
+            "relu",
+            "activation was saved as the function gelu, and is the function relu",
+        ),
+        (transformer, nn.GELU(), "relu", "activation was saved as a GELU"),
+        (transformer, nn.GELU(), nn.GELU("tanh"), "activation.approximate had other text"),
+        (partial(MLP, 4, [4], True), torch.relu, torch.tanh, "saved with the activation relu"),
+        (partial(MLP, 4, [4], True), torch.tanh, torch.relu, "the function tanh"),
+        (holding, [abs, min, min], [abs, min, abs], r"held\[2\] was saved as the function min"),
+        (holding, lambda x: x.tanh(), lambda x: x.relu(), "lambda of .'tanh'"),
+        (
+            holding,
+            partial(torch.add, alpha=2),
+            partial(torch.add, alpha=3),
+            "held was saved as the function partial",
+        ),
+        (holding, Around(abs), Shop(), "held was saved as a Around|lacks held"),
+        (lambda n: nn.Sequential(nn.Linear(2, 2), *n * [nn.Tanh()]), 1, 0, "1 was saved as a Tanh"),
+        (
+            lambda n: nn.Sequential(nn.Linear(2, 2), *n * [nn.Tanh()]),
+            1,
+            2,
+            "2 was saved as no module",
+        ),
+        (pooled, ["a", "b"], ["b", "a"], "other feature_names"),
+        (sequences, ["a", "b"], ["b", "a"], "feature_names had other text"),
+    ],
+)
+def test_another_architecture_is_refused(make, saved, other, message, tmp_path):
+    round_trip(convert(make(saved)), make(saved), tmp_path)
+    with pytest.raises(ValueError, match=message):
+        load(make(other), tmp_path / "model")
+
+
+def test_a_lacking_hook_is_refused_unless_it_is_unchecked(tmp_path):
+    (model := holding(None)).register_forward_hook(lambda _, __, y: 2 * y)
+    with pytest.raises(ValueError, match="the model had a hook"):
+        round_trip(convert(model), holding(None), tmp_path)
+    assert load(holding(None), tmp_path / "model", unchecked=[""]).held is None
+
+
+def test_a_model_that_release_0_2_saved_loads_whole(tmp_path):
+    loaded = load(on_meta(Shop), DATA / "version2_torch.safetensors")
+    assert (loaded.merge, loaded.boosts) == ("mean", {"sale": 1.5})
+    architecture = Shop()
+    architecture.merge, architecture.boosts = "mean", {"sale": 0}
+    for each in (loaded, round_trip(loaded, architecture, tmp_path)):
+        assert error(each(*shop_request())[:, :4], SHOP_SCORES) < 1e-6
+        unfolded = torch.tensor([-0.174254, -0.956707, 0.245200, 0.490537])
+        assert error(each.fc(torch.ones(1, 8))[0, :4], unfolded) < 1e-5
+    with pytest.raises(ValueError, match="saved with the activation relu"):
+        load(Shop(torch.tanh), DATA / "version2_torch.safetensors")
+
+
+def test_a_delta_of_release_0_2_applies():
+    architecture = Shop()
+    architecture.head.weight = nn.Parameter(torch.zeros(12, 8))  # Only the file has the tie.
+    loaded = load(architecture, DATA / "version2_torch.safetensors")
+    with pytest.raises(ValueError, match="items cannot be live: head has a copy"):
+        make_live(loaded)
+    qj.apply_delta(DATA / "delta1_torch.safetensors", make_live(loaded, ["tables.0.t"]))
+    assert error(loaded(*shop_request())[:, :4], UPDATED_SCORES) < 1e-6
