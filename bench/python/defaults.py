@@ -25,11 +25,25 @@ def one_layer(inputs: int, outputs: int) -> Case:
     return nn.Linear(inputs, outputs), lambda batch: [torch.randn(batch, inputs)]
 
 
-def history_encoder(dim: int, length: int) -> Case:
-    """PyTorch runs each of these layers as one fused operator."""
-    layer = nn.TransformerEncoderLayer(dim, 2, 4 * dim, batch_first=True)
-    model = nn.Sequential(nn.Embedding(MOST_ROWS, dim), nn.TransformerEncoder(layer, 2))
-    return model, lambda batch: [torch.randint(MOST_ROWS, (batch, length))]
+class HistoryEncoder(nn.Module):
+    """PyTorch runs each of these layers as one fused operator, which skips any padding."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        layer = nn.TransformerEncoderLayer(dim, 2, 4 * dim, batch_first=True)
+        self.items, self.layers = nn.Embedding(MOST_ROWS, dim), nn.TransformerEncoder(layer, 2)
+
+    def forward(self, ids: Tensor, padding: Tensor | None) -> Tensor:
+        result: Tensor = self.layers(self.items(ids), src_key_padding_mask=padding)
+        return result
+
+
+def histories(length: int, is_padded: bool) -> Case:
+    def request(batch: int) -> Any:
+        padding = torch.arange(length) > torch.randint(length, (batch, 1))
+        return torch.randint(MOST_ROWS, (batch, length)), padding if is_padded else None
+
+    return HistoryEncoder(64), request
 
 
 def dlrm(name: str) -> Case:
@@ -42,7 +56,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "wide layer": partial(one_layer, 1024, 1024),
     "small MLP": partial(mlp, 16, 64, 32, 1),
     "large MLP": partial(mlp, 512, 1024, 512, 256, 1),
-    "transformer": partial(history_encoder, 64, 20),
+    "transformer": partial(histories, 20, False),
+    "padded transformer": partial(histories, 20, True),
     **{f"{name} DLRM": partial(dlrm, name) for name in SHAPES},
 }
 

@@ -16,6 +16,7 @@ from quantjit.torch import compare, convert, unconverted
 
 pytestmark = pytest.mark.filterwarnings("ignore:the weight of", "ignore:The PyTorch API of nested")
 IDS = torch.tensor([3, 0, 7])
+AT_THE_END = torch.arange(5) > IDS[:2, None]
 
 
 class Retriever(nn.Module):
@@ -89,9 +90,18 @@ def test_references_to_the_model_lead_to_the_copy():
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
-def test_a_transformer_treats_padding_as_pytorch_does(mode):
-    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 2).eval()
-    inputs = {"src": torch.randn(2, 5, 32), "src_key_padding_mask": torch.arange(5) > IDS[:2, None]}
+@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize(
+    "padding", [AT_THE_END, AT_THE_END.flip(1), -3.0 * AT_THE_END, -3.0 * AT_THE_END.flip(1)]
+)
+def test_a_transformer_treats_padding_as_pytorch_does(mode, norm_first, padding):
+    layer = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True, norm_first=norm_first)
+    model = nn.TransformerEncoder(layer, 2, nn.LayerNorm(32), not norm_first).eval()
+    model.norm.bias.data.normal_()
+    # PyTorch's fused layer takes any float for minus infinity, and a hook keeps it off that path.
+    for layer in model.layers:
+        layer.norm1.register_forward_hook(lambda *_: None)
+    inputs = {"src": torch.randn(2, 5, 32), "src_key_padding_mask": padding}
     converted = convert(model, precision=EXACT)
     with mode():
         assert error(converted(**inputs), model(**inputs)) < 1e-5

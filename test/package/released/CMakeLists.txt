@@ -15,5 +15,6 @@ include(../../../cmake/DocExamples.cmake)
 
 add_library(released_object OBJECT "${RELEASE}/test/c_api/c_api_test.c")
 target_include_directories(released_object PRIVATE "${RELEASE}/include")
+target_compile_definitions(released_object PRIVATE QUANTJIT_TEST_DATA="${RELEASE}/test/data")
 quantjit_example(c_api_with_released_headers $<TARGET_OBJECTS:released_object>)
 add_test(NAME c_api_with_released_headers COMMAND c_api_with_released_headers)

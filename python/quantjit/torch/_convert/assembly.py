@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
 from torch import nn
 
 import quantjit as qj
@@ -12,7 +11,7 @@ from quantjit.torch._convert.leaks import require_apart
 from quantjit.torch._convert.plans import out_dtype
 from quantjit.torch._convert.precision import Options
 from quantjit.torch._convert.survey import Layer, Part, Survey, unregistered_modules
-from quantjit.torch._layers import collections, dense, sequential, sources, tables
+from quantjit.torch._layers import collections, dense, sequential, sources, tables, transformer
 from quantjit.torch._layers.attention import Attention
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.folded import FoldedLayer
@@ -50,24 +49,14 @@ def product_module(layer: Layer, plan: Any) -> Converted:
     return (dense.TransposedLinear if layer.is_transposed else dense.Linear)(layer.module, plan)
 
 
-class _WithoutGradients:
-    """Is true where PyTorch would skip the padding of a model whose parameters want gradients."""
-
-    def __bool__(self) -> bool:
-        return not torch.is_grad_enabled()
-
-
 def _adapt_parent(module: Any, wants_gradients: bool, isa: str | None) -> None:
     sequential.fuse(module)
+    transformer.adapt(module, wants_gradients)
     kinds = {sources.type_name(part) for part in (module, *module.children())}
     if not kinds.isdisjoint([sources.SPARSE_ARCH, sources.PERCEPTRON]):
         from quantjit.torch._layers import torchrec_models
 
         torchrec_models.speed_up(module, isa)
-    if isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor and wants_gradients:
-        vars(module)["use_nested_tensor"] = _WithoutGradients()
-    elif isinstance(module, nn.TransformerEncoderLayer):
-        module.activation_relu_or_gelu = 0  # Its fused path would unpack the weights at each call.
 
 
 def _spare_autograd(module: nn.Module) -> None:

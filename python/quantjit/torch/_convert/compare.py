@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from quantjit.torch._convert.measure import Yardstick, tensors_in
 from quantjit.torch._convert.survey import Survey
 from quantjit.torch._convert.trials import reference, run
+from quantjit.torch._layers import transformer
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.collections import EmbeddingBagCollection
 from quantjit.torch._layers.folded import FoldedBatchNorm
@@ -120,6 +121,8 @@ def _reference(model: nn.Module, converted: nn.Module) -> nn.Module:
     survey = Survey(model)
     parts = (part for layer in survey.layers for part in layer.parts if part.name in bags)
     copy = reference(survey, {part: setting_of(bags[part.name]) for part in parts})
+    for module in copy.modules():  # So that the layers of both models see the padding.
+        transformer.adapt(module, wants_gradients=False)
     gpus = [weight.device for weight in model.parameters() if weight.is_cuda]
     return copy.to(gpus[0]) if gpus else copy
 

@@ -103,9 +103,8 @@ class Attention(nn.MultiheadAttention):
                 raise RuntimeError(
                     f"key_padding_mask has the shape {tuple(padding.shape)}, not {(batch, tokens)}"
                 )
-            columns = _additive(padding, q, "key_padding_mask")[:, None, None].expand(
-                -1, -1, queries, -1
-            )
+            columns = _additive(padding, q, "key_padding_mask").view(batch, 1, 1, tokens)
+            columns = columns.expand(-1, -1, queries, -1)
             total = columns if total is None else total + columns
         added = int(self.bias_k is not None) + int(self.add_zero_attn)
         return total if total is None or added == 0 else functional.pad(total, (0, added))
@@ -153,11 +152,12 @@ class Attention(nn.MultiheadAttention):
             mask = _future(q.shape[2], k.shape[2], q)[None, None]
         y, weights = self._attend(q, k, v, mask, need_weights)
         y = y.transpose(1, 2).flatten(2)
+        out_proj: Any = self._modules["out_proj"]  # It spares a slow call of __getattr__.
         if weights is not None and average_attn_weights:
             weights = weights.mean(1)
         if not is_batched:
-            return self.out_proj(y[0]), None if weights is None else weights[0]
-        return self.out_proj(y if self.batch_first else y.transpose(0, 1)), weights
+            return out_proj(y[0]), None if weights is None else weights[0]
+        return out_proj(y if self.batch_first else y.transpose(0, 1)), weights
 
     def _attend(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, need_weights: bool
