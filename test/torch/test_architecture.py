@@ -1,8 +1,11 @@
 """What `save` keeps out of a file, and how `load` notices another architecture."""
 
+from collections import namedtuple
+from enum import Enum
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from models import Around, error, on_meta, round_trip
@@ -20,6 +23,7 @@ import quantjit as qj
 from quantjit.torch import convert, load, make_live
 
 SECRET = "hunter2"
+Settings = namedtuple("Settings", "temperature")
 
 
 def holding(value):
@@ -71,6 +75,14 @@ def test_extra_state_keeps_its_text(tmp_path):
     assert round_trip(convert(model), Named(), tmp_path).name == "ranker"
 
 
+def test_a_value_that_many_modules_hold_is_stored_once(tmp_path):
+    model, shared = nn.Sequential(*(nn.Tanh() for _ in range(50))), dict.fromkeys(range(2000), 1)
+    for module in model:
+        module.shared = shared
+    assert round_trip(convert(model), model, tmp_path)[7].shared == shared
+    assert (tmp_path / "model").stat().st_size < 100_000
+
+
 def transformer(activation):
     return nn.TransformerEncoderLayer(8, 2, 8, activation=activation)
 
@@ -104,10 +116,18 @@ def sequences(names):
             holding,
             partial(torch.add, alpha=2),
             partial(torch.add, alpha=3),
-            "held was saved as the function partial",
+            "held was saved with other constants",
         ),
         (holding, Around(abs), Shop(), "held was saved as a Around|lacks held"),
         (lambda n: nn.Sequential(nn.Linear(2, 2), *n * [nn.Tanh()]), 1, 0, "1 was saved as a Tanh"),
+        (holding, partial(torch.clamp, min=0), partial(torch.clamp, max=0), "other constants"),
+        (lambda t: holding(lambda y: y / t), 0.05, 1.0, "held was saved with other constants"),
+        (holding, slice(0, 4), slice(4, 8), "held had other text or constants"),
+        (holding, Settings(0.05), Settings(1.0), "held had other text or constants"),
+        (holding, nn.ReLU, nn.GELU, "held had other text or constants"),
+        (holding, np.array(["a", "b"]), np.array(["b", "a"]), "held had other text or constants"),
+        (lambda names: holding(Enum("Mode", names)(1)), "A B", "B", "which its enum lacks"),
+        (lambda keys: nn.ModuleDict({k: nn.Tanh() for k in keys}), "ab", "ba", "another order"),
         (
             lambda n: nn.Sequential(nn.Linear(2, 2), *n * [nn.Tanh()]),
             1,
@@ -126,7 +146,7 @@ def test_another_architecture_is_refused(make, saved, other, message, tmp_path):
 
 def test_a_lacking_hook_is_refused_unless_it_is_unchecked(tmp_path):
     (model := holding(None)).register_forward_hook(lambda _, __, y: 2 * y)
-    with pytest.raises(ValueError, match="the model had a hook"):
+    with pytest.raises(ValueError, match="the model had 1 hooks"):
         round_trip(convert(model), holding(None), tmp_path)
     assert load(holding(None), tmp_path / "model", unchecked=[""]).held is None
 

@@ -109,10 +109,12 @@ def test_what_is_no_pair_is_refused(pairs):
         convert(pair(), fold_batch_norms=pairs)
 
 
-def test_an_example_exposes_a_wrong_pair():
-    model = pair(lambda m, x: m.norm(y := m.conv(x)) + y)
+@pytest.mark.parametrize("precision", [None, INT8])
+def test_an_example_exposes_a_wrong_pair(precision):
+    layers, x = {"fc": nn.Linear(8, 8), "norm": nn.BatchNorm1d(8)}, torch.randn(99, 8)
+    model = trained(Around(lambda m, x: m.norm(y := m.fc(x)) + y, **layers))
     with pytest.raises(ValueError, match="a pair in fold_batch_norms is wrong"):
-        convert(model, fold_batch_norms=[("conv", "norm")], example_inputs=IMAGES)
+        convert(model, precision=precision, fold_batch_norms=[("fc", "norm")], example_inputs=x)
 
 
 def test_a_free_function_beside_a_batch_norm():

@@ -8,7 +8,7 @@ from models import EXACT, Around, collection, error, features, trained
 from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
-from torchrec import DataType, EmbeddingConfig
+from torchrec import DataType, EmbeddingBagCollection, EmbeddingBagConfig, EmbeddingConfig
 from torchrec.inference.modules import quantize_inference_model
 from torchrec.modules.crossnet import LowRankCrossNet
 from torchrec.modules.mlp import Perceptron
@@ -178,10 +178,11 @@ def test_quantized_sequences_come_in_torchrecs_order():
 
 
 def test_a_collection_that_remaps_its_indices_stays_as_it_is():
-    theirs, request = quantize_inference_model(nn.Sequential(collection())), features(5)
+    tables = EmbeddingBagCollection([EmbeddingBagConfig(30, 8, "t", feature_names=["a"])])
+    theirs, request = quantize_inference_model(nn.Sequential(tables)), features(5, "a")
     before = theirs(request).values()
     mapping = torch.arange(30, dtype=torch.int32).flip(0)
-    theirs[0]._emb_modules[0].set_index_remappings_array([mapping, mapping])
+    theirs[0]._emb_modules[0].set_index_remappings_array([mapping])
     converted = convert(theirs)
     assert "remap" in unconverted(converted)["0"] and not torch.equal(
         theirs(request).values(), before

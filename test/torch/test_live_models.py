@@ -126,9 +126,11 @@ def test_a_deep_copy_of_a_live_model_has_rows_of_its_own():
 
 
 @pytest.mark.parametrize("precision", [None, {"1": None}])
-def test_the_delta_of_a_model_with_other_layers_is_refused(precision, tmp_path):
-    ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 2))
-    theirs = nn.Sequential(copy.deepcopy(ours[0]), nn.Linear(8, 2))
+@pytest.mark.parametrize("other", [(1, nn.Linear(8, 2)), (2, nn.ReLU()), (2, nn.ELU(2.0))])
+def test_the_delta_of_a_model_with_other_layers_is_refused(precision, other, tmp_path):
+    ours = nn.Sequential(nn.Embedding(9, 8), nn.Linear(8, 2), nn.ELU())
+    theirs = copy.deepcopy(ours)
+    theirs[other[0]] = other[1]
     save(convert(ours, precision=precision), tmp_path / "served")
     served = [convert(ours, precision=precision), load(ours, tmp_path / "served")]
     for name, model in (("theirs", theirs), ("ours", ours)):

@@ -114,6 +114,13 @@ def test_an_example_that_shows_nothing_counts_as_none(example, reason):
         convert(nn.Linear(8, 8), example_inputs=example, max_error=0.1)
 
 
+@pytest.mark.parametrize("outputs", [lambda y: (y, y.argmax(1)), lambda y: y.argmax(1)])
+def test_integer_outputs_do_not_make_a_dummy_example_count(outputs):
+    model = Around(lambda self, x: outputs(self.fc(x)), fc=nn.Linear(8, 8))
+    with pytest.warns(RuntimeWarning, match="counts as none"):
+        assert formats(convert(model, example_inputs=torch.zeros(32, 8))) == {"fc": "float32"}
+
+
 def test_a_layer_that_the_example_hardly_reaches_stays_float():
     layers = {name: nn.Linear(8, 8) for name in ("items", "user", "unused")}
     model = Around(lambda self, x: self.items(x) + self.user(x[0]), **layers)
@@ -129,6 +136,11 @@ def test_a_layer_that_the_example_hardly_reaches_stays_float():
         lambda y: y - 1e9 * torch.eye(*y.shape),
         lambda y: y.masked_fill(torch.eye(*y.shape).bool(), -torch.inf),
         lambda y: y + 100,
+        lambda y: (y + 5 * torch.arange(8)).T,
+        lambda y: (y + 5 * torch.arange(8)).flatten(),
+        lambda y: (torch.rand(len(y)), torch.distributions.Normal(y, 1)),
+        lambda y: (torch.rand(len(y)), y.numpy()),
+        lambda y: y.tolist(),
         lambda y: torch.cat([y, 1e6 * torch.rand(len(y), 1)], 1),
         lambda y: {"small": y, "large": 1e6 * torch.rand(len(y), 50)},
     ],
@@ -237,11 +249,11 @@ def test_the_example_leaves_no_trace():
     def forward(self, x):
         calls.add_(1)
         self.seen += 1
-        return self.fc(x.mul_(2)) + torch.rand(8)
+        return self.fc(x.pop("x").mul_(2)) + torch.rand(8)
 
     calls, x = torch.zeros(()), torch.randn(50, 8)
     model, given, state = Around(forward, fc=nn.Linear(8, 8)), x.clone(), torch.get_rng_state()
     model.seen = 0
-    converted = convert(model, example_inputs=given)
+    converted = convert(model, example_inputs=({"x": given},))
     assert calls == model.seen == converted.seen == 0
     assert torch.equal(given, x) and torch.equal(torch.get_rng_state(), state)

@@ -20,7 +20,7 @@ from quantjit.torch._convert.folding import Pairs
 from quantjit.torch._convert.precision import Precision, Setting, chosen_lookups
 from quantjit.torch._convert.survey import Survey
 from quantjit.torch._layers.base import Converted
-from quantjit.torch._layers.summary import setting_of, tables_in, unconverted
+from quantjit.torch._layers.summary import notes_of, setting_of, tables_in
 from quantjit.torch._layers.tables import Lookup
 from quantjit.torch._runtime.memory import view_of
 from quantjit.torch._runtime.moving import on_cpu, placed, require_device
@@ -125,8 +125,7 @@ def chosen_precision(converted: nn.Module) -> dict[str, Setting]:
 
     Passing this to `convert` as `precision` gives the same model without an example.
     """
-    unconverted(converted)  # Refuses any other model.
-    chosen = deepcopy(vars(getattr(converted, "_orig_mod", converted))["_quantjit_precision"])
+    chosen = deepcopy(notes_of(converted).precision)
     layers = (m for m in converted.modules() if isinstance(m, Converted))
     plans = {m.source_name: m.plan for m in layers if not isinstance(m, Lookup)}
     plans |= {

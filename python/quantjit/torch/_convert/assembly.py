@@ -15,6 +15,7 @@ from quantjit.torch._layers import collections, dense, sequential, sources, tabl
 from quantjit.torch._layers.attention import Attention
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.folded import FoldedLayer
+from quantjit.torch._layers.summary import Notes, notes_of
 from quantjit.torch._sharding import tables as sharded
 
 _TABLE_MODULES: dict[str, tuple[Any, Any]] = {
@@ -80,7 +81,7 @@ def adapt(model: nn.Module, survey: Survey, isa: str | None, left: dict[str, str
         _spare_autograd(module)
         if any(isinstance(part, Converted) for part in module.modules()):
             _adapt_parent(module, wants_gradients, isa)
-    vars(model)["_quantjit_unconverted"] = left
+    vars(model)["_quantjit_notes"] = Notes(left)
     return model
 
 
@@ -112,8 +113,9 @@ def finish(
     others = {name: _why_left(module) for name, module in survey.others.items()}
     others |= dict.fromkeys(unregistered_modules(model), "it is not a registered submodule")
     _note_ties(model, survey)
-    vars(model)["_quantjit_precision"] = given | dict.fromkeys(left)
-    return adapt(model, survey, isa, dict(sorted((others | left).items())))
+    adapt(model, survey, isa, dict(sorted((others | left).items())))
+    notes_of(model).precision = given | dict.fromkeys(left)
+    return model
 
 
 def warn_of_other_tables(model: nn.Module, layers: list[Layer], lookups: Mapping[str, str]) -> None:

@@ -57,7 +57,7 @@ class _Search:
             p: options for p, options in conversion.given.items() if p.layer.name not in self._left
         }
         try:
-            self.original = Yardstick(run(reference(conversion.survey, given), inputs))
+            self.original = Yardstick(run(reference(conversion.survey, given), inputs), inputs)
         except Exception as error:  # The model's own code may raise anything.
             raise UnusableExampleError(
                 f"the model cannot run on example_inputs: {error!r}"
@@ -68,11 +68,24 @@ class _Search:
             )
         usage = Usage(exact_model, inputs)
         # This error remains when all open layers are exact.
-        self.floor, self.best = self.original.error(usage.result), Yardstick(usage.result)
+        self.floor, self.best = self.original.error(usage.result), Yardstick(usage.result, inputs)
         self._ladders = {
             p: ladder_of(p, conversion, usage, may_go_below) for p in parts if p in given
         }
         self._errors: dict[str, float] = {}
+
+    def require_right_folds(self, budget: float) -> None:
+        """A hook makes a named pair run unfolded. That must not remove most of the error."""
+        named = [fold.norm.name for fold in self._conversion.folds.values() if fold.is_named]
+        if self.floor <= budget or not named:
+            return
+        model = self._conversion.build(self._exact, is_trial=True)
+        for name in named:
+            model.get_submodule(name).register_forward_hook(lambda *_: None)
+        if self.original.error(run(model, self._inputs)) < self.floor / 2:
+            raise ValueError(
+                f"a pair in fold_batch_norms is wrong: the output changes by {self.floor:.0%}"
+            )
 
     def _error(self, choices: Choices, yardstick: Yardstick) -> float:
         model = self._conversion.build({**self._exact, **choices}, is_trial=True)
@@ -176,8 +189,8 @@ def _report_floor(conversion: Conversion, floor: float) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=4)
         return
     raise ValueError(
-        f"{message} even in float32. Either a pair in fold_batch_norms is wrong, the model tests "
-        "the exact types of its layers, or its results differ from run to run"
+        f"{message} even in float32. Either the model tests the exact types of its layers, or its "
+        "results differ from run to run"
     )
 
 
@@ -185,6 +198,7 @@ def choose_precision(conversion: Conversion, inputs: Any, max_error: float | Non
     if max_error is not None and not 0 < max_error < math.inf:
         raise ValueError(f"max_error is {max_error}, but must be above 0")
     search = _Search(conversion, inputs, may_go_below=max_error is not None)
+    search.require_right_folds(max_error or DEFAULT_BUDGET)
     if max_error is None and search.floor > DEFAULT_BUDGET:
         _report_floor(conversion, search.floor)
         return search.choose(search.best, DEFAULT_BUDGET, 0)

@@ -18,7 +18,7 @@ from quantjit.torch._layers import transformer
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.collections import EmbeddingBagCollection
 from quantjit.torch._layers.folded import FoldedBatchNorm
-from quantjit.torch._layers.summary import setting_of, tables_in, unconverted
+from quantjit.torch._layers.summary import converted_root, setting_of, tables_in
 
 OUTPUT = "(output)"
 
@@ -133,7 +133,7 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     `model` runs in eval mode, and is not changed. Where `converted` takes raw ids or skips bad
     ones, `model` is made to do the same.
     """
-    unconverted(converted)  # Refuses any other model.
+    converted = converted_root(converted)
     layers = {
         name: module
         for name, module in converted.named_modules()
@@ -143,7 +143,7 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     # A layer with a hook gives its own result, without what would be folded or fused into it.
     with _hooked(converted, dict.fromkeys(layers, record.converted)):
         with _hooked(original, {name: partial(record.original, m) for name, m in layers.items()}):
-            yardstick = Yardstick(run(original, inputs))
+            yardstick = Yardstick(run(original, inputs), inputs)
         record.total.clear()
         error = yardstick.error(run(converted, inputs))
     return Comparison([*record.errors(), LayerComparison(OUTPUT, "", 0.0, error)])

@@ -16,6 +16,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from quantjit.torch._convert.objects import CACHED_FUNCTION, CONTAINERS, ObjectGraph, cells_of
+from quantjit.torch._runtime import private
 from quantjit.torch._runtime.memory import tied_groups
 
 # A deep copy shares all or a part of what these hold.
@@ -126,8 +127,8 @@ class _Copier:
         self._later.append(lambda: target.append(self.copy(inner)))
 
     def _rebind_function(self, function: Any) -> None:
-        if compiled := getattr(function, "_torchdynamo_orig_callable", None):
-            return self._unwrap_compiled(function, compiled)
+        if (inner := private.uncompiled(function)) is not function:
+            return self._unwrap_compiled(function, inner)
         contents, own_globals = dict(cells_of(function)), self._own_globals(function)
         pairs = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         cells = tuple(self._new_cell(cell, contents.get(name)) for name, cell in pairs)

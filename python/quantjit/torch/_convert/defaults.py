@@ -60,7 +60,8 @@ def columns_differ_in_scale(weight: Tensor) -> bool:
     norms = norms[norms > 0].sort().values
     if len(norms) == 0:
         return False
-    # With few outputs, some columns are small by chance. With many, this factor is close to 1.
+    # With n outputs, a share p of random columns is p ** (1 / n) times smaller than the rest by
+    # chance. The exponent has a margin on top of that. With many outputs the factor is close to 1.
     shares = torch.arange(1, len(norms) + 1, device="cpu") / len(norms)
     by_chance = shares ** (1.5 / len(rows))
     return bool((norms < _LEAST_COLUMN_RATIO * by_chance * norms[-1]).any())

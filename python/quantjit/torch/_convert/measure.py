@@ -8,12 +8,15 @@ measured against the spread of its own cluster.
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import is_dataclass
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from quantjit.torch._convert.objects import parts_of
 from quantjit.torch._layers.nested import is_nested
 from quantjit.torch._runtime.deferred import with_values
 
@@ -23,22 +26,34 @@ _LEAST_DISTINCT = 4  # A cluster with fewer different values says nothing about 
 _ROUNDINGS = 2  # Differences of this many units in the last place do not count.
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Copies of the tensors in a model's result."""
+def _numbers(value: Any) -> Any:
+    """A float, or an array or nested list of numbers, as an array. Anything else gives None."""
+    first = value
+    while isinstance(first, list) and first:
+        first = first[0]
+    if not isinstance(first, float | np.ndarray | np.number) and (
+        first is value or type(first) is not int
+    ):
+        return None
+    with suppress(ValueError):  # The lists differ in length.
+        return array if (array := np.array(value)).dtype.kind in "biuf" else None
+
+
+def tensors_in(value: Any, above: tuple[int, ...] = ()) -> Iterator[Tensor]:
+    """Copies of all the numbers in a model's result or inputs, whatever holds them."""
     if is_nested(value):
         yield from tensors_in(torch.cat([torch.atleast_1d(part) for part in value.unbind()]))
     elif isinstance(value, Tensor):
         dense = with_values(value).detach().to_dense()
         yield (torch.view_as_real(dense) if dense.is_complex() else dense).to("cpu", copy=True)
-    elif isinstance(value, float):
-        yield torch.tensor(value)
-    elif isinstance(value, tuple | list):
-        for item in value:
-            yield from tensors_in(item)
-    elif isinstance(value, Mapping) or is_dataclass(value):
-        yield from tensors_in(list((value if isinstance(value, Mapping) else vars(value)).values()))
-    elif callable(getattr(value, "values", None)):  # TorchRec's jagged and keyed tensors.
+    elif (array := _numbers(value)) is not None:
+        yield torch.from_numpy(array)
+    elif hasattr(value, "length_per_key") or hasattr(value, "weights_or_none"):  # TorchRec's.
         yield from tensors_in(value.values())
+    elif not callable(value) and id(value) not in above:
+        parts = value.items() if isinstance(value, Mapping) else parts_of(value, spells_keys=False)
+        for _, part in parts:
+            yield from tensors_in(part, (*above, id(value)))
 
 
 def _distinct_rows(matrix: Tensor) -> int:
@@ -46,15 +61,31 @@ def _distinct_rows(matrix: Tensor) -> int:
     return len((matrix.nan_to_num(0, 0, 0) * mixing).sum(1).unique())
 
 
-def _as_samples(output: Tensor) -> Tensor:
+def _by_leading_axes(values: Tensor) -> Tensor:
     """A (samples, columns) matrix. The samples take as many leading axes as they need."""
-    values = output.double()
     matrix = values.reshape(-1, 1)
     for axes in range(1, values.dim()):
         matrix = values.reshape(values.shape[:axes].numel(), -1)
         if _distinct_rows(matrix) >= LEAST_SAMPLES:
             break
     return matrix
+
+
+def _arrangements(output: Tensor, batches: set[int]) -> list[tuple[int, int]]:
+    """The ways in which the samples may lie in an output: as the middle of (before, samples, rest).
+
+    They are on its leading axes, or on an axis whose size is a multiple of an input's batch size.
+    """
+    found = {(1, len(_by_leading_axes(output.double())))}
+    for batch, (axis, size) in product(batches, enumerate(output.shape)):
+        before = output.shape[:axis].numel()
+        if size == batch or (size % batch == 0 and axis == 0):
+            found |= {(before, batch), (before * size // batch, batch)}
+    return sorted(found)
+
+
+def _as_matrix(output: Tensor, before: int, samples: int) -> Tensor:
+    return output.double().reshape(before, samples, -1).transpose(0, 1).flatten(1)
 
 
 def _clusters(gaps: Tensor) -> Tensor:
@@ -103,41 +134,43 @@ def _pooled_spread(matrix: Tensor) -> Tensor:
     return _spreads(values[:, None]).amin()
 
 
+def _varies(tensor: Tensor, batches: set[int]) -> bool:
+    matrices = (_as_matrix(tensor, *way) for way in _arrangements(tensor, batches))
+    return any(_distinct_rows(matrix) >= LEAST_SAMPLES for matrix in matrices)
+
+
+def _worst_column(got: Tensor, right: Tensor, spreads: Tensor, dtype: torch.dtype) -> float:
+    rounding = _ROUNDINGS * torch.finfo(dtype).eps * right.abs()
+    is_right = (got == right) | (got.isnan() & right.isnan()) | ((got - right).abs() < rounding)
+    errors = ((got - right) / spreads).nan_to_num(math.inf, math.inf, math.inf)
+    counts = right.isfinite().sum(0).clamp(min=1)
+    return math.sqrt((errors.where(~is_right, 0).square().sum(0) / counts).max())
+
+
 class Yardstick:
-    """Measures results against the `expected` one."""
+    """Measures results against the one that is `expected` for these inputs."""
 
-    def __init__(self, expected: Any) -> None:
-        self._outputs = list(tensors_in(expected))
-        self._matrices = [_as_samples(x) if x.numel() else x for x in self._outputs]
-        self._spreads = [
-            _spreads(matrix) if output.is_floating_point() and output.numel() else None
-            for output, matrix in zip(self._outputs, self._matrices, strict=True)
-        ]
-
-    @property
-    def has_enough_samples(self) -> bool:
-        """Floats must vary. Integers, such as predicted classes, need only be many."""
-        return any(
-            (len(matrix) if spreads is None else _distinct_rows(matrix)) >= LEAST_SAMPLES
-            for matrix, spreads in zip(self._matrices, self._spreads, strict=True)
-            if matrix.numel()
-        )
-
-    def _error_of(self, position: int, output: Tensor) -> float:
-        expected, spreads = self._outputs[position], self._spreads[position]
-        if spreads is None:  # The share of the values that differ.
-            return int((output != expected).sum()) / max(output.numel(), 1)
-        right = self._matrices[position]
-        got = output.double().reshape(right.shape)
-        rounding = _ROUNDINGS * torch.finfo(expected.dtype).eps * right.abs()
-        is_right = (got == right) | (got.isnan() & right.isnan()) | ((got - right).abs() < rounding)
-        errors = ((got - right) / spreads).nan_to_num(math.inf, math.inf, math.inf)
-        counts = right.isfinite().sum(0).clamp(min=1)
-        return math.sqrt((errors.where(~is_right, 0).square().sum(0) / counts).max())
+    def __init__(self, expected: Any, inputs: Any) -> None:
+        self._outputs, given = list(tensors_in(expected)), list(tensors_in(inputs))
+        batches = {len(x) for x in given if x.dim() and len(x) >= LEAST_SAMPLES}
+        floats = {i: x for i, x in enumerate(self._outputs) if x.is_floating_point() and x.numel()}
+        self._spreads = {
+            (i, way): _spreads(_as_matrix(output, *way))
+            for i, output in floats.items()
+            for way in _arrangements(output, batches)
+        }
+        # Integers, such as predicted classes, hardly vary even on real samples.
+        evidence = floats.values() or [x for x in given if x.numel() and self._outputs]
+        self.has_enough_samples = any(_varies(tensor, batches) for tensor in evidence)
 
     def error(self, result: Any) -> float:
         """Infinite if the shapes differ, as they do when two models take different branches."""
-        outputs = list(tensors_in(result))
-        if [x.shape for x in outputs] != [x.shape for x in self._outputs]:
+        outputs, expected = list(tensors_in(result)), self._outputs
+        if [x.shape for x in outputs] != [x.shape for x in expected]:
             return math.inf
-        return max((self._error_of(i, output) for i, output in enumerate(outputs)), default=0.0)
+        integers = (x for x in zip(outputs, expected, strict=True) if not x[1].is_floating_point())
+        errors = [int((got != right).sum()) / max(got.numel(), 1) for got, right in integers]
+        for (i, way), spreads in self._spreads.items():
+            got, right = _as_matrix(outputs[i], *way), _as_matrix(expected[i], *way)
+            errors.append(_worst_column(got, right, spreads, expected[i].dtype))
+        return max(errors, default=0.0)

@@ -61,7 +61,7 @@ def is_function(value: object) -> bool:
     return callable(value) and not isinstance(value, nn.Module)
 
 
-def _parts_of(value: Any, spells_keys: bool) -> Parts:
+def parts_of(value: Any, spells_keys: bool) -> Parts:
     """What `value` refers to, each with the step that leads there."""
     is_ours = type(value).__module__.startswith("quantjit.") and not isinstance(value, nn.Module)
     if isinstance(value, _OPAQUE) or is_ours:
@@ -106,7 +106,7 @@ class ObjectGraph:
         self._add_registered(closed)
         while self._pending:
             value = self._pending.popleft()
-            for step, part in () if id(value) in closed else _parts_of(value, spells_keys):
+            for step, part in () if id(value) in closed else parts_of(value, spells_keys):
                 if not isinstance(part, _ATOMS):
                     self._children[id(value)].append(id(part))
                     self._add((self.name(value) + step).lstrip("."), part)

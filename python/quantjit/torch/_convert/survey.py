@@ -16,6 +16,7 @@ from quantjit.torch._layers.attention import Attention
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.sources import is_quantized, join, type_name
 from quantjit.torch._runtime.memory import tied_groups
+from quantjit.torch._runtime.private import uncompiled
 from quantjit.torch._runtime.tensors import dtype_name
 
 Kind = Literal["embedding", "bag", "collection", "sequences", "linear", "conv", "norm"]
@@ -23,7 +24,6 @@ Kind = Literal["embedding", "bag", "collection", "sequences", "linear", "conv", 
 # PyTorch means to remove its quantized modules, so they are known by name only.
 QUANTIZED_LINEAR_RELU = "torch.ao.nn.intrinsic.quantized.dynamic.modules.linear_relu.LinearReLU"
 _CONV1D = "transformers.pytorch_utils.Conv1D"
-_COMPILED = "torch._dynamo.eval_frame.OptimizedModule"
 
 # A subclass may compute something else, so only exactly these types are converted.
 _KINDS: dict[type | str, Kind] = {
@@ -207,9 +207,9 @@ class Survey:
     def _substitute_for(self, module: Any) -> nn.Module:
         """Takes a compiled module out of its wrapper, and rewrites others with linear layers."""
         kind = f"{type(module).__module__}.{type(module).__qualname__}"
-        if kind == _COMPILED:
-            self._substitutes[id(module)] = module._orig_mod
-            return self._substitute_for(module._orig_mod)
+        if (inner := uncompiled(module)) is not module:
+            self._substitutes[id(module)] = inner
+            return self._substitute_for(inner)
         if kind == sources.CROSS_NET and not (has_hooks(module) or _has_extra_parts(module)):
             from quantjit.torch._layers.torchrec_models import CrossNet
 

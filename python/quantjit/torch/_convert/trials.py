@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from quantjit.torch._convert import plans
 from quantjit.torch._convert.assembly import table_module
+from quantjit.torch._convert.copying import copy_model
 from quantjit.torch._convert.precision import Options
 from quantjit.torch._convert.survey import Layer, Part, Survey
 from quantjit.torch._graph.dispatch import Operator, intercepting
@@ -20,15 +21,14 @@ from quantjit.torch._sharding.tables import Placement
 
 def run(model: nn.Module, inputs: Any) -> Any:
     """Each run gets the same random numbers, and copies of the inputs, which it may change."""
-
-    def own(value: Any) -> Any:
-        return value.clone() if isinstance(value, Tensor) else value
-
+    holder = nn.Module()
+    vars(holder)["inputs"] = inputs
+    inputs = copy_model(holder, {}, {}).inputs
     with torch.no_grad(), torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if isinstance(inputs, Mapping):
-            return model(**{name: own(value) for name, value in inputs.items()})
-        return model(*map(own, inputs if isinstance(inputs, tuple | list) else [inputs]))
+            return model(**inputs)
+        return model(*(inputs if isinstance(inputs, tuple | list) else [inputs]))
 
 
 def _exact_tables(layer: Layer, lookups: Mapping[Part, Options]) -> nn.Module:

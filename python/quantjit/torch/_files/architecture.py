@@ -1,20 +1,29 @@
 """What a file cannot hold of a model, but can check: its modules, functions, features and hooks."""
 
 import warnings
+import zlib
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from quantjit.torch._convert.objects import ObjectGraph, is_function
+from quantjit.torch._convert.objects import ObjectGraph, cells_of, is_function
 from quantjit.torch._files.archive import Archive
-from quantjit.torch._files.plain_data import checksum_of
+from quantjit.torch._files.attributes import attributes_of
+from quantjit.torch._files.plain_data import checksum_of, constants_in
 from quantjit.torch._layers.collections import Collection
-from quantjit.torch._layers.sources import source_class
+from quantjit.torch._layers.sources import join, source_class
+from quantjit.torch._layers.summary import dense_digests
 from quantjit.torch._runtime.digests import digest_of
 
 Facts = dict[str, Any]
+_CHECKSUMS = {
+    "features": "other feature_names or another is_weighted",
+    "order": "other parts, or with its parts in another order",
+    "constants": "other constants",
+}
 
 
 def sparse_attributes(graph: ObjectGraph) -> list[Tensor]:
@@ -30,15 +39,16 @@ def _sparse_digest(tensor: Tensor) -> list[int]:
     return [*entries.shape, digest_of(entries.indices()), digest_of(entries.values())]
 
 
-def _function_name(function: Any) -> str:
-    """A lambda is known by the names that it uses, and a partial by the constants that it binds."""
-    if isinstance(function, partial):
-        bound = (*function.args, *sorted(function.keywords.items()))
-        values = (x[1] if isinstance(x, tuple) and len(x) == 2 else x for x in bound)
-        return f"partial {checksum_of((x for x in values if isinstance(x, int | float | str)), '')}"
+def _facts_of_function(function: Any) -> Facts:
+    """A function is known by its name and the constants that it binds, a lambda by what it uses."""
     name = str(getattr(function, "__name__", type(function).__name__))
-    is_lambda = name == "<lambda>" and hasattr(function, "__code__")
-    return f"lambda of {sorted(function.__code__.co_names)}" if is_lambda else name
+    bound: Any = ()
+    if isinstance(function, partial):
+        bound = function.args, *sorted(function.keywords.items())
+    elif isinstance(function, FunctionType):
+        bound = function.__defaults__, *cells_of(function)
+        name = f"lambda of {sorted(function.__code__.co_names)}" if name == "<lambda>" else name
+    return {"function": name, "constants": checksum_of(constants_in(bound), "")}
 
 
 def _facts_of_module(module: nn.Module) -> Facts:
@@ -47,6 +57,8 @@ def _facts_of_module(module: nn.Module) -> Facts:
     facts: Facts = {"type": "Identity" if is_dropout else kind.__name__}
     if hooks := len(module._forward_hooks) + len(module._forward_pre_hooks):
         facts["hooks"] = hooks
+    if isinstance(module, nn.Sequential | nn.ModuleDict | nn.ParameterDict):
+        facts["order"] = checksum_of([*module._modules, *module._parameters], "")
     if isinstance(module, Collection):
         tables = sorted((c.name, c.feature_names) for c in module.configs)
         facts["features"] = checksum_of([tables, getattr(module, "_is_weighted", False)], "")
@@ -60,8 +72,20 @@ def facts_of(graph: ObjectGraph) -> dict[str, Facts]:
         name: _facts_of_module(m) | {"registered": True} for name, m in graph.registered.items()
     }
     for function in filter(is_function, graph.objects.values()):
-        facts |= {name: {"function": _function_name(function)} for name in graph.names(function)}
+        facts |= dict.fromkeys(graph.names(function), _facts_of_function(function))
     return facts | {graph.name(t): {"sparse": _sparse_digest(t)} for t in sparse_attributes(graph)}
+
+
+def identity_of(model: nn.Module) -> int:
+    """Equal for two models that differ in the rows of their tables alone."""
+    graph = ObjectGraph(model)
+    # Hooks may only watch, and a sharded model has a `forward` of ours.
+    facts = ((p, x) for p, x in facts_of(graph).items() if "forward" not in p)
+    parts = [(path, _described(found)) for path, found in facts if path]
+    for path, module in graph.registered.items():
+        values = attributes_of(module)
+        parts += [(join(path, name), repr(x)) for name, x in values.items() if type(x) is float]
+    return zlib.crc32(repr(sorted([*parts, *dense_digests(model).items()], key=repr)).encode())
 
 
 def _described(facts: Facts) -> str:
@@ -75,10 +99,11 @@ def _difference(saved: Facts, own: Facts) -> str | None:
     is_module = saved.get("registered") or own.get("registered")
     if (is_module or (saved and own)) and _described(saved) != _described(own):
         return f"was saved as {_described(saved)}, and is {_described(own)}"
-    if saved.get("features", 0) != own.get("features", saved.get("features", 0)):
-        return "was saved with other feature_names or another is_weighted"
-    if saved.get("hooks", 0) > own.get("hooks", 0):
-        return "had a hook when it was saved, and lacks it"
+    for key, what in _CHECKSUMS.items():
+        if key in saved and key in own and saved[key] != own[key]:
+            return f"was saved with {what}"
+    if saved and own and saved.get("hooks", 0) != own.get("hooks", 0):
+        return f"had {saved.get('hooks', 0)} hooks when it was saved, and has {own.get('hooks', 0)}"
     if "sparse" in saved and saved["sparse"] != own.get("sparse"):
         return "is sparse, so the file lacks it, and this model's differs"
     return None
@@ -93,7 +118,7 @@ def _check_as_release_0_2(own: dict[str, Facts], archive: Archive) -> None:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         is_standard = hasattr(nn, found.get("type", "")) and found["type"] != "Identity"
         known = {k: v for k, v in saved.items() if k == "sparse" or (k == "type" and is_standard)}
-        if known and (how := _difference(known, found)):
+        if known and (how := _difference(known, found | {"hooks": 0})):
             archive.differs(path, how)
 
 

@@ -41,7 +41,7 @@ class Archive:
         self.has_manifest = text is not None
         self.manifest = parse_manifest(text)
         # Files from before release 0.3 have the text of attributes and of dicts' keys.
-        self.spells_text = not self.manifest["architecture"]
+        self.is_before_0_3 = not self.manifest["architecture"]
         self.used: set[str] = set()
         self._excused: set[str] = set()
         self._tensors: dict[str, Tensor] = {}

@@ -9,7 +9,7 @@ another model. A record has one of these forms:
     {"type": NAME, "parts": {...}}    a dict, list or settings object, with a record for each part
     {"type": NAME}                    anything else, which the constructor must rebuild
 
-Where a value or a dict's keys hold text, the record has "texts": a checksum in the text's place.
+A record may have "texts": a checksum of the text, and of other constants, that it leaves out.
 """
 
 import argparse
@@ -32,7 +32,7 @@ from quantjit.torch._files.plain_data import Names, NotPlainError, checksum_of
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.sources import extra_attributes, join
 
-_LONGEST_TEXT = 1 << 16
+_LONGEST_TEXT = 1 << 10
 _EXTRA_STATE = "_extra_state"
 _FUNCTION = "function"
 _ABSENT = object()
@@ -70,7 +70,7 @@ def _step(path: str, value: Any, label: str) -> str:
     return f"{path}[{label}]" if isinstance(value, dict | list) else f"{path}.{json.loads(label)}"
 
 
-def _attributes_of(module: nn.Module) -> dict[str, Any]:
+def attributes_of(module: nn.Module) -> dict[str, Any]:
     values = (
         module.users_attributes() if isinstance(module, Converted) else extra_attributes(module)
     )
@@ -97,11 +97,12 @@ class Recorder:
         self.long_texts: dict[str, Tensor] = {}
         self._names = names
         self._seen: set[int] = set()
+        self._entries: dict[str, str] = {}
 
     def _stored(self, encoded: Any, path: str) -> Record:
         if len(text := json.dumps(encoded)) <= _LONGEST_TEXT:
             return {"value": encoded}
-        entry = f"{path}.<json>"
+        entry = self._entries.setdefault(text, f"{path}.<json>")  # Many modules may hold one value.
         self.long_texts[entry] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
         return {"entry": entry}
 
@@ -116,7 +117,9 @@ class Recorder:
         record: Record = {"type": _type_name(value)}
         if isinstance(value, Enum):
             return record | {"member": value.name}
-        if id(value) in self._seen or (parts := _parts_of(value)) is None:
+        if (parts := _parts_of(value)) is None:
+            return record | _checksum_record([plain_data.constants_in(value)], path)
+        if id(value) in self._seen:
             return record
         self._seen.add(id(value))
         keys, hidden = _keys_of(value, spells_keys=False)
@@ -135,7 +138,7 @@ class Recorder:
         """Maps each module's name to the records of its attributes."""
         records: dict[str, Any] = {}
         for module in graph.of_type(nn.Module):
-            path, values = graph.name(module), _attributes_of(module)
+            path, values = graph.name(module), attributes_of(module)
             records[path] = {n: self._record(v, join(path, n)) for n, v in values.items()}
             if path in extras:
                 records[path][_EXTRA_STATE] = self._record_extra_state(extras[path], path)
@@ -156,7 +159,7 @@ class Restorer:
     def _described(self, value: Any) -> tuple[Any, list[Any]]:
         """The value as this file would hold it, and its hidden text."""
         try:
-            if self._archive.spells_text:
+            if self._archive.is_before_0_3:
                 return plain_data.encode_spelled(value, self._names), []
             return plain_data.encode(value, self._names)
         except NotPlainError:
@@ -165,7 +168,7 @@ class Restorer:
     def _has_texts(self, record: Record, texts: list[Any], path: str) -> bool:
         if "texts" not in record or _checksum_record(texts, path).get("texts") == record["texts"]:
             return True
-        self._archive.differs(path, "had other text when it was saved; set it before load")
+        self._archive.differs(path, "had other text or constants when saved; set it before load")
         self._archive.excuse(path)
         return False
 
@@ -192,10 +195,14 @@ class Restorer:
     def _restore_object(self, parts: Any, key: Any, old: Any, record: Record, path: str) -> None:
         if _type_name(old) != record["type"]:
             self._report_lack(path, record["type"], old)
-        elif "member" in record:
-            parts[key] = type(old).__members__.get(record["member"], old)
-        elif (inner := _parts_of(old)) is not None:
-            keys, hidden = _keys_of(old, self._archive.spells_text)
+        elif record.get("member", "") in getattr(type(old), "__members__", ()):
+            parts[key] = type(old)[record["member"]]
+        elif "member" in record and record["member"] != old.name:
+            self._archive.differs(path, f"was saved as {record['member']}, which its enum lacks")
+        elif (inner := _parts_of(old)) is None:
+            self._has_texts(record, [plain_data.constants_in(old)], path)
+        else:
+            keys, hidden = _keys_of(old, self._archive.is_before_0_3)
             saved = record.get("parts", {}) if self._has_texts(record, hidden, path) else {}
             for label, part in saved.items():
                 inner_key = keys[label] if label in keys else json.loads(label)

@@ -11,8 +11,9 @@ from torch import nn
 
 import quantjit as qj
 from quantjit._model_file import Path
+from quantjit.torch._files.architecture import identity_of
 from quantjit.torch._files.archive import MANIFEST_KEY, Archive, parse_manifest
-from quantjit.torch._layers.summary import identity_of, tables_in, unconverted
+from quantjit.torch._layers.summary import converted_root, notes_of, tables_in
 from quantjit.torch._layers.tables import Lookup
 from quantjit.torch._runtime.tensors import entry_name
 
@@ -57,7 +58,6 @@ class _Place:
 
 
 def _places(converted: nn.Module) -> list[_Place]:
-    unconverted(converted)  # Refuses any other model.
     suffixes = {id(m): m.suffixes() for m in converted.modules() if isinstance(m, Lookup)}
     return [
         _Place(m.checkpoint_names.get(t) or entry_name(m.source_name) + suffixes[id(m)][t], m, t)
@@ -90,14 +90,14 @@ def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[
     is a `LiveTable`, or None for a table on another rank. `names` picks some tables; the default is
     all. Tables that are live already stay as they are.
     """
+    converted = converted_root(converted)
     groups = {group[0].name: group for group in _by_rows(_places(converted))}
     chosen = list(groups) if names is None else [names] if isinstance(names, str) else list(names)
     for name in chosen:
         if name not in groups:
             raise ValueError(f"the model has no table {name!r}; it has {', '.join(groups)}")
         _require_untied(groups[name])
-    model = getattr(converted, "_orig_mod", converted)  # What torch.compile has wrapped.
-    origin = _Origin(identity_of(model), vars(model).get("_quantjit_base"))
+    origin = _Origin(identity_of(converted), notes_of(converted).base)
     tables: dict[str, Any] = dict.fromkeys(chosen)
     new_bags: dict[Lookup, dict[str, qj.EmbeddingBag]] = defaultdict(dict)
     for name in tables:
@@ -119,6 +119,6 @@ def skipped(converted: nn.Module) -> dict[str, int]:
 
     A sharded table counts on the rank that holds it, for all ranks.
     """
-    places = _places(converted)
+    places = _places(converted_root(converted))
     counts = {module: module.skipped() for module in {place.module for place in places}}
     return {p.name: counts[p.module][p.table] for p in places if p.table in counts[p.module]}

@@ -23,6 +23,7 @@ from quantjit.torch._files.live import base_of
 from quantjit.torch._layers import dense, folded, sources
 from quantjit.torch._layers.base import Converted, Tie
 from quantjit.torch._layers.collections import table_suffix
+from quantjit.torch._layers.summary import notes_of
 from quantjit.torch._layers.tables import Lookup
 from quantjit.torch._runtime.digests import digest_of
 from quantjit.torch._runtime.moving import placed, require_device
@@ -197,7 +198,7 @@ class _Loader:
         """Files from before release 0.3 do not list the sharers of a table, but their ties do."""
         module, tie = self._by_name[layer.name], self._record(layer)["tie"]
         leader = self._by_name.get(tie["leader"])
-        if self._archive.spells_text:
+        if self._archive.is_before_0_3:
             other = tie["leader"] if leader is None else sources.join(tie["leader"], "weight")
             for table, sharer in ((leader, sources.join(layer.name, "weight")), (module, other)):
                 if isinstance(table, Lookup):
@@ -264,6 +265,6 @@ def load(
         reasons = {
             x.name: obstacle(x) or saved.get(x.name, "it was saved unconverted") for x in left
         }
-        vars(loaded)["_quantjit_base"] = base_of(archive)
-        agreement.propose(assembly.finish(loaded, survey, isa, reasons, {}), placement)
+        notes_of(assembly.finish(loaded, survey, isa, reasons, {})).base = base_of(archive)
+        agreement.propose(loaded, placement)
     return placed(loaded, device)

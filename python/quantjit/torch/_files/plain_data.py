@@ -32,6 +32,17 @@ def checksum_of(texts: Iterable[object], salt: str) -> int:
     return zlib.crc32(ascii([salt, *texts]).encode()) & 0xFFFF
 
 
+def constants_in(value: Any) -> Any:
+    """The numbers, text and classes in a value that cannot be restored, for a checksum."""
+    if isinstance(value, int | float | complex | str | bytes | slice | range | None):
+        return value
+    if isinstance(value, tuple):
+        return [constants_in(part) for part in value]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "SUO":
+        return constants_in(tuple(value.ravel().tolist()))
+    return value.__name__ if isinstance(value, type) else "..."
+
+
 def _encode(value: Any, names: Names, text: Callable[[Any], Any], above: tuple[int, ...]) -> Any:
     if type(value) in (type(None), bool, int, float):
         return value

@@ -24,7 +24,7 @@ from quantjit.torch._layers import sources
 from quantjit.torch._layers.base import Converted, Tie
 from quantjit.torch._layers.dense import Linear
 from quantjit.torch._layers.folded import FoldedLayer
-from quantjit.torch._layers.summary import identity_of, tables_in, unconverted
+from quantjit.torch._layers.summary import converted_root, notes_of, tables_in, unconverted
 from quantjit.torch._layers.tables import Lookup, Table
 from quantjit.torch._runtime.deferred import with_values
 from quantjit.torch._runtime.digests import digest_of
@@ -131,7 +131,7 @@ def _apply_relus(converted: nn.Module, entries: dict[str, Any]) -> None:
 
 def _table_digests(converted: nn.Module) -> dict[str, int]:
     """They let ranks that load only their own tables see that their files belong together."""
-    digests = dict(vars(converted).get("_quantjit_digests", {}))
+    digests = dict(notes_of(converted).table_digests)
     for module, table in tables_in(converted):
         name, bag = module.table_name(table), module.bag(table)
         if bag is not None and (name not in digests or isinstance(bag.table, qj.LiveTable)):
@@ -156,7 +156,7 @@ def save(converted: nn.Module, path: Path) -> None:
     State that no file can hold is a TypeError that names it. Of a sharded model it writes this
     rank's tables, so give each rank a path of its own.
     """
-    converted = getattr(converted, "_orig_mod", converted)  # What torch.compile has wrapped.
+    converted = converted_root(converted)
     left, graph = unconverted(converted), ObjectGraph(converted)
     _refuse_hidden_state(graph)
     layers, state, holder = _layers_of(converted, graph), _State(), nn.Module()
@@ -173,7 +173,7 @@ def save(converted: nn.Module, path: Path) -> None:
         "attributes": recorder.records(graph, extras),
         "architecture": architecture.facts_of(graph),
         "tables": _table_digests(converted),
-        "identity": {"dense": identity_of(converted)},
+        "identity": {"dense": architecture.identity_of(converted)},
         "unconverted": {name: why for name, why in left.items() if name in graph.registered},
     }
     _apply_relus(converted, entries)

@@ -18,7 +18,7 @@ from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.sources import join
 
 
-class _Restorer:
+class _TensorLoader:
     def __init__(self, archive: Archive, skeleton: nn.Module) -> None:
         self._archive = archive
         modules = [m for m in skeleton.modules() if not isinstance(m, Converted)]
@@ -85,11 +85,11 @@ def _require_nothing_on_meta(model: nn.Module) -> None:
 
 def restore(survey: Survey, layers: Mapping[int, nn.Module], archive: Archive) -> nn.Module:
     """Copies the model with these layers replaced, and with all other state from the file."""
-    graph_of = partial(ObjectGraph, spells_keys=archive.spells_text)
+    graph_of = partial(ObjectGraph, spells_keys=archive.is_before_0_3)
     original = graph_of(survey.model)
     # The file has the names of the converted model, so a first copy shows what those are.
     skeleton = survey.copy({id(value): value for value in state_in(original)} | dict(layers))
-    graph, restorer = graph_of(skeleton), _Restorer(archive, skeleton)
+    graph, restorer = graph_of(skeleton), _TensorLoader(archive, skeleton)
     replacements: dict[int, object] = dict(layers)
     for value in state_in(graph):
         new = restorer.restored(value, graph.names(value), original.names(value))

@@ -1,7 +1,7 @@
 """Lists what a converted model holds: its tables, its settings, and checksums of its weights."""
 
-import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import nn
@@ -12,6 +12,7 @@ from quantjit.torch._layers.sources import join
 from quantjit.torch._layers.tables import Lookup
 from quantjit.torch._runtime.digests import digest_of
 from quantjit.torch._runtime.plans import options_of
+from quantjit.torch._runtime.private import uncompiled
 from quantjit.torch._runtime.tensors import why_unstorable
 
 # The options that `precision` can set, with the values that they have where it does not.
@@ -20,12 +21,31 @@ _DEFAULTS |= {"weight_scales": "per_channel", "weight_range": "symmetric"}
 _GROUPS = ("weight_group", "activation_group")
 
 
+@dataclass
+class Notes:
+    """What `convert` and `load` know of a model that its modules do not show."""
+
+    unconverted: dict[str, str]
+    # Parts of `chosen_precision` that cannot be read from this process's plans.
+    precision: dict[str, Any] = field(default_factory=dict)
+    table_digests: dict[str, int] = field(default_factory=dict)  # Those that all ranks agreed on.
+    base: Any = None  # How deltas know the file that it was loaded from.
+
+
+def converted_root(model: nn.Module) -> nn.Module:
+    """The converted model, also from within `torch.compile`. Any other model is refused."""
+    if "_quantjit_notes" not in vars(root := uncompiled(model)):
+        raise TypeError("converted must be a model that convert or load returned")
+    return root
+
+
+def notes_of(converted: nn.Module) -> Notes:
+    return vars(converted_root(converted))["_quantjit_notes"]
+
+
 def unconverted(converted: nn.Module) -> dict[str, str]:
     """The modules with weights that stayed on PyTorch, by name, each with the reason."""
-    reasons: Any = getattr(converted, "_quantjit_unconverted", None)
-    if reasons is None:
-        raise TypeError("converted must be a model that convert or load returned")
-    return dict(reasons)
+    return dict(notes_of(converted).unconverted)
 
 
 def tables_in(model: nn.Module) -> Iterator[tuple[Lookup, str]]:
@@ -58,8 +78,3 @@ def dense_digests(model: nn.Module) -> dict[str, object]:
                 if (tensor := getattr(module, name)) is not None and not why_unstorable(tensor):
                     digests[f"the {kind} {join(path, name)}"] = digest_of(tensor)
     return digests
-
-
-def identity_of(model: nn.Module) -> int:
-    """Equal for two models that differ in their tables alone."""
-    return zlib.crc32(repr(sorted(dense_digests(model).items())).encode())

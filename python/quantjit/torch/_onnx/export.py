@@ -18,7 +18,7 @@ from quantjit.torch._graph.dispatch import Operator, intercepting
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.collections import EmbeddingBagCollection, EmbeddingCollection
 from quantjit.torch._layers.sources import SEQUENCES
-from quantjit.torch._layers.summary import unconverted
+from quantjit.torch._layers.summary import converted_root
 from quantjit.torch._layers.tables import Table
 from quantjit.torch._onnx.attention import zero_masked_queries
 from quantjit.torch._onnx.inputs import FlatModel
@@ -253,7 +253,7 @@ def export_onnx(
     """
     from onnxscript import ir
 
-    unconverted(converted)
+    converted = converted_root(converted)
     _options.choice(memory, [m for m in get_args(TableMemory) if m != "pinned"], "memory")
     if any(weight.is_cuda for weight in converted.parameters()):
         raise ValueError("ONNX Runtime runs quantjit on the CPU; move the model there first")

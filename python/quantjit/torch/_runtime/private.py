@@ -29,6 +29,12 @@ def without_constant_ones() -> Any:
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
 
 
+def uncompiled(value: Any) -> Any:
+    """The module or function that `torch.compile` has wrapped, or else the value itself."""
+    inner = "_orig_mod" if isinstance(value, nn.Module) else "_torchdynamo_orig_callable"
+    return getattr(value, inner, value)
+
+
 def is_profiled() -> bool:
     return profiler._is_profiler_enabled
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from torch import nn
 
 from quantjit.torch._layers.collections import Collection
-from quantjit.torch._layers.summary import dense_digests, setting_of, tables_in
+from quantjit.torch._layers.summary import dense_digests, notes_of, setting_of, tables_in
 from quantjit.torch._runtime.digests import digest_of
 from quantjit.torch._sharding.channel import Channel
 from quantjit.torch._sharding.exchange import ERRORS, shared_kind
@@ -127,10 +127,10 @@ class Agreement:
         facts = _merged([message["facts"] for message in messages])
         placement = self._placement
         tables = {name: facts[f"the table {name}"] for name in placement.owners}
-        own = vars(self._model)
-        own["_quantjit_digests"] = {name: known[_VALUES] for name, known in tables.items()}
+        notes = notes_of(self._model)
         for name, known in tables.items():
-            own["_quantjit_precision"].setdefault(name, {}).update(known["setting"])
+            notes.table_digests[name] = known[_VALUES]
+            notes.precision.setdefault(name, {}).update(known["setting"])
         if placement.lockstep is not None and placement.owners:
             identity = zlib.crc32(json.dumps([number, facts]).encode())
             placement.lockstep.connect(self._model, Channel(self._group, number), identity)
