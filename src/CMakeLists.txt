@@ -16,7 +16,8 @@ set(sources
 
   gemm/cuda/tiles.cc gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
 
-  embedding/bag_desc.cc embedding/bag_pooler.cc embedding/cpu_engine.cc embedding/cpu_table.cc
+  embedding/bag_desc.cc embedding/bag_pooler.cc embedding/column_spreads.cc
+  embedding/cpu_engine.cc embedding/cpu_table.cc
   embedding/cuda/device_status.cc embedding/cuda/engine.cc embedding/cuda/row_kind.cc
   embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/float8_quantizer.cc
   embedding/id_window.cc embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc

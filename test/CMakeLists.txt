@@ -29,7 +29,8 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/quantize_test.cc kernels/raw_ids_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
-    model/file_system_test.cc model/reader_test.cc model/record_test.cc model/round_trip_test.cc
+    model/file_system_test.cc model/own_copy_test.cc model/reader_test.cc
+    model/record_test.cc model/round_trip_test.cc
     model/serving_test.cc model/version2_test.cc server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 

@@ -19,7 +19,8 @@ struct QuantizeRequest {
   std::string out;
   std::vector<std::string> patterns;  ///< GLOB or GLOB=FORMAT.
   std::vector<std::string> linear_patterns = {};
-  std::string bits = "8";
+  /// If it is empty, a table gets 8 unless that would swamp one of its columns.
+  std::string bits = {};
   bool tbe = false;
   bool min_error = false;
 };

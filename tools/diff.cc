@@ -108,7 +108,8 @@ void diff(const std::string& old_path, const std::string& new_path, const std::s
     if (found.count != 0) add_changed(name, new_model.tables().at(name), found, tensors);
     changed.push_back({name, found.is_changed.size(), found.count});
   }
-  model::write_safetensors(out, tensors, model::delta_metadata(record));
+  const model::Metadata metadata = model::encode_delta(record, tensors);
+  model::write_safetensors(out, tensors, metadata);
   print_changes(changed, std::filesystem::file_size(out), as_json);
 }
 

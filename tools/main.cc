@@ -37,11 +37,11 @@ void add_quantize(CLI::App& app, QuantizeRequest& request) {
       ->allow_extra_args(false);
   command
       ->add_option("-b,--bits", request.bits,
-                   "The bit width of patterns without one. int8_inline is 8 bits with the "
+                   "The bit width of patterns without one. The default is 8, but a table stays "
+                   "float if that would swamp one of its columns. int8_inline is 8 bits with the "
                    "scale and bias inside the codes, for rows of 32 values or more")
-      ->check(
-          CLI::IsMember({"8", "int8_inline", "4", "2", "16", "bf16", "float8_e4m3", "float8_e5m2"}))
-      ->capture_default_str();
+      ->check(CLI::IsMember(
+          {"8", "int8_inline", "4", "2", "16", "bf16", "float8_e4m3", "float8_e5m2"}));
   command->add_flag("--min-error", request.min_error,
                     "Search 4- and 2-bit rows for a smaller error; much slower");
   command->add_flag("--tbe", request.tbe, "Use FBGEMM's table-batched row layout, not PyTorch's");

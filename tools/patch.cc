@@ -82,7 +82,7 @@ void patch(const std::string& base_path, const std::string& delta_path, const st
   std::vector<ChangedTable> report;
   for (const auto& [name, table] : base.tables()) {
     const model::ChangedRows changed =
-        delta.changed_rows(name, table.rows, table.geometry.row_bytes);
+        delta.changed_rows(name, table.rows, table.geometry.row_bytes, false);
     tensors[name] = patched_table(delta, name, table, changed);
     report.push_back({name, table.rows, changed.count()});
   }

@@ -30,6 +30,7 @@ void add_layer(LinearLayer& layer, model::PendingTensors& tensors, model::Json& 
     tensors[layer.name + suffix] = tensor;
     layer.size += tensor.size;
   }
+  layer.error = {shape.outputs, shape.inputs};
   layer.error.add(weights, weight_values(stored_weights(plan)));
 }
 
@@ -82,16 +83,20 @@ std::string three_digits(double value) {
 model::Json describe(const std::string& name, const char* kind, const model::Tensor& source,
                      std::string_view format, std::size_t size, const QuantizationError& error,
                      Rows& rows) {
+  const auto [column, share] = error.worst_column();
   rows.push_back({name, kind, shape_text(source.shape), std::string(format),
                   size_text(source.bytes.size()), size_text(size),
-                  three_digits(100 * error.relative()) + "%", three_digits(error.largest())});
+                  three_digits(100 * error.relative()) + "%", three_digits(error.largest()),
+                  concat(column, ": ", three_digits(100 * share), "% of its spread")});
   return {{"name", name},
           {"shape", source.shape},
           {"format", format},
           {"bytes_before", source.bytes.size()},
           {"bytes_after", size},
           {"relative_error", error.relative()},
-          {"largest_error", error.largest()}};
+          {"largest_error", error.largest()},
+          {"worst_column", column},
+          {"worst_column_error", share}};
 }
 
 void report(const Selection& chosen, std::size_t copied, const std::string& out, bool as_json) {
@@ -103,7 +108,7 @@ void report(const Selection& chosen, std::size_t copied, const std::string& out,
                         {"tensors_copied", copied},
                         {"bytes", size}};
   Rows rows = {{"name", "stored as", "shape", "format", "before", "after", "relative error",
-                "largest error"}};
+                "largest error", "worst column"}};
   Rows lines = {
       {concat("Wrote ", size_text(size), ", with ", copied, " other tensors unchanged.")}};
   for (const Table& table : chosen.tables) {
@@ -114,6 +119,12 @@ void report(const Selection& chosen, std::size_t copied, const std::string& out,
     lines.push_back({concat("Note: ", table.name,
                             " is now an embedding table. If it is the weight of "
                             "a linear layer, match it with --linear instead.")});
+    result["notes"].push_back(lines.back()[0]);
+  }
+  for (const std::string& name : chosen.left_in_float) {
+    lines.push_back({concat("Note: ", name,
+                            " stays float, since int8 would swamp one of its columns. To quantize "
+                            "it anyway, give a bit width.")});
     result["notes"].push_back(lines.back()[0]);
   }
   for (const LinearLayer& layer : chosen.layers) {

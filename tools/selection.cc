@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "base/validate.h"
 #include "embedding/table_spec.h"
 #include "model/elements.h"
 
@@ -72,16 +73,21 @@ class Selector {
     const std::string glob = pattern.substr(0, pattern.rfind('='));
     std::vector<const ModelEntry*> claimed;
     bool matched = false;
+    std::string reason = "`quantjit inspect` lists the names, and --match takes a pattern";
     for (const ModelEntry& entry : catalog_.entries()) {
-      if (entry.kind != EntryKind::tensor || entry.shape.size() != 2 ||
-          !holds_floats(catalog_.part(entry, "")) || !matches(glob, entry.name))
+      if (entry.kind != EntryKind::tensor || entry.shape.size() != 2 || !matches(glob, entry.name))
         continue;
+      if (!holds_floats(catalog_.part(entry, ""))) {
+        reason = concat(model::in_quotes(entry.name), " does, but it is ",
+                        model::in_quotes(entry.format),
+                        ", and only F64, F32, F16 and BF16 are quantized");
+        continue;
+      }
       matched = true;
       if (taken_.insert(&entry).second) claimed.push_back(&entry);
     }
     require(matched || !must_match, "no two-dimensional float tensor matches ",
-            model::in_quotes(glob),
-            "; `quantjit inspect` lists the names, and --match takes a pattern");
+            model::in_quotes(glob), "; ", reason);
     return claimed;
   }
 
@@ -96,12 +102,19 @@ class Selector {
   }
 
   void add_tables(const std::string& pattern, bool must_match) {
-    const RowFormat format = table_format(format_in(pattern, request_.bits));
+    const bool is_given = pattern.find('=') != std::string::npos || !request_.bits.empty();
+    const RowFormat format = table_format(is_given ? format_in(pattern, request_.bits) : "8");
     for (const ModelEntry* entry : claim(pattern, must_match)) {
       TableSpec spec{entry->shape[0], entry->shape[1], format,
                      request_.tbe ? RowLayout::tbe : RowLayout::pytorch};
       spec.row_stride = model::within(model::in_quotes(entry->name),
                                       [&] { return checked_geometry(spec).stride; });
+      if (!is_given && model::within(model::in_quotes(entry->name), [&] {
+            return int8_swamps_a_column(catalog_.part(*entry, ""), spec);
+          })) {
+        chosen_.left_in_float.push_back(entry->name);
+        continue;
+      }
       require(catalog_.find_part(*entry, ".row_map") == nullptr,
               model::in_quotes(entry->name + ".row_map"),
               " would be taken for the table's row map");
@@ -114,6 +127,9 @@ class Selector {
   void add_layer(const ModelEntry& entry, const LinearOptions& options) {
     require(entry.name.ends_with(kWeightSuffix), "--linear matches ", model::in_quotes(entry.name),
             ", but a layer's weight is called NAME.weight");
+    model::within(model::in_quotes(entry.name), [&] {
+      validate(LinearShape{entry.shape[1], entry.shape[0]});
+    });
     for (const char* suffix : {"", ".scales", ".zero_points"}) {
       require(sibling(entry, suffix) == nullptr, model::in_quotes(layer_name(entry) + suffix),
               " would be taken for a part of the linear layer");

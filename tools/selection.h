@@ -32,6 +32,7 @@ struct LinearLayer {
 struct Selection {
   std::vector<Table> tables;
   std::vector<LinearLayer> layers;
+  std::vector<std::string> left_in_float;  ///< Tables that int8 would not suit.
 };
 
 /// Each float matrix takes the first pattern that matches its name, and `--linear` comes first.

@@ -5,6 +5,7 @@
 
 #include <quantjit/embedding_table.h>
 
+#include "embedding/column_spreads.h"
 #include "model/safetensors.h"
 
 namespace quantjit::tool {
@@ -14,14 +15,22 @@ using OnProgress = std::function<void(std::size_t bytes)>;
 
 class QuantizationError {
  public:
-  /// Takes in more values, before and after they were quantized.
+  QuantizationError(std::size_t rows = 0, std::size_t columns = 1)
+      : spreads_(rows, columns), column_squares_(columns) {}
+
+  /// Takes in more rows, before and after they were quantized.
   void add(std::span<const float> before, std::span<const float> after);
 
   /// In the L2 norm.
   double relative() const;
   double largest() const { return largest_; }
+  /// The column whose error is largest beside its own spread, and that ratio.
+  std::pair<std::size_t, double> worst_column() const;
 
  private:
+  ColumnSpreads spreads_;
+  std::vector<double> column_squares_;  ///< Of the errors.
+  std::size_t rows_ = 0;
   double error_squares_ = 0;
   double squares_ = 0;
   double largest_ = 0;
@@ -31,6 +40,8 @@ class QuantizationError {
 QuantizationError stream_table(const model::Tensor& source, const TableSpec& spec,
                                RangeMethod range, model::AtomicFile& file,
                                const OnProgress& on_progress);
+
+bool int8_swamps_a_column(const model::Tensor& source, const TableSpec& spec);
 
 void stream_copy(const model::Tensor& source, model::AtomicFile& file,
                  const OnProgress& on_progress);

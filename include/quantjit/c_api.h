@@ -81,7 +81,14 @@ enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
 enum { QJ_INT8_ACCURATE, QJ_INT8_BALANCED, QJ_INT8_FAST };
 enum { QJ_FIRST_FEATURE_OMIT, QJ_FIRST_FEATURE_PREPEND };
 enum { QJ_CHANNELS_FIRST, QJ_CHANNELS_LAST };
-enum { QJ_MEMORY_MAPPED, QJ_MEMORY_HUGE_PAGES, QJ_MEMORY_RESIDENT, QJ_MEMORY_PINNED };
+enum {
+  QJ_MEMORY_DEFAULT,
+  QJ_MEMORY_HUGE_PAGES,
+  QJ_MEMORY_RESIDENT,
+  QJ_MEMORY_PINNED,
+  QJ_MEMORY_MAPPED,
+  QJ_MEMORY_LIVE
+};
 enum {
   QJ_ENTRY_TENSOR,
   QJ_ENTRY_TABLE,
@@ -397,12 +404,14 @@ typedef struct qj_batch_norm_training qj_batch_norm_training;
 typedef struct qj_batch_norm_options {
   size_t struct_size;
   size_t channels; /* Required. */
-  double eps;      /* Taken as it is; 1e-5 is usual. */
+  double eps;      /* 0 stands for 1e-5, unless `eps_is_zero` is set. */
   int32_t layout;
   int32_t type;
   qj_activation activation;
   int32_t isa;
   qj_device device;
+  int32_t eps_is_zero;
+  int32_t reserved;
 } qj_batch_norm_options;
 
 typedef struct qj_batch_norm_parameters {
@@ -424,10 +433,12 @@ typedef struct qj_training_step {
   const float* bias;
   float* running_mean;
   float* running_variance;
-  double momentum; /* Taken as it is; 0.1 is usual. */
+  double momentum; /* 0 stands for 0.1, unless `momentum_is_zero` is set. */
   double* mean;
   double* inverse_deviation;
   const qj_moments* moments;
+  int32_t momentum_is_zero;
+  int32_t reserved;
 } qj_training_step;
 
 QUANTJIT_API qj_status qj_batch_norm_create(const qj_batch_norm_parameters* parameters,

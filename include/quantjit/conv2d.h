@@ -15,18 +15,18 @@
 
 namespace quantjit {
 
-/// Give both values, because one that is left out is 1: {2} means 2 x 1.
+/// As in PyTorch, {2} means 2 x 2.
 struct Size2d {
   std::size_t height = 1;
-  std::size_t width = 1;
+  std::size_t width = height;
 };
 
-/// Zeros around the image. Give all four: {1, 1} pads the top and the left only.
+/// Zeros around the image. As in PyTorch, {1} pads all sides, and {1, 2} the height and the width.
 struct Padding2d {
   std::size_t top = 0;
-  std::size_t left = 0;
-  std::size_t bottom = 0;
-  std::size_t right = 0;
+  std::size_t left = top;
+  std::size_t bottom = top;
+  std::size_t right = left;
 };
 
 /// The numbers of channels are totals over all groups.

@@ -37,7 +37,8 @@ struct GpuInfo {
 QUANTJIT_API Result<std::vector<GpuInfo>> cuda_devices();
 
 /// A lookup on a GPU returns before it has seen its indices, so it leaves what it finds wrong here.
-/// Copies share their state. Between two calls of `collect` it serves one stream.
+/// Copies share their state. Use one status for each stream, and call `collect` before you move it
+/// to another stream. With `cudaStreamPerThread`, that means one for each thread.
 class QUANTJIT_API DeviceStatus {
  public:
   static Result<DeviceStatus> create(Device device);

@@ -121,11 +121,13 @@ class QUANTJIT_API EmbeddingTable {
 
   /// How many of the table's bytes lie on huge pages now. It reads /proc, so call it rarely.
   Result<std::size_t> huge_page_bytes() const;
-  /// How many of them are in memory now, and so need no read from a disk.
+  /// How many of them are in memory now, and so need no read from a disk. For a mapped file, the
+  /// system may tell that only to a user who owns the file or may write it.
   Result<std::size_t> resident_bytes() const;
 
  private:
   friend class LiveRows;
+  friend class WholeTablePass;
   EmbeddingTable(std::span<const std::uint8_t> packed, const TableSpec& spec,
                  std::shared_ptr<const void> owner)
       : packed_(packed), spec_(spec), owner_(std::move(owner)) {}
@@ -135,6 +137,7 @@ class QUANTJIT_API EmbeddingTable {
   std::shared_ptr<const void> owner_;
   bool is_live_ = false;
   bool is_pinned_ = false;
+  bool is_on_demand_ = false;
   Device device_;
 };
 

@@ -23,6 +23,8 @@ class QUANTJIT_API LiveTable {
  public:
   /// Copies the rows into memory of the library's own that asks for huge pages.
   static Result<LiveTable> create(const EmbeddingTable& table);
+  /// The handle of a table that is live already, such as one loaded with `TableMemory::live`.
+  static Result<LiveTable> of(const EmbeddingTable& table);
 
   /// Quantizes one row of `weights` for each id, and stores it. Lookups that start after the return
   /// see the new rows. Of equal ids the last counts. After an error nothing has changed.

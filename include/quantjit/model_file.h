@@ -38,17 +38,20 @@ struct TensorBytes {
   std::shared_ptr<const void> owner = {};  ///< If set, the bytes live as long as a copy of it.
 };
 
+/// Where a loaded table's rows lie. A process dies if a file that it has mapped is overwritten, so
+/// replace such a file only by renaming another over it.
 enum class TableMemory {
-  mapped,      ///< Used in place, and shared with other processes that map the file.
-  huge_pages,  ///< Copied, as by `EmbeddingTable::clone`.
+  huge_pages,  ///< In this process's own memory, which asks for huge pages.
   /// Mapped, read in at once, and on huge pages that processes share if the system grants them.
   /// The table's `resident_bytes` and `huge_page_bytes` tell what it got.
   resident,
   pinned,  ///< Copied, as by `EmbeddingTable::pin`. It stays there if the device is a GPU.
+  mapped,  ///< Read on demand, and shared with other processes that map the file.
+  live,    ///< As `huge_pages`, in a live table. `LiveTable::of` gives the handle for updates.
 };
 
 struct LoadOptions {
-  TableMemory memory = TableMemory::mapped;
+  TableMemory memory = TableMemory::huge_pages;
   std::optional<Isa> isa = {};
   // If set, these replace the options that a plan for lookups was saved with.
   std::optional<OnBadIndex> on_bad_index = {};
@@ -56,12 +59,16 @@ struct LoadOptions {
   Device device = {};
 };
 
-/// An open file. Copies share it, and so may threads. What is loaded from it may outlive it.
+/// An open file. Copies share it, and so may threads. What is loaded from it may outlive it. Once
+/// the file has been overwritten, loading from it is an error.
 class QUANTJIT_API ModelFile {
  public:
   /// Takes any safetensors file, the index of a sharded checkpoint, or a folder with either under
   /// its usual name. Reads the headers only.
   static Result<ModelFile> open(const std::string& path);
+  /// The same for the contents of one file, which must outlive the result unless they have an
+  /// owner. Its tables are never mapped.
+  static Result<ModelFile> from_bytes(const TensorBytes& contents);
 
   /// Sorted by name.
   std::span<const ModelEntry> entries() const;
@@ -72,9 +79,11 @@ class QUANTJIT_API ModelFile {
   Result<std::vector<float>> floats(std::string_view name) const;
   /// A plain tensor of any integers or of booleans, as int64.
   Result<std::vector<std::int64_t>> integers(std::string_view name) const;
-  /// Any plain tensor, in place. Pass both parts to `EmbeddingTable::from_packed` to use rows that
-  /// another program has packed.
-  Result<TensorBytes> bytes(std::string_view name) const;
+  /// Any plain tensor: a copy, or else mapped or resident. The bytes live as long as the file or
+  /// their owner. Pass both parts to `EmbeddingTable::from_packed` to use rows that another program
+  /// has packed.
+  Result<TensorBytes> bytes(std::string_view name,
+                            TableMemory memory = TableMemory::huge_pages) const;
   /// A table, or a plain two-dimensional float tensor as one.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
   /// A plan for lookups in such a table, with the options that were saved or else the defaults.

@@ -19,7 +19,7 @@ struct Value;
 struct TensorInfo;
 
 enum class Element { any = 0, float32 = 1, uint8 = 2, int32 = 6, int64 = 7 };
-enum class Presence { required, optional };
+enum class Presence { required, optional, variadic };
 enum class ErrorCode { fail = 1, invalid_argument = 2 };
 
 /// The API is a table of functions.

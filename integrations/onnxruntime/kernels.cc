@@ -12,12 +12,6 @@ namespace {
 
 std::int64_t as_dimension(std::size_t size) { return static_cast<std::int64_t>(size); }
 
-std::string text_of(const Shape& shape) {
-  std::string sizes;
-  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
-  return "(" + sizes + ")";
-}
-
 std::span<const float> weights_of(const Call& call, const Tensor& indices) {
   const std::optional<Tensor> weights = call.optional_input(3);
   require(!weights || weights->shape == indices.shape,
@@ -46,9 +40,20 @@ Shape result_shape(const Tensor& in, const Linear& first, const Linear& last) {
   return shape;
 }
 
-class LinearKernel final : public Kernel {
+/// A kernel whose plans come from the model file.
+class FileKernel : public Kernel {
+ protected:
+  explicit FileKernel(const Node& node) : plans_(node) {}
+  const LoadedPlans& plans() const { return plans_; }
+
+ private:
+  LoadedPlans plans_;
+};
+
+class LinearKernel final : public FileKernel {
  public:
-  explicit LinearKernel(const Node& node) : layer_(LoadedPlans(node).linear(node.text("entry"))) {}
+  explicit LinearKernel(const Node& node)
+      : FileKernel(node), layer_(plans().linear(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
@@ -70,12 +75,11 @@ class LinearKernel final : public Kernel {
 
 /// Layers that each read only the one before. A block of rows goes through all of them before the
 /// next, which bounds the memory for the results in between.
-class LinearChainKernel final : public Kernel {
+class LinearChainKernel final : public FileKernel {
  public:
-  explicit LinearChainKernel(const Node& node) {
-    const LoadedPlans file(node);
+  explicit LinearChainKernel(const Node& node) : FileKernel(node) {
     for (std::size_t i = 0; i < node.size("layers"); ++i) {
-      layers_.push_back(file.linear(node.text("entry" + std::to_string(i))));
+      layers_.push_back(plans().linear(node.text("entry" + std::to_string(i))));
       require(i == 0 || layers_[i]->shape().inputs == layers_[i - 1]->shape().outputs,
               "a layer of the chain does not take what the one before it gives");
     }
@@ -113,10 +117,10 @@ class LinearChainKernel final : public Kernel {
   std::vector<Shared<Linear>> layers_;
 };
 
-class BagKernel final : public Kernel {
+class BagKernel final : public FileKernel {
  public:
   explicit BagKernel(const Node& node)
-      : bag_(LoadedPlans(node).embedding_bag(node.text("entry"))) {}
+      : FileKernel(node), bag_(plans().embedding_bag(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor indices = call.input(1);
@@ -145,10 +149,11 @@ class BagKernel final : public Kernel {
   Shared<EmbeddingBag> bag_;
 };
 
-class CollectionKernel final : public Kernel {
+class CollectionKernel final : public FileKernel {
  public:
   explicit CollectionKernel(const Node& node)
-      : order_(node.size("keys"), node.sizes("order")),
+      : FileKernel(node),
+        order_(node.size("keys"), node.sizes("order")),
         bags_(load_bags(node, order_.size())),
         tables_(collect(bags_)) {
     for (std::size_t i = 0; i < order_.size(); ++i)
@@ -176,12 +181,11 @@ class CollectionKernel final : public Kernel {
     return message;
   }
 
-  static std::vector<Shared<EmbeddingBag>> load_bags(const Node& node, std::size_t count) {
-    const LoadedPlans file(node);
+  std::vector<Shared<EmbeddingBag>> load_bags(const Node& node, std::size_t count) const {
     std::vector<Shared<EmbeddingBag>> bags;
     bags.reserve(count);
     for (std::size_t i = 0; i < count; ++i)
-      bags.push_back(file.embedding_bag(node.text("entry" + std::to_string(i))));
+      bags.push_back(plans().embedding_bag(node.text("entry" + std::to_string(i))));
     return bags;
   }
 
@@ -225,9 +229,10 @@ class InteractionKernel final : public Kernel {
   DotInteraction plan_;
 };
 
-class ConvKernel final : public Kernel {
+class ConvKernel final : public FileKernel {
  public:
-  explicit ConvKernel(const Node& node) : layer_(LoadedPlans(node).conv2d(node.text("entry"))) {}
+  explicit ConvKernel(const Node& node)
+      : FileKernel(node), layer_(plans().conv2d(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
@@ -244,10 +249,10 @@ class ConvKernel final : public Kernel {
   Shared<Conv2d> layer_;
 };
 
-class NormKernel final : public Kernel {
+class NormKernel final : public FileKernel {
  public:
   explicit NormKernel(const Node& node)
-      : layer_(LoadedPlans(node).batch_norm(node.text("entry"))) {}
+      : FileKernel(node), layer_(plans().batch_norm(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
@@ -275,14 +280,18 @@ std::span<const Operator> operators() {
   using enum abi::Element;
   static constexpr std::array kFloats = {uint8, float32, float32, float32};
   static constexpr std::array kLookups = {uint8, any, any, float32};
-  static constexpr std::array<Operator, 7> kOperators = {
+  static constexpr std::array kIntegers = {int64, int64};
+  static constexpr std::array<Operator, 9> kOperators = {
       {{"Linear", kFloats, 2, make_kernel<LinearKernel>},
        {"LinearChain", std::span(kFloats).first(2), 2, make_kernel<LinearChainKernel>},
        {"EmbeddingBag", kLookups, 2, make_kernel<BagKernel>},
        {"EmbeddingBagCollection", kLookups, 3, make_kernel<CollectionKernel>},
        {"DotInteraction", std::span(kFloats).last(2), 2, make_kernel<InteractionKernel>},
        {"Conv2d", std::span(kFloats).first(2), 2, make_kernel<ConvKernel>},
-       {"BatchNorm", std::span(kFloats).first(2), 2, make_kernel<NormKernel>}}};
+       {"BatchNorm", std::span(kFloats).first(2), 2, make_kernel<NormKernel>},
+       {"Integer", kIntegers, 2, make_integer_kernel, int64},
+       {"Require", std::span(kLookups).first(2), 1, make_require_kernel, int64,
+        abi::Presence::variadic}}};
   return kOperators;
 }
 

@@ -20,7 +20,12 @@ struct Operator {
   std::span<const abi::Element> inputs;
   std::size_t required_inputs;
   std::unique_ptr<Kernel> (*make)(const Node& node);
+  abi::Element output = abi::Element::float32;
+  abi::Presence other_inputs = abi::Presence::optional;
 };
+
+std::unique_ptr<Kernel> make_integer_kernel(const Node& node);
+std::unique_ptr<Kernel> make_require_kernel(const Node& node);
 
 std::span<const Operator> operators();
 

@@ -47,19 +47,19 @@ abi::CustomOp custom_op_functions() {
           .provider = [](Op) -> const char* { return nullptr; },
           .input_type = [](Op op, std::size_t i) { return operator_of(op).inputs[i]; },
           .input_count = [](Op op) { return operator_of(op).inputs.size(); },
-          .output_type = [](Op, std::size_t) { return abi::Element::float32; },
+          .output_type = [](Op op, std::size_t) { return operator_of(op).output; },
           .output_count = [](Op) { return std::size_t{1}; },
           .unused_compute = nullptr,
           .destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
           .input_presence =
               [](Op op, std::size_t i) {
                 return i < operator_of(op).required_inputs ? abi::Presence::required
-                                                           : abi::Presence::optional;
+                                                           : operator_of(op).other_inputs;
               },
           .output_presence = [](Op, std::size_t) { return abi::Presence::required; },
           .input_memory = [](Op, std::size_t) { return 0; },
           .least_variadic_inputs = one,
-          .variadic_inputs_agree = one,
+          .variadic_inputs_agree = [](Op) { return 0; },
           .least_variadic_outputs = one,
           .variadic_outputs_agree = one,
           .create = create_kernel,

@@ -7,14 +7,14 @@
 
 #include <quantjit/model_file.h>
 
-#include "runtime.h"
+#include "session_file.h"
 
 namespace quantjit::onnx {
 
 template <class Plan>
 using Shared = std::shared_ptr<const Plan>;
 
-/// The model file of one node.
+/// The model file of one node. A kernel keeps this, so that later nodes find the file open.
 class LoadedPlans {
  public:
   explicit LoadedPlans(const Node& node);
@@ -28,9 +28,7 @@ class LoadedPlans {
   template <class Plan, class Load>
   Shared<Plan> find_or_load(const std::string& entry, const Load& load) const;
 
-  std::string path_;
-  ModelFile file_;
-  std::string export_;
+  std::shared_ptr<const SessionFile> source_;
   TableMemory memory_;
 };
 

@@ -21,6 +21,12 @@ void must(const Status& status) {
   throw std::runtime_error(status.message());
 }
 
+std::string text_of(const Shape& shape) {
+  std::string sizes;
+  for (const std::int64_t size : shape) sizes += (sizes.empty() ? "" : ", ") + std::to_string(size);
+  return "(" + sizes + ")";
+}
+
 Tensor::Tensor(const abi::Value* value) {
   abi::TensorInfo* info = nullptr;
   must(invoke_api(abi::kGetTensorTypeAndShape, value, &info));
@@ -40,6 +46,11 @@ std::size_t Tensor::count(std::size_t begin, std::size_t end) const {
   std::size_t product = 1;
   for (std::size_t axis = begin; axis < end; ++axis) product *= size(axis);
   return product;
+}
+
+std::span<const std::uint8_t> Tensor::bytes() const {
+  require(type == abi::Element::uint8, "an input must be uint8");
+  return {static_cast<const std::uint8_t*>(data), count()};
 }
 
 std::span<const float> Tensor::floats() const {
@@ -97,14 +108,14 @@ Tensor Call::input(std::size_t index) const {
   return *std::move(tensor);
 }
 
-std::span<float> Call::output(const Shape& shape) const {
+std::pair<void*, std::size_t> Call::allocate_output(const Shape& shape) const {
   abi::Value* value = nullptr;
   must(invoke_api(abi::kGetOutput, context_, std::size_t{0}, shape.data(), shape.size(), &value));
   void* data = nullptr;
   must(invoke_api(abi::kGetTensorMutableData, value, &data));
   const std::int64_t count =
       std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
-  return {static_cast<float*>(data), static_cast<std::size_t>(count)};
+  return {data, static_cast<std::size_t>(count)};
 }
 
 // Asking for no batches lets the pool hand out the tasks one by one.

@@ -40,6 +40,8 @@ inline void require(bool condition, const char* message) {
 
 using Shape = std::vector<std::int64_t>;
 
+std::string text_of(const Shape& shape);
+
 struct Tensor {
   explicit Tensor(const abi::Value* value);
 
@@ -50,6 +52,7 @@ struct Tensor {
   /// The product of the sizes from axis `begin` up to `end`.
   std::size_t count(std::size_t begin, std::size_t end) const;
   std::size_t count() const { return count(0, shape.size()); }
+  std::span<const std::uint8_t> bytes() const;
   std::span<const float> floats() const;
   IndexSpan indices() const;
 
@@ -79,11 +82,17 @@ class Call final : public Executor {
 
   std::optional<Tensor> optional_input(std::size_t index) const;
   Tensor input(std::size_t index) const;
-  std::span<float> output(const Shape& shape) const;
+  template <class T = float>
+  std::span<T> output(const Shape& shape) const {
+    const auto [data, count] = allocate_output(shape);
+    return {static_cast<T*>(data), count};
+  }
 
   void parallel_for(std::size_t count, Task task) override;
 
  private:
+  std::pair<void*, std::size_t> allocate_output(const Shape& shape) const;
+
   abi::KernelContext* context_;
 };
 

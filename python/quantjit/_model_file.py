@@ -15,12 +15,12 @@ from quantjit._cuda import Device
 from quantjit._embedding import EmbeddingBag, OnBadIndex
 from quantjit._handle import Handle
 from quantjit._linear import Linear
-from quantjit._live_table import LiveTable
+from quantjit._live_table import LiveTable, table_of
 from quantjit._table import EmbeddingTable, IdMapping
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
-TableMemory = Literal["mapped", "huge_pages", "resident", "pinned"]
+TableMemory = Literal["huge_pages", "resident", "pinned", "mapped", "live"]
 Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
 
 # The types that `ModelFile.tensor` returns as they are. The others it widens.
@@ -46,7 +46,7 @@ class ModelFile(Mapping[str, ModelEntry]):
     """An open file, as `load` returns it: a mapping from names to what they hold.
 
     Its methods load one entry each, which may outlive the file. A name that is missing or holds
-    something else raises ValueError.
+    something else raises ValueError, and a file that has since been overwritten OSError.
     """
 
     def __init__(self, path: Path, *, isa: str | None = None, device: Device = "cpu") -> None:
@@ -69,35 +69,36 @@ class ModelFile(Mapping[str, ModelEntry]):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def tensor(self, name: str) -> Array:
+    def tensor(self, name: str, *, memory: TableMemory = "huge_pages") -> Array:
         """A plain tensor.
 
         Floats of 16 or 32 bits are copied as float32, and int32 and int64 as int64. Any other type
-        stays as it is, in a read-only view of the file. So `EmbeddingTable.from_packed` can use
-        the uint8 rows of a table that PyTorch has packed in place.
+        stays as it is, and is read-only: a copy, or with "mapped" or "resident" a view of the file.
+        `EmbeddingTable.from_packed` can use the uint8 rows of a table that PyTorch has packed.
         """
         format = self[name].format if _name(name) in self else ""
         if format in _OWN_TYPES or format in _FLOAT8_TYPES:
             dtype = _OWN_TYPES.get(format) or _arrays.ml_dtype(_FLOAT8_TYPES[format])
-            values: Array = self._file.bytes(name)[0].view(np.dtype(dtype))
+            values: Array = self._file.bytes(name, memory=memory)[0].view(np.dtype(dtype))
         else:
             values = (self._file.integers if format in ("I32", "I64") else self._file.floats)(name)
         return values.reshape(self[name].shape)
 
-    def table(self, name: str, *, memory: TableMemory = "mapped") -> EmbeddingTable:
+    def table(self, name: str, *, memory: TableMemory = "huge_pages") -> EmbeddingTable:
         """A table, or a plain float matrix as one.
 
-        "huge_pages" copies it, like `clone`. "resident" reads it in now, onto huge pages that
-        processes share if the system grants them; its `resident_bytes` and `huge_page_bytes` tell.
-        For a GPU it is copied there, unless it is "pinned".
+        By default it is this process's own copy, and with "live" that is a `LiveTable`. "mapped"
+        shares the file's pages with other processes, and "resident" also reads them in now. Replace
+        a mapped file only by renaming another over it. For a GPU the table is copied there, unless
+        it is "pinned".
         """
-        return EmbeddingTable._of(self._file.table(_name(name), memory=memory, **self._where))
+        return table_of(self._file.table(_name(name), memory=memory, **self._where))
 
     def embedding_bag(
         self,
         name: str,
         *,
-        memory: TableMemory = "mapped",
+        memory: TableMemory = "huge_pages",
         on_bad_index: OnBadIndex | None = None,
         ids: IdMapping | None = None,
     ) -> EmbeddingBag:
@@ -189,7 +190,8 @@ def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:
         if not isinstance(table, LiveTable | None):
             raise TypeError(f"{name} must be a LiveTable, not {type(table).__name__}")
     cores = {_name(name): None if t is None else t._core for name, t in tables.items()}
+    delta = _core.Delta(os.fsencode(path))
     origins = (getattr(table, "_origin", None) for table in tables.values())
     for origin in {origin for origin in origins if origin is not None}:
-        origin.require_own_delta(path)
-    _core.apply_delta(os.fsencode(path), cores)
+        origin.require_own_delta(delta)
+    delta.apply(cores)

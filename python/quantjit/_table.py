@@ -41,6 +41,25 @@ def viewable(packed: Data, format: RowFormat) -> Data:
     return cast(Data, cast(Any, packed).detach().view(sys.modules["torch"].uint8))
 
 
+def lasting(packed: Any) -> Any:
+    """The same rows, in memory that PyTorch cannot free or move, as `share_memory_` would.
+
+    If a tensor is the only user of its storage, it gives that up for an alias of the same memory.
+    A storage that other tensors use stays within their reach, so those rows are copied.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(packed, torch.Tensor):
+        return packed
+    if not packed.is_cpu or packed.is_shared():
+        return packed.detach()
+    # The count includes the storage's Python object.
+    if torch._C._storage_Use_Count(packed.untyped_storage()._cdata) > 2:
+        return packed.detach().clone()
+    kept = packed.detach()
+    packed.data = torch.from_dlpack(kept)
+    return kept
+
+
 def packed_bytes(packed: Data, format: RowFormat) -> Array:
     """Views the packed rows as a matrix of uint8, without copying them."""
     _options.choice(format, ROW_FORMATS, "format")
@@ -123,9 +142,10 @@ class EmbeddingTable(Handle[_core.Table]):
         Rows of a float format may also come as a matrix of that type. `dim` is needed for the
         "tbe" layout, and where the last byte of a 4- or 2-bit row is not full. Rows of
         "int8_inline" are fastest if the matrix starts on a 64-byte boundary. A matrix of uint8
-        may be on a GPU. It is copied only if `device` names another place.
+        may be on a GPU. It is copied only if `device` names another place, or if it is a
+        PyTorch tensor that shares its storage with another, such as a slice.
         """
-        packed = viewable(packed, format)
+        packed = viewable(lasting(packed), format)
         source = _cuda.device_of(packed)
         rows = packed_bytes(packed, format) if source == "cpu" else packed
         given_dim = {} if dim is None else {"dim": dim}

@@ -83,7 +83,7 @@ nb::object view_of(PyArray_Descr* descriptor, int dimensions, const npy_intp* sh
 }
 
 /// On a GPU there is nothing to fall back on, so None is an error.
-nb::object borrow_from(nb::handle value, const char* name, Device device) {
+nb::object borrow_from(nb::handle value, const char* name, Consumer device) {
   nb::object borrowed = borrow_as_numpy(value, device);
   if (device.is_cpu() || !borrowed.is_none()) return borrowed;
   throw nb::type_error(concat(name, " is a ", nb::inst_name(value).c_str(),
@@ -99,7 +99,7 @@ std::string shape_text(std::span<const std::size_t> shape) {
   return concat("(", text, shape.size() == 1 ? ",)" : ")");
 }
 
-nb::object borrow_as_numpy(nb::handle value, Device device) {
+nb::object borrow_as_numpy(nb::handle value, Consumer device) {
   if (!device.is_cpu() && PyArray_Check(value.ptr())) return nb::none();
   if (PyArray_CheckExact(value.ptr())) return nb::borrow(value);
   if (PyArray_Check(value.ptr())) {
@@ -159,7 +159,7 @@ Array Array::optional_vector(nb::handle value, std::size_t size, const char* nam
   return array;
 }
 
-Array Array::input(nb::handle value, Role role, const char* name, Rows rows, Device device) {
+Array Array::input(nb::handle value, Role role, const char* name, Rows rows, Consumer device) {
   Array array;
   array.name_ = name;
   const nb::object borrowed = borrow_from(value, name, device);
@@ -183,7 +183,7 @@ Array Array::fresh(nb::handle tensor, void* data, std::size_t size, Element elem
   return array;
 }
 
-Array Array::in_place(nb::handle value, const char* name, Rows rows, Device device) {
+Array Array::in_place(nb::handle value, const char* name, Rows rows, Consumer device) {
   Array array;
   array.name_ = name;
   array.source_ = nb::borrow(value);
@@ -200,7 +200,7 @@ Array Array::in_place(nb::handle value, const char* name, Rows rows, Device devi
 }
 
 Array Array::output(nb::handle value, std::span<const std::size_t> shape, Element element,
-                    const char* name, Rows rows, Device device) {
+                    const char* name, Rows rows, Consumer device) {
   if (value.is_none()) {
     Array array;
     array.adopt(checked(PyArray_NewFromDescr(

@@ -13,6 +13,8 @@
 #include <quantjit/device.h>
 #include <quantjit/types.h>
 
+#include "dlpack.h"
+
 namespace quantjit::python {
 
 namespace nb = nanobind;
@@ -42,16 +44,16 @@ class Array {
 
   /// Uses `value` in place if it can, and a converted copy otherwise. Messages call it `name`.
   static Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent,
-                     Device device = {});
+                     Consumer device = {});
   /// Like `input`, but these two also take None. The vector holds `size` values of fp32.
   static Array optional(nb::handle value, Role role, const char* name);
   static Array optional_vector(nb::handle value, std::size_t size, const char* name);
   /// Never copies, and fails instead.
   static Array in_place(nb::handle value, const char* name, Rows rows = Rows::adjacent,
-                        Device device = {});
+                        Consumer device = {});
   /// The same, and it must be writable and of this shape and element. None gives a new array.
   static Array output(nb::handle value, std::span<const std::size_t> shape, Element element,
-                      const char* name = "out", Rows rows = Rows::adjacent, Device device = {});
+                      const char* name = "out", Rows rows = Rows::adjacent, Consumer device = {});
   /// A result that has just been made, and so needs no checks. It does not know its shape.
   static Array fresh(nb::handle tensor, void* data, std::size_t size, Element element);
   /// A read-only matrix of bytes in memory that `owner` keeps alive.
@@ -96,7 +98,7 @@ inline Element element_of(FloatType type) { return static_cast<Element>(type); }
 
 /// A NumPy array that shares `value`'s memory, if `value` is an array or a DLPack tensor; otherwise
 /// None.
-nb::object borrow_as_numpy(nb::handle value, Device device = {});
+nb::object borrow_as_numpy(nb::handle value, Consumer device = {});
 
 using ByteSink = std::function<void(std::span<const std::uint8_t>)>;
 /// A function that passes a NumPy array's elements to a sink in small pieces, in row-major order

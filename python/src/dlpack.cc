@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cuda/gpu.h"
 #include "gil.h"
 
 namespace quantjit::python {
@@ -24,6 +25,9 @@ struct ExchangeApi {
   void* older_api;
   void* allocate;
   int (*export_tensor)(void* object, ManagedTensor** result);
+  void* import_tensor;
+  void* view_tensor;
+  int (*current_stream)(std::int32_t device_type, std::int32_t index, CudaStream* stream);
 };
 
 /// Returns null if the object lacks the attribute. The name is a template argument so that its
@@ -85,9 +89,27 @@ const ExchangeApi* exchange_api(nb::handle value) {
   return api->version[0] == 1 ? api : nullptr;
 }
 
+/// The C interface does not order the producer's work before ours, so we must.
+void await_producer(const ExchangeApi& api, Consumer device) {
+  CudaStream theirs = nullptr;
+  if (api.current_stream(nb::device::cuda::value, device.index, &theirs) != 0)
+    throw nb::python_error();
+  if (theirs == device.stream) return;
+  const GilRelease release;
+  cuda::await_stream(cuda::Gpu::at(device.index), theirs);
+}
+
+/// Given our stream, a producer makes it wait for the tensor. The protocol calls the default one 1.
+nb::object ordered_capsule(nb::handle value, Consumer device) {
+  const nb::tuple place(value.attr("__dlpack_device__")());
+  require_device(nb::cast<std::int32_t>(place[0]), nb::cast<std::int32_t>(place[1]), device);
+  const auto stream = reinterpret_cast<std::uintptr_t>(device.stream);
+  return value.attr("__dlpack__")(nb::arg("stream") = stream == 0 ? 1 : stream);
+}
+
 /// Uses DLPack's C interface, which is some twenty times faster than PyTorch's `__dlpack__`, which
 /// is written in Python.
-BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value, Device device) {
+BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value, Consumer device) {
   ManagedTensor* managed = nullptr;
   if (api.export_tensor(value.ptr(), &managed) != 0) {
     nb::python_error cause;
@@ -102,6 +124,7 @@ BorrowedTensor borrow_by_exchange(const ExchangeApi& api, nb::handle value, Devi
   });
   const nb::dlpack::dltensor& tensor = managed->tensor;
   require_device(tensor.device.device_type, tensor.device.device_id, device);
+  if (!device.is_cpu()) await_producer(api, device);
   return {static_cast<char*>(tensor.data) + tensor.byte_offset,
           tensor.ndim,
           tensor.shape,
@@ -130,7 +153,7 @@ std::optional<BorrowedTensor> borrow_by_protocol(nb::handle value, Device device
 
 }  // namespace
 
-std::optional<BorrowedTensor> borrow_dlpack(nb::handle value, Device device) {
+std::optional<BorrowedTensor> borrow_dlpack(nb::handle value, Consumer device) {
   const ExchangeApi* api = exchange_api(value);
   if (api == nullptr && !nb::hasattr(value, "__dlpack__")) return {};
   // PyTorch can negate a tensor lazily, by setting a flag and leaving its memory as it is. DLPack
@@ -139,9 +162,11 @@ std::optional<BorrowedTensor> borrow_dlpack(nb::handle value, Device device) {
       is_negated && is_negated().is(Py_True)) {
     throw nb::value_error("the tensor is a negated view; call resolve_neg() on it");
   }
+  const bool takes_stream = api == nullptr && !device.is_cpu();
+  const nb::object source = takes_stream ? ordered_capsule(value, device) : nb::borrow(value);
   std::optional<BorrowedTensor> tensor = api != nullptr ? borrow_by_exchange(*api, value, device)
-                                                        : borrow_by_protocol<>(value, device);
-  if (!tensor) tensor = borrow_by_protocol<nb::ro>(value, device);
+                                                        : borrow_by_protocol<>(source, device);
+  if (!tensor) tensor = borrow_by_protocol<nb::ro>(source, device);
   if (!tensor) throw nb::type_error("the tensor could not be exported through DLPack");
   require_storage(value, *tensor);
   return tensor;

@@ -19,7 +19,17 @@ struct BorrowedTensor {
   nanobind::object owner;  ///< Keeps the data, the shape and the strides alive.
 };
 
-/// Empty if `value` does not support DLPack. Fails for a tensor that is not on `device`.
-std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value, Device device);
+/// Where a tensor is going to be used.
+struct Consumer : Device {
+  Consumer(Device device = {}, CudaStream own_stream = nullptr)
+      : Device(device), stream(own_stream) {}
+
+  CudaStream stream;
+};
+
+/// Empty if `value` does not support DLPack. Fails for a tensor that is not on the consumer's
+/// device. On a GPU, the work that its library has queued comes before any on the consumer's
+/// stream.
+std::optional<BorrowedTensor> borrow_dlpack(nanobind::handle value, Consumer device);
 
 }  // namespace quantjit::python

@@ -1,10 +1,13 @@
 // Updates of live tables. To Python, a live table is a Table for which these functions work.
+#include <nanobind/stl/map.h>
+
 #include <list>
 
 #include <quantjit/model_file.h>
 
 #include "bindings.h"
 #include "embedding/live_rows.h"
+#include "model/access.h"
 
 namespace quantjit::python {
 namespace {
@@ -50,7 +53,7 @@ void update_packed_rows(const EmbeddingTable& table, nb::handle given_ids, nb::h
   });
 }
 
-void apply_delta_to(const nb::bytes& path, const nb::dict& tables) {
+void apply_delta_to(const model::Delta& delta, const nb::dict& tables) {
   std::list<LiveTable> handles;
   std::map<std::string, const LiveTable*> named;
   for (const auto& [name, table] : tables) {
@@ -59,7 +62,8 @@ void apply_delta_to(const nb::bytes& path, const nb::dict& tables) {
             ? nullptr
             : &handles.emplace_back(LiveRows::handle_of(nb::cast<const EmbeddingTable&>(table)));
   }
-  unlocked([&, text = path_from(path)] { return apply_delta(text, named); });
+  const GilRelease release;
+  apply_opened_delta(delta, named);
 }
 
 }  // namespace
@@ -72,7 +76,15 @@ void bind_live_tables(nb::module_& module) {
              nb::arg("options"));
   module.def("update_packed", &update_packed_rows, nb::arg("table"), nullable("ids"),
              nb::arg("packed"), nb::arg("options"));
-  module.def("apply_delta", &apply_delta_to);
+  using model::Delta;
+  nb::class_<Delta>(module, "Delta")
+      .def("__init__",
+           [](Delta* self, const nb::bytes& path) { new (self) Delta(path_from(path)); })
+      .def_prop_ro("rest", [](const Delta& self) { return self.record().rest; })
+      .def_prop_ro("metadata", [](const Delta& self) { return self.record().metadata; })
+      .def("base_of",
+           [](const Delta& self, const std::string& table) { return self.digests_of(table).base; })
+      .def("apply", &apply_delta_to);
 }
 
 }  // namespace quantjit::python

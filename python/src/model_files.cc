@@ -20,11 +20,46 @@ nb::list list_entries(const ModelFile& file) {
   return entries;
 }
 
-/// A read-only view of a plain tensor's bytes, as a matrix with one row.
-nb::object bytes_in_place(nb::handle_t<ModelFile> file, std::string_view name) {
-  const auto bytes = unwrap(nb::cast<const ModelFile&>(file).bytes(name)).bytes;
-  return Array::of_bytes(bytes.empty() ? nullptr : bytes.data(), 1, bytes.size(), bytes.size(),
-                         file);
+/// A plain tensor's bytes, as a read-only matrix with one row.
+nb::object tensor_bytes(const ModelFile& file, std::string_view name, const nb::kwargs& keywords) {
+  const TableMemory memory = options_from<LoadOptions>(keywords).memory;
+  const TensorBytes tensor = unlocked([&] { return file.bytes(name, memory); });
+  const nb::capsule owner(new TensorBytes(tensor),
+                          [](void* held) noexcept { delete static_cast<TensorBytes*>(held); });
+  const std::size_t size = tensor.bytes.size();
+  return Array::of_bytes(size == 0 ? nullptr : tensor.bytes.data(), 1, size, size, owner);
+}
+
+void read_into(const ModelFile& file, std::string_view name, nb::handle bytes) {
+  const model::Catalog& catalog = catalog_of(file);
+  const model::Tensor& tensor = catalog.part(catalog.entry(name, EntryKind::tensor), "");
+  const Array out = Array::output(bytes, std::array{tensor.bytes.size()}, Element::uint8);
+  const GilRelease release;
+  tensor.read(out.span<std::uint8_t>().data());
+}
+
+/// For an export, whose two files are both written in full before either replaces the old one.
+void bind_atomic_file(nb::module_& module) {
+  using File = model::AtomicFile;
+  using Unlocked = nb::call_guard<GilRelease>;
+  nb::class_<File>(module, "AtomicFile")
+      .def("__init__", [](File* self, const nb::bytes& path) { new (self) File(path_from(path)); })
+      .def("write",
+           [](File& self, const nb::bytes& contents) {
+             self.reserve(contents.size());
+             self.write({static_cast<const std::uint8_t*>(contents.data()), contents.size()});
+           })
+      .def(
+          "write_model",
+          [](File& self, const ModelWriter& writer) { return write_uncommitted(writer, self); },
+          Unlocked())
+      .def("finish",
+           [](File& self) {
+             const std::string path = unlocked([&] { return Result(self.finish()); });
+             return nb::bytes(path.data(), path.size());
+           })
+      .def("commit", &File::commit, Unlocked())
+      .def("discard", &File::discard, Unlocked());
 }
 
 void add_bytes(ModelWriter& writer, std::string_view name, std::string_view dtype, nb::handle bytes,
@@ -83,13 +118,15 @@ void bind_adders(nb::class_<ModelWriter>& writer) {
 }  // namespace
 
 void bind_model_files(nb::module_& module) {
+  bind_atomic_file(module);
   nb::class_<ModelFile> file(module, "File");
   file.def_static("open",
                   [](const nb::bytes& path) {
                     return unlocked([text = path_from(path)] { return ModelFile::open(text); });
                   })
       .def("entries", &list_entries)
-      .def("bytes", &bytes_in_place)
+      .def("bytes", &tensor_bytes)
+      .def("read_into", &read_into)
       .def("delta_base", &delta_base)
       .def("note", &ModelFile::metadata)
       .def("floats",

@@ -90,7 +90,7 @@ Place::Place(Device device, nb::handle first_input) : device_(device) {
 Array Place::output(nb::handle given, std::span<const std::size_t> shape, Element element,
                     const char* name, Rows rows) const {
   if (device_.is_cpu() || !given.is_none())
-    return Array::output(given, shape, element, name, rows, device_);
+    return Array::output(given, shape, element, name, rows, {device_, stream_});
   if (!torch_tensor_)
     return Array::in_place(dlpack_array(device_, shape, element), name, rows, device_);
   const nb::tuple made(call_cuda_helper<&kEmpty>(torch_tensor_, Shape(shape.begin(), shape.end()),

@@ -16,7 +16,7 @@ class Place {
   Place(Device device, nb::handle first_input);
 
   Array input(nb::handle value, Role role, const char* name, Rows rows = Rows::adjacent) const {
-    return Array::input(value, role, name, rows, device_);
+    return Array::input(value, role, name, rows, {device_, stream_});
   }
   Array optional(nb::handle value, Role role, const char* name) const {
     return value.is_none() ? Array() : input(value, role, name);

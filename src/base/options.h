@@ -213,8 +213,8 @@ template <>
 inline constexpr auto kSpellings<EntryKind> = spelled("tensor", "table", "linear", "conv2d",
                                                       "local_conv2d", "batch_norm");
 template <>
-inline constexpr auto kSpellings<TableMemory> = spelled("mapped", "huge_pages", "resident",
-                                                        "pinned");
+inline constexpr auto kSpellings<TableMemory> = spelled("huge_pages", "resident", "pinned",
+                                                        "mapped", "live");
 
 template <>
 inline constexpr auto kFields<LoadOptions> = fields(  //

@@ -1,7 +1,9 @@
 #include "base/pages.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -75,6 +77,35 @@ void collapse(std::uintptr_t begin, std::uintptr_t end) {
   }
 }
 
+/// To a user who neither owns a mapped file nor may write it, mincore says that all of it is
+/// cached.
+bool is_cache_hidden(std::uintptr_t address) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    char* rest = nullptr;
+    const std::uintptr_t begin = std::strtoull(line.c_str(), &rest, 16);
+    if (address < begin || address >= std::strtoull(rest + 1, nullptr, 16)) continue;
+    const std::size_t slash = line.find('/');
+    if (slash == std::string::npos || geteuid() == 0) return false;
+    struct stat file {};
+    const bool is_own = stat(&line[slash], &file) == 0 && file.st_uid == geteuid();
+    return !is_own && faccessat(AT_FDCWD, &line[slash], W_OK, AT_EACCESS) != 0;
+  }
+  return false;
+}
+
+/// Whether this process's own page table has all these pages, which proves that they are in memory.
+bool is_all_mapped_in(const ByteRange& range) {
+  std::ifstream entries("/proc/self/pagemap", std::ios::binary);
+  entries.seekg(static_cast<std::streamoff>(range.begin / page_size() * sizeof(std::uint64_t)));
+  for (std::uintptr_t page = range.begin / page_size(); page * page_size() < range.end; ++page) {
+    std::uint64_t entry = 0;
+    entries.read(reinterpret_cast<char*>(&entry), sizeof(entry));
+    if (entry >> 63 == 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::size_t huge_page_size() {
@@ -122,6 +153,12 @@ void make_resident(std::span<const std::uint8_t> part, std::span<const std::uint
   read_in(begin, end);  // A collapse that fails may leave its pages unmapped.
 }
 
+void set_read_ahead(std::span<const std::uint8_t> part, bool is_on) {
+  const ByteRange range(part);
+  const int advice = is_on ? MADV_NORMAL : MADV_RANDOM;
+  if (!part.empty()) advise(range.begin / page_size() * page_size(), range.end, advice);
+}
+
 void release_mapped(std::span<const std::uint8_t> part) {
   const ByteRange range(part);
   if (!part.empty()) advise(range.begin / page_size() * page_size(), range.end, MADV_DONTNEED);
@@ -161,6 +198,11 @@ std::size_t bytes_in_memory(std::span<const std::uint8_t> memory) {
     for (std::size_t i = 0; i < pages; ++i, at += page) {
       if ((states[i] & 1) != 0) total += std::min(at + page, range.end) - std::max(at, range.begin);
     }
+  }
+  if (total != 0 && total == memory.size() && is_cache_hidden(range.begin) &&
+      !is_all_mapped_in(range)) {
+    fail(StatusCode::unsupported,
+         "the system tells which pages of a file are in memory only to a user who may write it");
   }
   return total;
 }

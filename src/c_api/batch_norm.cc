@@ -29,7 +29,7 @@ TrainingStep training_step(const qj_training_step& given, size_t channels) {
           optional_span(given.bias, channels),
           optional_span(given.running_mean, channels),
           optional_span(given.running_variance, channels),
-          given.momentum,
+          number_or(TrainingStep().momentum, given.momentum, given.momentum_is_zero),
           optional_span(given.mean, channels),
           optional_span(given.inverse_deviation, channels),
           optional_span(reinterpret_cast<const Moments*>(given.moments), channels)};
@@ -69,7 +69,7 @@ qj_status qj_fold_batch_norm(const qj_batch_norm_parameters* parameters,
                              size_t weights_size, float* bias, qj_error* error) {
   return call(error, [&] {
     const qj_batch_norm_options given = read(&deref(options, "options"));
-    return fold_batch_norm(norm_parameters(parameters, given.channels), given.eps,
+    return fold_batch_norm(norm_parameters(parameters, given.channels), to_cpp(given).eps,
                            std::span(weights, weights_size), std::span(bias, given.channels));
   });
 }

@@ -13,13 +13,19 @@
 
 namespace quantjit::c_api {
 
-// C's constants for instruction sets are one higher than C++'s, since zero must mean the default.
+// C's constants for instruction sets and memory are one higher than C++'s, since zero must mean the
+// default.
 
 inline std::int32_t to_c(Isa isa) { return static_cast<std::int32_t>(isa) + QJ_ISA_REFERENCE; }
 
 inline std::optional<Isa> isa_option(std::int32_t isa) {
   require_within(isa, Between<int>{QJ_ISA_DEFAULT, kIsaTable.size()}, "isa");
   return isa == QJ_ISA_DEFAULT ? std::nullopt : std::optional(Isa{isa - QJ_ISA_REFERENCE});
+}
+
+/// A zeroed struct must give the defaults, so a zero that is meant takes a flag.
+inline double number_or(double usual, double given, std::int32_t is_zero) {
+  return given == 0 && is_zero == 0 ? usual : given;
 }
 
 template <class T, class Integer>
@@ -129,14 +135,15 @@ inline Conv2dOptions to_cpp(const qj_conv2d_options& given) {
 inline BatchNormOptions to_cpp(const qj_batch_norm_options& given) {
   return {.layout = ChannelLayout{given.layout},
           .type = FloatType{given.type},
-          .eps = given.eps,
+          .eps = number_or(BatchNormOptions().eps, given.eps, given.eps_is_zero),
           .activation = to_cpp(given.activation),
           .isa = isa_option(given.isa),
           .device = to_cpp(given.device)};
 }
 
 inline LoadOptions to_cpp(const qj_load_options& given) {
-  return {.memory = TableMemory{given.memory},
+  const bool is_default = given.memory == QJ_MEMORY_DEFAULT;
+  return {.memory = is_default ? LoadOptions().memory : TableMemory{std::max(given.memory, 0) - 1},
           .isa = isa_option(given.isa),
           .on_bad_index = if_given<OnBadIndex>(given.on_bad_index),
           .ids = if_given<IdMapping>(given.ids),

@@ -77,6 +77,13 @@ std::vector<char> compile(const std::string& source, int compute_capability) {
   return output_of(program, "CUBIN");
 }
 
+bool has_mixed_sign_warp_groups() {
+  int major = 0;
+  int minor = 0;
+  nvrtc().library.function<int(int*, int*)>("nvrtcVersion")(&major, &minor);
+  return std::pair(major, minor) >= std::pair(12, 4);
+}
+
 void require_usable(Device device) {
   if (device.is_cpu()) return;
   Gpu::at(device.index);

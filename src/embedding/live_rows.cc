@@ -9,6 +9,7 @@
 #include "base/cpu_facts.h"
 #include "base/pages.h"
 #include "embedding/row_digest.h"
+#include "embedding/whole_table_pass.h"
 
 namespace quantjit {
 
@@ -30,17 +31,18 @@ class LiveRegistry {
 
   static void before_fork() {
     lock.lock();
-    for_each([](LiveRows& rows) { rows.writers_.lock(); });
+    for_each([](LiveRows& rows) { rows.storing_.lock(); });
   }
 
   static void in_parent() {
-    for_each([](LiveRows& rows) { rows.writers_.unlock(); });
+    for_each([](LiveRows& rows) { rows.storing_.unlock(); });
     lock.unlock();
   }
 
   static void in_child() {
     for_each([](LiveRows& rows) {
       rows.writers_.reset();
+      rows.storing_.reset();
       rows.readers_.reset();
     });
     lock.reset();
@@ -99,23 +101,30 @@ std::unique_lock<TicketLock> LiveRows::hold(const EmbeddingTable& table) {
 }
 
 LiveTable LiveRows::copy_of(const EmbeddingTable& table) {
-  const auto rows = std::make_shared<LiveRows>(table);
+  const ref::RowGeometry row = live_geometry(table.spec());
   TableSpec spec = table.spec();
-  spec.row_stride = rows->row_.stride;
-  EmbeddingTable copy({rows->memory_.get(), spec.rows * spec.row_stride}, spec, rows);
-  copy.is_live_ = true;
-  return LiveTable(copy);
+  const std::size_t old_stride = std::exchange(spec.row_stride, row.stride);
+  const std::shared_ptr<std::uint8_t> memory = allocate_pages(spec.rows * row.stride);
+  {
+    const auto held = hold(table);
+    const WholeTablePass pass(table);
+    for (std::size_t i = 0; i < spec.rows; ++i)
+      std::memcpy(memory.get() + i * row.stride, &table.packed()[i * old_stride], row.row_bytes);
+  }
+  return taking_over({{memory.get(), spec.rows * row.stride}, spec, memory});
 }
 
-LiveRows::LiveRows(const EmbeddingTable& source)
-    : row_(live_geometry(source.spec())),
-      row_count_(source.spec().rows),
-      memory_(allocate_pages(row_count_ * row_.stride)) {
-  {
-    const auto held = hold(source);
-    for (std::size_t i = 0; i < row_count_; ++i)
-      std::memcpy(row(i), &source.packed()[i * source.spec().row_stride], row_.row_bytes);
-  }
+LiveTable LiveRows::taking_over(const EmbeddingTable& table) {
+  std::shared_ptr<std::uint8_t> memory(table.owner_,
+                                       const_cast<std::uint8_t*>(table.packed().data()));
+  EmbeddingTable live(table.packed(), table.spec(),
+                      std::make_shared<LiveRows>(std::move(memory), table.spec()));
+  live.is_live_ = true;
+  return LiveTable(live);
+}
+
+LiveRows::LiveRows(std::shared_ptr<std::uint8_t> memory, const TableSpec& spec)
+    : row_(ref::geometry_of(spec)), row_count_(spec.rows), memory_(std::move(memory)) {
   LiveRegistry::add(this);
 }
 
@@ -161,6 +170,7 @@ std::uint64_t LiveRows::digest() {
   if (!digest_) {
     std::uint64_t sum = format_digest(row_);
     for (std::size_t i = 0; i < row_count_; ++i) sum += row_digest(i, {row(i), row_.row_bytes});
+    const auto whole = keep_from_forking();
     digest_ = sum;
   }
   return *digest_;

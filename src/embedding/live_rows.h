@@ -49,8 +49,10 @@ class LiveRows {
   static std::unique_lock<TicketLock> hold(const EmbeddingTable& table);
   /// A new live table with a copy of the rows.
   static LiveTable copy_of(const EmbeddingTable& table);
+  /// A live table in the same memory, which must be writable and which nothing else may use.
+  static LiveTable taking_over(const EmbeddingTable& table);
 
-  explicit LiveRows(const EmbeddingTable& source);
+  LiveRows(std::shared_ptr<std::uint8_t> memory, const TableSpec& spec);
   ~LiveRows();
   LiveRows(const LiveRows&) = delete;
   LiveRows& operator=(const LiveRows&) = delete;
@@ -66,9 +68,11 @@ class LiveRows {
     const ref::Overlay* overlay_;
   };
 
-  // The caller of these three must `hold` the table. To hold several, take them in the order of
+  // The caller of these four must `hold` the table. To lock several, take them in the order of
   // their LiveRows' addresses, as a fork does.
 
+  /// Must live while `store` runs. A fork waits for this lock only, and not for a long `hold`.
+  std::unique_lock<TicketLock> keep_from_forking() { return std::unique_lock(storing_); }
   void store(RowChange& change) noexcept;
   /// See row_digest.h. The first call reads the whole table.
   std::uint64_t digest();
@@ -90,6 +94,7 @@ class LiveRows {
   std::shared_ptr<std::uint8_t> memory_;
   // Readers load `overlay_` in every call, so what the writer often changes is on another line.
   alignas(64) TicketLock writers_;
+  TicketLock storing_;
   std::optional<std::uint64_t> digest_;
 };
 

@@ -40,6 +40,7 @@ void require_finite_terms(const RowChange& change, const ref::RowGeometry& geome
 
 void store_change(const EmbeddingTable& table, RowChange& change) {
   const auto held = LiveRows::hold(table);
+  const auto whole = LiveRows::of(table)->keep_from_forking();
   LiveRows::of(table)->store(change);
 }
 
@@ -51,6 +52,10 @@ Result<LiveTable> LiveTable::create(const EmbeddingTable& table) {
       fail(StatusCode::unsupported, "live tables stay on the CPU, and this table is on a GPU");
     return LiveRows::copy_of(table);
   });
+}
+
+Result<LiveTable> LiveTable::of(const EmbeddingTable& table) {
+  return guarded([&] { return LiveRows::handle_of(table); });
 }
 
 Status LiveTable::update(IndexSpan ids, ConstFloatSpan weights,

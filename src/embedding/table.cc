@@ -7,6 +7,7 @@
 #include "embedding/live_rows.h"
 #include "embedding/row_quantizer.h"
 #include "embedding/table_spec.h"
+#include "embedding/whole_table_pass.h"
 
 namespace quantjit {
 namespace {
@@ -20,6 +21,7 @@ EmbeddingTable copy_for_gpu(const EmbeddingTable& table, int index,
   const cuda::Gpu& gpu = cuda::Gpu::at(index);
   const std::size_t size = table.packed().size();
   const cuda::Memory memory = allocate(gpu, size);
+  const WholeTablePass pass(table);
   cuda::copy_bytes(gpu, memory.get(), table.packed().data(), size);
   return unwrap(EmbeddingTable::from_packed({memory.get(), size}, table.spec(), memory));
 }
@@ -72,6 +74,7 @@ Result<EmbeddingTable> EmbeddingTable::clone() const {
     const std::size_t size = spec_.rows * spec_.row_stride;
     const std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
     const auto held = LiveRows::hold(*this);
+    const WholeTablePass pass(*this);
     if (device_.is_cpu()) {
       std::copy(packed_.begin(), packed_.end(), memory.get());
     } else {
@@ -106,6 +109,7 @@ Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& option
     // Holding a live table instead would deadlock an executor that updates it or forks.
     const EmbeddingTable fixed = unwrap(is_live_ ? clone() : to({}));
     require(!is_live_ || !ByteRange(out).overlaps(packed_), "the output overlaps the table");
+    const WholeTablePass pass(fixed);
     dequantize_rows(fixed.packed_, ref::geometry_of(spec_), spec_.rows, out, options);
   });
 }

@@ -71,11 +71,11 @@ struct Linear::Impl {
   /// The weights are made last, so that bad options are refused before anything large is allocated.
   template <class MakeWeights>
   Impl(const LinearDesc& layer, const MakeWeights& make_weights, std::span<const float> given_bias)
-      : desc(layer),
-        isa(choose_isa(desc.options.isa, desc.options.device)),
-        bias(checked_bias(given_bias, desc.shape.outputs)),
-        engine(engine_for(backend_of(isa.isa, desc.options.device), desc,
-                          LinearWeights{make_weights(), bias})) {}
+      : desc(layer), isa(choose_isa(desc.options.isa, desc.options.device)) {
+    LinearWeights weights{make_weights(), checked_bias(given_bias, desc.shape.outputs)};
+    bias = weights.bias;
+    engine = engine_for(backend_of(isa.isa, desc.options.device), desc, std::move(weights));
+  }
   Impl(const Impl& other, const LinearDesc& layer)
       : desc(layer),
         isa(other.isa),

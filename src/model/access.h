@@ -6,6 +6,7 @@
 #include <quantjit/model_file.h>
 
 #include "model/catalog.h"
+#include "model/delta.h"
 
 namespace quantjit {
 
@@ -15,6 +16,13 @@ void add_note(ModelWriter& writer, const std::string& key, const std::string& te
 /// Adds a plain tensor whose bytes are produced while the file is written.
 void add_pending(ModelWriter& writer, std::string_view name, const model::PendingTensor& tensor);
 
+/// `ModelWriter::save` without the last step. Returns where in the file each tensor starts.
+std::map<std::string, std::size_t> write_uncommitted(const ModelWriter& writer,
+                                                     model::AtomicFile& file);
+
 const model::Catalog& catalog_of(const ModelFile& file);
+
+void apply_opened_delta(const model::Delta& delta,
+                        const std::map<std::string, const LiveTable*>& tables);
 
 }  // namespace quantjit

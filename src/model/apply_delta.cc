@@ -4,7 +4,7 @@
 #include <quantjit/model_file.h>
 
 #include "embedding/live_rows.h"
-#include "model/delta.h"
+#include "model/access.h"
 #include "model/json.h"
 
 namespace quantjit {
@@ -29,36 +29,45 @@ TablesInOrder checked_tables(const model::Delta& delta, const NamedTables& table
   return ordered;
 }
 
-void add_change(const model::Delta& delta, const std::string& name, const TableSpec& spec,
-                std::list<RowChange>& changes) {
-  const std::size_t row_bytes = ref::geometry_of(spec).row_bytes;
-  const model::ChangedRows changed = delta.changed_rows(name, spec.rows, row_bytes);
-  std::vector<std::uint64_t> numbers(changed.count());
-  for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = changed.id(i);
-  changes.emplace_back(std::move(numbers), changed.rows.data(), row_bytes);
-}
+/// One table's part of a delta. The rows are a copy, so nothing that happens to the file matters.
+struct TableChange {
+  TableChange(const model::Delta& delta, const std::string& name, const TableSpec& spec)
+      : rows(delta.changed_rows(name, spec.rows, ref::geometry_of(spec).row_bytes, true)),
+        change(row_numbers(), rows.rows.data(), ref::geometry_of(spec).row_bytes) {}
+
+  std::vector<std::uint64_t> row_numbers() const {
+    std::vector<std::uint64_t> numbers(rows.count());
+    for (std::size_t i = 0; i < numbers.size(); ++i) numbers[i] = rows.id(i);
+    return numbers;
+  }
+
+  model::ChangedRows rows;
+  RowChange change;
+};
 
 }  // namespace
 
+void apply_opened_delta(const model::Delta& delta, const NamedTables& tables) {
+  const TablesInOrder ordered = checked_tables(delta, tables);
+  std::vector<std::unique_lock<TicketLock>> held;
+  std::map<std::string, std::uint64_t> digests;
+  for (const auto& [rows, named] : ordered) {
+    held.push_back(LiveRows::hold(*named->second));
+    digests[named->first] = rows->digest();
+  }
+  delta.require_base(digests);
+  std::list<TableChange> changes;
+  for (const auto& [rows, named] : ordered) {
+    changes.emplace_back(delta, named->first, named->second->table().spec());
+    delta.require_result(named->first, rows->digest_after(changes.back().change));
+  }
+  for (const auto& table : ordered) held.push_back(table.first->keep_from_forking());
+  auto next = changes.begin();
+  for (const auto& table : ordered) table.first->store(next++->change);
+}
+
 Status apply_delta(const std::string& path, const NamedTables& tables) {
-  return guarded([&] {
-    const model::Delta delta(path);
-    const TablesInOrder ordered = checked_tables(delta, tables);
-    std::vector<std::unique_lock<TicketLock>> held;
-    std::map<std::string, std::uint64_t> digests;
-    for (const auto& [rows, named] : ordered) {
-      held.push_back(LiveRows::hold(*named->second));
-      digests[named->first] = rows->digest();
-    }
-    delta.require_base(digests);
-    std::list<RowChange> changes;
-    for (const auto& [rows, named] : ordered) {
-      add_change(delta, named->first, named->second->table().spec(), changes);
-      delta.require_result(named->first, rows->digest_after(changes.back()));
-    }
-    auto change = changes.begin();
-    for (const auto& table : ordered) table.first->store(*change++);
-  });
+  return guarded([&] { apply_opened_delta(model::Delta(path), tables); });
 }
 
 }  // namespace quantjit

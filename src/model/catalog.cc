@@ -44,8 +44,9 @@ std::pair<std::string, Shape> linear_weight_form(const LinearShape& shape, Weigh
           {shape.outputs, type == WeightType::int4 ? int4_row_bytes(shape.inputs) : shape.inputs}};
 }
 
-Catalog::Catalog(const std::string& path) : checkpoint_(read_checkpoint(path)) {
-  within(path, [&] {
+Catalog::Catalog(Checkpoint checkpoint, const std::string& label)
+    : checkpoint_(std::move(checkpoint)) {
+  within(label, [&] {
     layout_ = read_layout(checkpoint_.metadata);
     std::set<const Tensor*> owned;
     for (const auto& item : layout_.items()) {

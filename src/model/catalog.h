@@ -12,7 +12,9 @@ namespace quantjit::model {
 /// which are called its parts, so the loaders may rely on their types and shapes.
 class Catalog {
  public:
-  explicit Catalog(const std::string& path);
+  explicit Catalog(const std::string& path) : Catalog(read_checkpoint(path), path) {}
+  /// Messages call the file `label`.
+  Catalog(Checkpoint checkpoint, const std::string& label);
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Json& layout() const { return layout_; }

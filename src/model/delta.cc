@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "model/entry_parts.h"
 #include "model/json.h"
 #include "ref/floats.h"
 
@@ -11,7 +12,9 @@ namespace quantjit::model {
 namespace {
 
 constexpr const char* kDeltaKey = "quantjit.delta";
-constexpr std::size_t kDeltaVersion = 1;
+constexpr std::size_t kNewestDeltaVersion = 2;
+// Version 2 has the model's metadata in this tensor. Only a delta that needs it gets that version.
+constexpr const char* kMetadataTensor = "quantjit.metadata";
 
 // Many JSON readers keep only 53 bits of a number, so digests are written as text.
 std::string digest_text(std::uint64_t digest) {
@@ -34,32 +37,46 @@ const Json& object_in(const Json& object, const char* key) {
   return value;
 }
 
+Json metadata_in_tensor(const Checkpoint& file) {
+  const auto found = file.tensors.find(kMetadataTensor);
+  require_of_file(found != file.tensors.end() && found->second.bytes.size() <= kMaxHeaderBytes,
+                  "the tensor ", kMetadataTensor, " is missing or too large");
+  return parse_object(found->second.file->text(found->second.bytes), kMetadataTensor);
+}
+
 DeltaRecord parse_delta_record(const Checkpoint& file) {
   require_of_file(file.metadata.size() == 1 && file.metadata[0].contains(kDeltaKey),
                   "it is not a delta; make one with `quantjit diff`");
   const Json json = parse_object(file.metadata[0].find(kDeltaKey)->second, kDeltaKey);
   const std::size_t version = as_size(member(json, "version"), "version");
-  require_of_file(version == kDeltaVersion, "it is a delta of version ", version,
-                  ", and this quantjit reads version ", kDeltaVersion, "; upgrade quantjit");
+  require_of_file(version != 0 && version <= kNewestDeltaVersion, "it is a delta of version ",
+                  version, ", and this quantjit reads up to version ", kNewestDeltaVersion,
+                  "; upgrade quantjit");
   DeltaRecord record{{}, digest_in(json, "rest"), {}};
   for (const auto& item : object_in(json, "tables").items())
     record.tables[item.key()] = {digest_in(item.value(), "base"),
                                  digest_in(item.value(), "result")};
-  for (const auto& item : object_in(json, "metadata").items())
+  const Json metadata = version == 1 ? object_in(json, "metadata") : metadata_in_tensor(file);
+  for (const auto& item : metadata.items())
     record.metadata[item.key()] = as_string(item.value(), "a metadata value");
   return record;
 }
 
 }  // namespace
 
-Metadata delta_metadata(const DeltaRecord& record) {
+Metadata encode_delta(const DeltaRecord& record, PendingTensors& tensors) {
   Json tables = Json::object();
   for (const auto& [name, digests] : record.tables)
     tables[name] = {{"base", digest_text(digests.base)}, {"result", digest_text(digests.result)}};
-  const Json json = {{"version", kDeltaVersion},
-                     {"tables", tables},
-                     {"rest", digest_text(record.rest)},
-                     {"metadata", record.metadata}};
+  Json json = {{"version", 1}, {"tables", tables}, {"rest", digest_text(record.rest)}};
+  // In the header, text is quoted twice, which can make it four times as long.
+  if (const std::string text = to_json_text(record.metadata); text.size() > kMaxHeaderBytes / 8) {
+    json["version"] = 2;
+    tensors[kMetadataTensor] =
+        owning_tensor("U8", {text.size()}, std::vector(text.begin(), text.end()));
+  } else {
+    json["metadata"] = record.metadata;
+  }
   return {{kDeltaKey, to_json_text(json)}};
 }
 
@@ -76,12 +93,14 @@ bool Delta::changes(const std::string& table) const {
   return digests_of(table).base != digests_of(table).result;
 }
 
-ChangedRows Delta::changed_rows(const std::string& table, std::size_t rows,
-                                std::size_t row_bytes) const {
+ChangedRows Delta::changed_rows(const std::string& table, std::size_t rows, std::size_t row_bytes,
+                                bool copies) const {
   const auto ids = file_.tensors.find(concat(table, kDeltaIds));
   const auto values = file_.tensors.find(concat(table, kDeltaRows));
   if (ids == file_.tensors.end() || values == file_.tensors.end()) return {};
-  const ChangedRows changed{ids->second.bytes, values->second.bytes};
+  const Tensor numbers = copies ? ids->second.copy() : ids->second;
+  const Tensor contents = copies ? values->second.copy() : values->second;
+  ChangedRows changed{numbers.bytes, contents.bytes, {numbers.owner, contents.owner}};
   require_of_file(ids->second.dtype == "I64" && values->second.dtype == "U8" &&
                       values->second.shape == Shape{changed.count(), row_bytes},
                   path_, " is damaged: the rows for ", in_quotes(table), " have the wrong form");

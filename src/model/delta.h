@@ -2,6 +2,7 @@
 // file; docs/live_tables.md is the specification.
 #pragma once
 
+#include <array>
 #include <map>
 #include <optional>
 #include <string>
@@ -26,15 +27,17 @@ struct DeltaRecord {
   Metadata metadata;       ///< The new file's.
 };
 
-Metadata delta_metadata(const DeltaRecord& record);
+/// Returns the metadata of a delta with this record. It may also add a tensor.
+Metadata encode_delta(const DeltaRecord& record, PendingTensors& tensors);
 
-/// The changed rows of one table, in the mapped delta.
+/// The changed rows of one table.
 struct ChangedRows {
   std::size_t count() const { return ids.size() / sizeof(std::int64_t); }
   std::uint64_t id(std::size_t i) const;
 
   Bytes ids;  ///< They rise, and lie within the table.
   Bytes rows;
+  std::array<std::shared_ptr<const void>, 2> owners = {};
 };
 
 class Delta {
@@ -43,8 +46,9 @@ class Delta {
 
   const DeltaRecord& record() const { return record_; }
   bool changes(const std::string& table) const;
-  /// Fails unless they fit a table of this size.
-  ChangedRows changed_rows(const std::string& table, std::size_t rows, std::size_t row_bytes) const;
+  /// Fails unless they fit a table of this size. They lie in the file's mapping, unless `copies`.
+  ChangedRows changed_rows(const std::string& table, std::size_t rows, std::size_t row_bytes,
+                           bool copies) const;
 
   /// Fails with the likely cause, unless these tables have the digests that the delta starts from.
   void require_base(const std::map<std::string, std::uint64_t>& digests) const;

@@ -3,6 +3,7 @@
 #include "base/cpu_facts.h"
 #include "batch_norm/stored.h"
 #include "conv/stored.h"
+#include "embedding/whole_table_pass.h"
 #include "linear/stored.h"
 #include "linear/weights.h"
 #include "model/catalog.h"
@@ -17,6 +18,7 @@ bool is_padded_with_zeros(const EmbeddingTable& table, std::size_t row_bytes) {
   const TableSpec& spec = table.spec();
   const std::size_t padding = spec.row_stride - row_bytes;
   if (padding > std::max(row_bytes, 2 * kCacheLine)) return false;
+  const WholeTablePass pass(table);
   for (std::size_t row = 0; padding != 0 && row + 1 < spec.rows; ++row) {
     const Bytes gap = table.packed().subspan(row * spec.row_stride + row_bytes, padding);
     if (std::ranges::any_of(gap, [](std::uint8_t byte) { return byte != 0; })) return false;
@@ -27,6 +29,7 @@ bool is_padded_with_zeros(const EmbeddingTable& table, std::size_t row_bytes) {
 void write_rows(const EmbeddingTable& table, std::size_t stride, AtomicFile& file) {
   const TableSpec& spec = table.spec();
   const std::size_t row_bytes = ref::geometry_of(spec).row_bytes;
+  const WholeTablePass pass(table);
   if (spec.row_stride == row_bytes) return file.write(table.packed());
   constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
   std::vector<std::uint8_t> chunk;

@@ -3,9 +3,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -13,6 +15,7 @@
 #include <filesystem>
 #include <optional>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 
@@ -50,13 +53,14 @@ std::string follow_links(const std::string& path) {
   fail_with(ELOOP, "create", path);
 }
 
-/// Lets whoever could read the old file read the new one, as far as this process may grant that.
+/// Gives the new file the old one's owner and rights, as far as this process may do that.
 void copy_access(const std::string& old_path, const struct stat& old, int descriptor) {
   for (const uid_t owner : {old.st_uid, static_cast<uid_t>(-1)}) {
     if (fchown(descriptor, owner, old.st_gid) == 0) break;
   }
-  fchmod(descriptor, old.st_mode & 0777);
   constexpr const char* kAccessList = "system.posix_acl_access";
+  fremovexattr(descriptor, kAccessList);  // The folder may have given it a default list.
+  fchmod(descriptor, old.st_mode & 0777);
   std::array<char, 4096> list{};
   const ssize_t size = getxattr(old_path.c_str(), kAccessList, list.data(), list.size());
   if (size > 0) fsetxattr(descriptor, kAccessList, list.data(), static_cast<std::size_t>(size), 0);
@@ -101,21 +105,59 @@ std::string file_in_folder(const std::string& path, std::span<const char* const>
   throw Failure{{StatusCode::io_error, concat(path, " is a folder without ", list), ENOENT}};
 }
 
-MappedFile::MappedFile(const std::string& path, const std::string& label) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const Descriptor file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status {};
-  check_call(file.number >= 0 && fstat(file.number, &status) == 0, "open", label);
-  if (!S_ISREG(status.st_mode)) refuse_irregular(label, status);
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (size == 0) return;
-  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.number, 0);
+// Without O_NONBLOCK, opening a pipe would wait for a writer. Delegating to the other constructor
+// makes the destructor run if this one fails.
+InputFile::InputFile(const std::string& path, std::string label)
+    : InputFile({}, nullptr, std::move(label)) {
+  descriptor_ = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  check_call(descriptor_ >= 0 && fstat(descriptor_, &opened_) == 0, "open", label_);
+  if (!S_ISREG(opened_.st_mode)) refuse_irregular(label_, opened_);
+  if (opened_.st_size != 0) map();
+}
+
+InputFile::InputFile(Bytes bytes, std::shared_ptr<const void> owner, std::string label)
+    : label_(std::move(label)), mapping_(bytes), owner_(std::move(owner)) {}
+
+InputFile::~InputFile() {
+  if (is_on_disk()) close(descriptor_);
+}
+
+void InputFile::map() {
+  const auto size = static_cast<std::size_t>(opened_.st_size);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor_, 0);
   // FUSE mounts with direct I/O refuse shared mappings. A private one that is never written differs
   // in nothing that matters here.
-  if (address == MAP_FAILED) address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  check_call(address != MAP_FAILED, "map", label);
-  owner.reset(address, [size](void* start) { munmap(start, size); });
-  bytes = {static_cast<const std::uint8_t*>(address), size};
+  if (address == MAP_FAILED) address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
+  check_call(address != MAP_FAILED, "map", label_);
+  owner_.reset(address, [size](void* start) { munmap(start, size); });
+  mapping_ = {static_cast<const std::uint8_t*>(address), size};
+}
+
+void InputFile::read(Bytes part, void* out) const {
+  auto* next = static_cast<std::uint8_t*>(out);
+  if (!is_on_disk()) return static_cast<void>(std::ranges::copy(part, next));
+  while (!part.empty()) {
+    const ssize_t count = pread(descriptor_, next, part.size(), part.data() - mapping_.data());
+    if (count < 0 && errno == EINTR) continue;
+    check_call(count >= 0, "read", label_);
+    if (count == 0) break;
+    next += count;
+    part = part.subspan(static_cast<std::size_t>(count));
+  }
+  struct stat now {};
+  check_call(fstat(descriptor_, &now) == 0, "read", label_);
+  if (!part.empty() || now.st_size != opened_.st_size ||
+      now.st_mtim.tv_sec != opened_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != opened_.st_mtim.tv_nsec) {
+    throw Failure{{StatusCode::io_error,
+                   label_ + " was overwritten after it was opened; open it again", ESTALE}};
+  }
+}
+
+std::string InputFile::text(Bytes part) const {
+  std::string text(part.size(), '\0');
+  read(part, text.data());
+  return text;
 }
 
 AtomicFile::AtomicFile(const std::string& path)
@@ -133,12 +175,18 @@ AtomicFile::AtomicFile(const std::string& path)
   if (old) copy_access(path_, *old, descriptor_);
 }
 
-AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  if (has_temporary_name_) unlink(temporary_.c_str());
+void AtomicFile::discard() {
+  close(std::exchange(descriptor_, -1));
+  if (std::exchange(has_temporary_name_, false)) unlink(temporary_.c_str());
 }
 
 void AtomicFile::reserve(std::size_t bytes) {
+  // Before fallocate fails it takes all the free space, and other programs' writes fail meanwhile.
+  struct statvfs disk {};
+  if (fstatvfs(descriptor_, &disk) == 0 && disk.f_blocks != 0) {
+    const std::size_t free = (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    if (bytes > free) fail_with(ENOSPC, concat("write ", bytes, " bytes to").c_str(), path_);
+  }
   const bool lacks_room = fallocate(descriptor_, 0, 0, static_cast<off_t>(bytes)) != 0 &&
                           (errno == ENOSPC || errno == EDQUOT || errno == EFBIG);
   check_call(!lacks_room, "write", path_);
@@ -153,7 +201,7 @@ void AtomicFile::write(Bytes bytes) {
   }
 }
 
-void AtomicFile::commit() {
+const std::string& AtomicFile::finish() {
   check_call(fsync(descriptor_) == 0, "write", path_);
   if (!has_temporary_name_) {
     const std::string unnamed = concat("/proc/self/fd/", descriptor_);
@@ -162,7 +210,11 @@ void AtomicFile::commit() {
         "create", path_);
     has_temporary_name_ = true;
   }
-  check_call(rename(temporary_.c_str(), path_.c_str()) == 0, "replace", path_);
+  return temporary_;
+}
+
+void AtomicFile::commit() {
+  check_call(rename(finish().c_str(), path_.c_str()) == 0, "replace", path_);
   has_temporary_name_ = false;
   // The rename survives a power failure only once the folder is synced too.
   const Descriptor folder{open(folder_.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECTORY)};

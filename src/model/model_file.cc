@@ -1,9 +1,12 @@
 // Loads the entries of a model file as tables, plans and arrays.
-#include <cstring>
+#include <mutex>
 
+#include "base/checks.h"
 #include "base/pages.h"
 #include "base/plan_access.h"
 #include "base/validate.h"
+#include "embedding/live_rows.h"
+#include "embedding/whole_table_pass.h"
 #include "model/access.h"
 #include "model/catalog.h"
 #include "model/elements.h"
@@ -22,8 +25,24 @@ using model::Tensor;
 template <class T>
 std::vector<T> elements(const Tensor* tensor) {
   std::vector<T> values(tensor == nullptr ? 0 : tensor->bytes.size() / sizeof(T));
-  if (!values.empty()) std::memcpy(values.data(), tensor->bytes.data(), tensor->bytes.size());
+  if (!values.empty()) tensor->read(values.data());
   return values;
+}
+
+bool is_mapped(const Tensor& tensor, TableMemory memory) {
+  const bool is_wanted = memory == TableMemory::mapped || memory == TableMemory::resident;
+  return is_wanted && tensor.file->is_on_disk();
+}
+
+TensorBytes placed(const Tensor& tensor, TableMemory memory) {
+  require_enum(memory, "the table memory");
+  if (!is_mapped(tensor, memory)) {
+    const Tensor copy = tensor.copy();
+    return {copy.bytes, copy.owner};
+  }
+  tensor.file->read({}, nullptr);  // Fails if the file has changed.
+  if (memory == TableMemory::resident) make_resident(tensor.bytes, tensor.file->mapping());
+  return {tensor.bytes, tensor.owner};
 }
 
 /// The stored options, with the instruction set and the device that the caller asks for.
@@ -68,20 +87,47 @@ struct ModelFile::Impl : model::Catalog {
   }
 
   EmbeddingTable load_table(const ModelEntry& table, const LoadOptions& options) const {
-    require_enum(options.memory, "the table memory");
     validate(options);
-    const Tensor& rows = part(table, "");
-    const auto mapped =
-        unwrap(EmbeddingTable::from_packed(rows.bytes, table_spec(table), rows.owner));
-    if (options.memory == TableMemory::pinned) return unwrap(mapped.pin());
-    if (!options.device.is_cpu()) return unwrap(mapped.to(options.device));
-    if (options.memory == TableMemory::resident) make_resident(rows.bytes, rows.mapping);
-    return options.memory == TableMemory::huge_pages ? unwrap(mapped.clone()) : mapped;
+    const Tensor& stored = part(table, "");
+    const TableSpec spec = table_spec(table);
+    const bool is_live = options.memory == TableMemory::live;
+    if (is_live && !options.device.is_cpu())
+      fail(StatusCode::unsupported, "a live table stays on the CPU");
+    const TensorBytes rows = placed(stored, options.memory);
+    const auto own = unwrap(EmbeddingTable::from_packed(rows.bytes, spec, rows.owner));
+    if (is_live) return LiveRows::taking_over(own);
+    if (options.memory == TableMemory::pinned) return unwrap(own.pin());
+    const bool is_on_demand =
+        options.memory == TableMemory::mapped && is_mapped(stored, options.memory);
+    return is_on_demand && options.device.is_cpu() ? WholeTablePass::on_demand(own)
+                                                   : unwrap(own.to(options.device));
   }
+
+  /// A caller may drop the owner and rely on the file, so the file keeps each copy too.
+  TensorBytes lasting_bytes(const Tensor& tensor, TableMemory memory) const {
+    require_enum(memory, "the table memory");
+    if (is_mapped(tensor, memory)) return placed(tensor, memory);
+    const std::lock_guard lock(copies_mutex_);
+    if (!copies_.contains(&tensor)) copies_[&tensor] = placed(tensor, memory);
+    return copies_[&tensor];
+  }
+
+ private:
+  mutable std::mutex copies_mutex_;
+  mutable std::map<const Tensor*, TensorBytes> copies_;
 };
 
 Result<ModelFile> ModelFile::open(const std::string& path) {
   return guarded([&] { return ModelFile(std::make_shared<const Impl>(path)); });
+}
+
+Result<ModelFile> ModelFile::from_bytes(const TensorBytes& contents) {
+  return guarded([&] {
+    require_valid(contents.bytes, "the file's contents");
+    const std::string label = "the model file";
+    return ModelFile(std::make_shared<const Impl>(
+        model::read_checkpoint(contents.bytes, contents.owner, label), label));
+  });
 }
 
 const model::Catalog& catalog_of(const ModelFile& file) { return PlanAccess::impl(file); }
@@ -89,18 +135,15 @@ const model::Catalog& catalog_of(const ModelFile& file) { return PlanAccess::imp
 std::span<const ModelEntry> ModelFile::entries() const { return impl_->entries(); }
 
 Result<std::vector<float>> ModelFile::floats(std::string_view name) const {
-  return guarded([&] { return model::read_floats(impl_->plain_tensor(name), name); });
+  return guarded([&] { return model::read_floats(impl_->plain_tensor(name).copy(), name); });
 }
 
 Result<std::vector<std::int64_t>> ModelFile::integers(std::string_view name) const {
-  return guarded([&] { return model::read_integers(impl_->plain_tensor(name), name); });
+  return guarded([&] { return model::read_integers(impl_->plain_tensor(name).copy(), name); });
 }
 
-Result<TensorBytes> ModelFile::bytes(std::string_view name) const {
-  return guarded([&] {
-    const Tensor& tensor = impl_->plain_tensor(name);
-    return TensorBytes{tensor.bytes, tensor.owner};
-  });
+Result<TensorBytes> ModelFile::bytes(std::string_view name, TableMemory memory) const {
+  return guarded([&] { return impl_->lasting_bytes(impl_->plain_tensor(name), memory); });
 }
 
 Result<EmbeddingTable> ModelFile::table(std::string_view name, const LoadOptions& options) const {
@@ -134,7 +177,7 @@ Result<Linear> ModelFile::linear(std::string_view name, const LoadOptions& optio
       name, EntryKind::linear, options, [&](const ModelEntry& entry, const Json& record) {
         const auto shape = from_record<LinearShape>(record);
         const auto layer = options_from<LinearOptions>(record, options);
-        const Tensor& weights = impl_->part(entry, ".weight");
+        const Tensor weights = impl_->part(entry, ".weight").copy();
         const std::vector<float> bias = impl_->floats_of(entry, ".bias");
         if (weights.float_type())
           return Linear::create(shape, model::float_view(weights, name), bias, layer);

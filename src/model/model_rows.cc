@@ -21,11 +21,12 @@ std::uint64_t text_digest(std::uint64_t seed, const std::string& text) {
   return row_digest(seed, {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
 }
 
-std::uint64_t bytes_digest(std::uint64_t digest, Bytes bytes) {
-  while (!bytes.empty()) {
-    const Bytes piece = bytes.first(std::min(bytes.size(), kPieceBytes));
+std::uint64_t bytes_digest(std::uint64_t digest, const Tensor& tensor) {
+  std::vector<std::uint8_t> piece;
+  for (Bytes bytes = tensor.bytes; !bytes.empty();) {
+    piece.resize(std::min(bytes.size(), kPieceBytes));
+    tensor.file->read(bytes.first(piece.size()), piece.data());
     digest = row_digest(digest, piece);
-    release_mapped(piece);
     bytes = bytes.subspan(piece.size());
   }
   return digest;
@@ -63,8 +64,12 @@ void MappedTable::release(std::size_t first, std::size_t end) const {
 
 std::uint64_t MappedTable::digest() const {
   std::uint64_t sum = format_digest(geometry);
+  std::vector<std::uint8_t> piece;
   for_each_piece([&](std::size_t first, std::size_t end) {
-    for (std::size_t i = first; i < end; ++i) sum += row_digest(i, row(i));
+    piece.resize((end - first) * geometry.stride);
+    tensor->file->read(tensor->bytes.subspan(first * geometry.stride, piece.size()), piece.data());
+    for (std::size_t i = first; i < end; ++i)
+      sum += row_digest(i, Bytes(piece).subspan((i - first) * geometry.stride, geometry.row_bytes));
   });
   return sum;
 }
@@ -91,7 +96,7 @@ std::map<std::string, std::uint64_t> ModelRows::fixed_parts() const {
   for (const auto& [name, tensor] : catalog_.checkpoint().tensors) {
     std::uint64_t digest = text_digest(parts[name], tensor.dtype);
     for (const std::size_t size : tensor.shape) digest = mix_digest(digest, size);
-    parts[name] = tables_.contains(name) ? digest : bytes_digest(digest, tensor.bytes);
+    parts[name] = tables_.contains(name) ? digest : bytes_digest(digest, tensor);
   }
   const Metadata notes = metadata();
   if (const auto manifest = notes.find(kTorchKey); manifest != notes.end())

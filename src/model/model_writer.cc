@@ -179,15 +179,24 @@ void add_pending(ModelWriter& writer, std::string_view name, const model::Pendin
   PlanAccess::contents(writer).add(name, EntryKind::tensor, {}, {{"", tensor}});
 }
 
+std::map<std::string, std::size_t> write_uncommitted(const ModelWriter& writer,
+                                                     model::AtomicFile& file) {
+  const auto& all = PlanAccess::impl(writer);
+  model::Metadata metadata = all.notes;
+  model::set_layout(metadata, all.layout);
+  std::vector<std::unique_lock<TicketLock>> held;
+  for (const auto& live : all.live_tables) held.push_back(LiveRows::hold(live.second));
+  return model::write_safetensors(file, all.tensors, metadata);
+}
+
+// Updates go on while the file is synced, which takes most of the time.
 Status ModelWriter::save(const std::string& path) const {
   return guarded([&] {
-    const Impl nothing;
-    const Impl& all = impl_ ? *impl_ : nothing;
-    model::Metadata metadata = all.notes;
-    model::set_layout(metadata, all.layout);
-    std::vector<std::unique_lock<TicketLock>> held;
-    for (const auto& live : all.live_tables) held.push_back(LiveRows::hold(live.second));
-    model::write_safetensors(path, all.tensors, metadata);
+    ModelWriter empty;
+    if (!impl_) empty.contents();
+    model::AtomicFile file(path);
+    write_uncommitted(impl_ ? *this : empty, file);
+    file.commit();
   });
 }
 

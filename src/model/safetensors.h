@@ -32,12 +32,16 @@ using Shape = std::vector<std::size_t>;
 struct Tensor {
   /// Empty unless it is fp32, fp16 or bf16.
   std::optional<FloatType> float_type() const;
+  /// Copies the bytes to `out`, without touching a file's mapping.
+  void read(void* out) const;
+  /// The tensor in memory of this process's own, which asks for huge pages.
+  Tensor copy() const;
 
   std::string dtype;
   Shape shape;
-  Bytes bytes;                        ///< They may be unaligned.
-  std::shared_ptr<const void> owner;  ///< Keeps `bytes` alive.
-  Bytes mapping = {};                 ///< The whole file, if the tensor lies in one.
+  Bytes bytes;                                 ///< They may be unaligned.
+  std::shared_ptr<const void> owner;           ///< Keeps `bytes` alive.
+  std::shared_ptr<const InputFile> file = {};  ///< Set if `bytes` lie in its mapping.
 };
 
 /// The tensors of one file, or of all the shards that an index names, without any padding tensors.
@@ -56,6 +60,9 @@ bool is_standard_dtype(std::string_view dtype);
 
 /// `path` is a file, an index of shards, or a folder.
 Checkpoint read_checkpoint(const std::string& path);
+/// The same for the contents of one file, which messages call `label`.
+Checkpoint read_checkpoint(Bytes bytes, std::shared_ptr<const void> owner,
+                           const std::string& label);
 
 /// A tensor to be written. Its bytes are produced only when the writer reaches it, so a model need
 /// not fit in memory.
@@ -69,7 +76,12 @@ using PendingTensors = std::map<std::string, PendingTensor>;
 
 PendingTensor pending_copy(const Tensor& tensor);
 
-/// Adds padding tensors if the metadata's format version has them; see layout.h.
+/// Adds padding tensors if the metadata's format version has them; see layout.h. Returns where in
+/// the file each tensor starts.
+std::map<std::string, std::size_t> write_safetensors(AtomicFile& file,
+                                                     const PendingTensors& tensors,
+                                                     const Metadata& metadata);
+/// The same, for a file that then replaces `path`.
 void write_safetensors(const std::string& path, const PendingTensors& tensors,
                        const Metadata& metadata);
 

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "base/checks.h"
+#include "base/pages.h"
 #include "model/json.h"
 #include "model/layout.h"
 #include "model/safetensors.h"
@@ -12,16 +13,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string_view as_text(Bytes bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+using File = std::shared_ptr<const InputFile>;
+
+/// Enough of the file to tell what kind it is.
+std::string start_of(const InputFile& file) {
+  return file.text(file.mapping().first(std::min<std::size_t>(file.mapping().size(), 1024)));
 }
 
-Tensor parse_tensor(const Json& entry, Bytes data, const MappedFile& file) {
+Tensor parse_tensor(const Json& entry, Bytes data, const File& file) {
   Tensor tensor{as_string(member(entry, "dtype"), "dtype"),
                 as_sizes(member(entry, "shape"), "shape"),
                 {},
-                file.owner,
-                file.bytes};
+                file->owner(),
+                file};
   const Shape range = as_sizes(member(entry, "data_offsets"), "data_offsets");
   require_of_file(range.size() == 2 && range[0] <= range[1], "data_offsets is not a range");
   require_of_file(range[1] <= data.size(), "the file is truncated: the data should reach byte ",
@@ -53,16 +57,17 @@ void require_exact_cover(std::vector<Bytes> pieces, Bytes data) {
 }
 
 /// Empty if the file does not start as safetensors do.
-std::optional<std::string_view> find_header(Bytes file) {
-  if (file.size() < 8) return std::nullopt;
-  const auto size = ref::load<std::uint64_t>(file.data());
-  if (size > file.size() - 8 || size > kMaxHeaderBytes) return std::nullopt;
-  return as_text(file.subspan(8, size));
+std::optional<std::string> find_header(const InputFile& file) {
+  const Bytes all = file.mapping();
+  if (all.size() < 8) return std::nullopt;
+  std::uint64_t size = 0;
+  file.read(all.first(8), &size);
+  if (size > all.size() - 8 || size > kMaxHeaderBytes) return std::nullopt;
+  return file.text(all.subspan(8, size));
 }
 
 /// Says what the file is instead, where it is something that is often mistaken for a model.
-[[noreturn]] void explain_missing_header(Bytes file) {
-  const std::string_view text = as_text(file);
+[[noreturn]] void explain_missing_header(std::string_view text) {
   const auto reject_if = [](bool condition, const auto&... parts) {
     require_of_file(!condition, parts...);
   };
@@ -76,9 +81,9 @@ std::optional<std::string_view> find_header(Bytes file) {
   reject_if(
       is_zip || is_pickle,
       "it is a pickled PyTorch file (.pt or .bin); convert it with safetensors.torch.save_file");
-  reject_if(file.size() <= 8, "it is truncated: it has only ", file.size(), " bytes");
+  reject_if(text.size() <= 8, "it is truncated: it has only ", text.size(), " bytes");
   reject_if(!opens_json, "it is not a safetensors file");
-  const auto size = ref::load<std::uint64_t>(file.data());
+  const auto size = ref::load<std::uint64_t>(text.data());
   reject_if(size > kMaxHeaderBytes, "its header has ", size, " bytes, past the limit of ",
             kMaxHeaderBytes);
   fail(StatusCode::bad_file, "it is truncated: its header alone should have ", size, " bytes");
@@ -92,10 +97,10 @@ Metadata parse_metadata(const Json& entry) {
   return metadata;
 }
 
-void add_file(const std::string& path, const MappedFile& file, Checkpoint& checkpoint) {
-  const std::optional<std::string_view> text = find_header(file.bytes);
-  if (!text) explain_missing_header(file.bytes);
-  const Bytes data = file.bytes.subspan(8 + text->size());
+void add_file(const std::string& path, const File& file, Checkpoint& checkpoint) {
+  const std::optional<std::string> text = find_header(*file);
+  if (!text) explain_missing_header(start_of(*file));
+  const Bytes data = file->mapping().subspan(8 + text->size());
   const Json header = parse_object(text->substr(0, text->find_last_not_of('\0') + 1), "the header");
   checkpoint.paths.push_back(path);
   checkpoint.metadata.push_back(
@@ -117,8 +122,7 @@ void add_file(const std::string& path, const MappedFile& file, Checkpoint& check
 
 /// Whether the file is the JSON index of a sharded checkpoint, which may start with a byte order
 /// mark.
-bool is_index(Bytes file) {
-  const std::string_view start = as_text(file).substr(0, 1024);
+bool is_index(std::string_view start) {
   const std::size_t first = start.find_first_not_of("\xef\xbb\xbf \t\r\n");
   // A safetensors file may start with '{' too, as the low byte of its header's length. But the high
   // bytes of that length are zero, and JSON text never holds a zero byte.
@@ -126,10 +130,10 @@ bool is_index(Bytes file) {
          start.substr(0, 8).find('\0') == std::string_view::npos;
 }
 
-void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) {
-  require_of_file(text.size() <= kMaxHeaderBytes, "the index is past the limit of ",
+void add_shards(const fs::path& index_path, const InputFile& file, Checkpoint& checkpoint) {
+  require_of_file(file.mapping().size() <= kMaxHeaderBytes, "the index is past the limit of ",
                   kMaxHeaderBytes, " bytes");
-  const Json index = parse_object(as_text(text), "the index");
+  const Json index = parse_object(file.text(file.mapping()), "the index");
   const Json& weight_map = member(index, "weight_map");
   require_of_file(weight_map.is_object(), "weight_map is not an object");
   checkpoint.paths.push_back(index_path);
@@ -142,8 +146,8 @@ void add_shards(const fs::path& index_path, Bytes text, Checkpoint& checkpoint) 
     const std::string path = index_path.parent_path() / shard;
     if (std::find(checkpoint.paths.begin() + 1, checkpoint.paths.end(), path) ==
         checkpoint.paths.end()) {
-      const MappedFile file(path, escaped(path));
-      within("shard " + in_quotes(name), [&] { add_file(path, file, checkpoint); });
+      const auto opened = std::make_shared<const InputFile>(path, escaped(path));
+      within("shard " + in_quotes(name), [&] { add_file(path, opened, checkpoint); });
     }
     if (item.key().starts_with(kPaddingPrefix)) continue;  // It may have been left out.
     require_of_file(checkpoint.tensors.contains(item.key()), "shard ", in_quotes(name),
@@ -175,16 +179,35 @@ std::optional<FloatType> Tensor::float_type() const {
   return std::nullopt;
 }
 
+void Tensor::read(void* out) const {
+  if (file) return file->read(bytes, out);
+  std::ranges::copy(bytes, static_cast<std::uint8_t*>(out));
+}
+
+Tensor Tensor::copy() const {
+  const std::shared_ptr<std::uint8_t> memory = allocate_pages(bytes.size());
+  read(memory.get());
+  return {dtype, shape, {memory.get(), bytes.size()}, memory};
+}
+
+Checkpoint read_checkpoint(Bytes bytes, std::shared_ptr<const void> owner,
+                           const std::string& label) {
+  const auto file = std::make_shared<const InputFile>(bytes, std::move(owner), label);
+  Checkpoint checkpoint;
+  within(label, [&] { add_file(label, file, checkpoint); });
+  return checkpoint;
+}
+
 Checkpoint read_checkpoint(const std::string& path) {
   // Saving a single file leaves an earlier index and its shards behind, so the single file is
   // first.
   const std::string found =
       file_in_folder(path, std::array{"model.safetensors", "model.safetensors.index.json"});
-  const MappedFile file(found, found);
+  const auto file = std::make_shared<const InputFile>(found, found);
   Checkpoint checkpoint;
   within(found, [&] {
-    if (is_index(file.bytes)) {
-      add_shards(found, file.bytes, checkpoint);
+    if (is_index(start_of(*file))) {
+      add_shards(found, *file, checkpoint);
     } else {
       add_file(found, file, checkpoint);
     }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
@@ -63,8 +64,9 @@ PendingTensor pending_copy(const Tensor& tensor) {
           [tensor](AtomicFile& file) { file.write(tensor.bytes); }};
 }
 
-void write_safetensors(const std::string& path, const PendingTensors& tensors,
-                       const Metadata& metadata) {
+std::map<std::string, std::size_t> write_safetensors(AtomicFile& file,
+                                                     const PendingTensors& tensors,
+                                                     const Metadata& metadata) {
   FileOrder order = in_order_of_alignment(tensors);
   if (has_padding(metadata)) order = with_padding(std::move(order));
 
@@ -82,11 +84,22 @@ void write_safetensors(const std::string& path, const PendingTensors& tensors,
   require(text.size() <= kMaxHeaderBytes, "the header would have ", text.size(),
           " bytes, past the limit of ", kMaxHeaderBytes);
 
-  AtomicFile file(path);
   file.reserve(8 + text.size() + offset);
   file.write(std::bit_cast<std::array<std::uint8_t, 8>>(std::uint64_t{text.size()}));
   file.write({reinterpret_cast<const std::uint8_t*>(text.data()), text.size()});
-  for (const auto& entry : order) entry.second.write(file);
+  std::map<std::string, std::size_t> starts;
+  offset = 8 + text.size();
+  for (const auto& [name, tensor] : order) {
+    starts[name] = std::exchange(offset, offset + tensor.size);
+    tensor.write(file);
+  }
+  return starts;
+}
+
+void write_safetensors(const std::string& path, const PendingTensors& tensors,
+                       const Metadata& metadata) {
+  AtomicFile file(path);
+  write_safetensors(file, tensors, metadata);
   file.commit();
 }
 

@@ -281,7 +281,8 @@ static void test_convolutions(qj_model_writer* writer) {
 }
 
 static void test_batch_norm(qj_model_writer* writer) {
-  const qj_batch_norm_options options = {.struct_size = sizeof options, .channels = 1};
+  const qj_batch_norm_options options = {
+      .struct_size = sizeof options, .channels = 1, .eps_is_zero = 1};
   const float in[] = {1, 5};
   float mean = 0;
   float variance = 0;
@@ -307,6 +308,24 @@ static void test_batch_norm(qj_model_writer* writer) {
   CHECK(out[0] == -0.125F && out[1] == 0.125F);
   OK(qj_model_writer_add_batch_norm(writer, "norm", inference, &error));
   qj_batch_norm_free(inference);
+}
+
+static void test_batch_norm_defaults(void) {
+  const qj_batch_norm_options options = {.struct_size = sizeof options, .channels = 1};
+  const float in[] = {9.999F, 10.001F};
+  float out[2];
+  float mean = 0;
+  float variance = 1;
+  qj_training_step step = {
+      .struct_size = sizeof step, .running_mean = &mean, .running_variance = &variance};
+  qj_batch_norm_training* training = NULL;
+  OK(qj_batch_norm_training_create(&options, &training, &error));
+  OK(qj_batch_norm_training_run(training, IN(in), 2, 1, OUT(out), &step, NULL, &error));
+  CHECK(out[1] > 0.301F && out[1] < 0.302F && mean == 1); /* 0.001 / sqrt(1e-6 + 1e-5) */
+  step.momentum_is_zero = 1;
+  OK(qj_batch_norm_training_run(training, IN(in), 2, 1, OUT(out), &step, NULL, &error));
+  CHECK(mean == 1);
+  qj_batch_norm_training_free(training);
 }
 
 static void test_loading(qj_model_writer* writer) {
@@ -399,6 +418,7 @@ int main(void) {
   test_executors();
   test_convolutions(writer);
   test_batch_norm(writer);
+  test_batch_norm_defaults();
   test_loading(writer);
   test_older_and_newer_callers();
   qj_model_writer_free(writer);

@@ -80,7 +80,7 @@ TEST(COptions, ZeroIsTheDefault) {
   for_each_conversion(kZeroed, nullptr, [](const auto& options) {
     for_each_field(options, [](const FieldName& field, const auto& value, const auto& default_value,
                                const auto& /*limit*/) {
-      if (field.is_required || field.is_called("eps")) return;  // C takes an eps of 0 as it is.
+      if (field.is_required) return;
       EXPECT_TRUE(is_same_value(value, default_value)) << field.text();
     });
   });
@@ -137,7 +137,7 @@ bool spells(const Constants& constants, const std::vector<std::string_view>& spe
 }
 
 /// Does nothing unless `T` is an enum or an optional one. C has a pointer for an optional one,
-/// except that zero means the default instruction set.
+/// except that zero means the default instruction set, and the default memory.
 template <class T>
 void expect_constants(const std::vector<Constants>& enums,
                       std::vector<std::string_view> spellings = {}) {
@@ -146,6 +146,7 @@ void expect_constants(const std::vector<Constants>& enums,
   } else if constexpr (kIsOptional<T>) {
     expect_constants<typename T::value_type>(enums);
   } else if constexpr (std::is_enum_v<T>) {
+    if (std::is_same_v<T, TableMemory>) spellings = {"default"};
     spellings.insert(spellings.end(), kSpellings<T>.begin(), kSpellings<T>.end());
     EXPECT_TRUE(
         std::ranges::any_of(enums, [&](const Constants& list) { return spells(list, spellings); }))

@@ -33,6 +33,15 @@ TEST(GpuKernels, CompileForLinearLayers) {
     EXPECT_EQ(Linear::create({200, 100}, ones(20'000), {}, options).status().message(), "");
 }
 
+TEST(GpuKernels, CompileWithAnNvrtcBeforeVersion12_4) {
+  setenv("QUANTJIT_EMULATE_NVRTC_12_3", "1", 1);
+  for (const int index : {0, is_emulated() ? 1 : 0}) {
+    const LinearOptions options{.device = Device::cuda(index)};
+    EXPECT_EQ(Linear::create({200, 100}, ones(20'000), {}, options).status().message(), "");
+  }
+  unsetenv("QUANTJIT_EMULATE_NVRTC_12_3");
+}
+
 TEST(GpuKernels, CompileForTheOtherLayers) {
   const Conv2dShape shape{8, 16, {3, 3}};
   for (const Status& status :

@@ -133,6 +133,14 @@ TEST_F(GpuBag, KeepsAStatusToOneStreamAtATime) {
   must(status.collect(other.get()));
 }
 
+TEST_F(GpuBag, KnowsThatEachThreadHasItsOwnPerThreadStream) {
+  auto* const per_thread = std::bit_cast<CudaStream>(std::uintptr_t{2});
+  must(look_up({0}, per_thread));
+  std::thread([&] { EXPECT_TRUE(fails_with(look_up({0}, per_thread), "another stream")); }).join();
+  must(look_up({0}, per_thread));
+  must(status.collect(per_thread));
+}
+
 TEST_F(GpuBag, RefusesBuffersThatAKernelCouldNotUse) {
   const std::vector<int> host = {0, 1};
   const std::span<const int> indices = staged(host);

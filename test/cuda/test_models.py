@@ -180,3 +180,27 @@ def test_tensors_of_any_layout_and_type():
         converted = qj.torch.convert(nn.Sequential(nn.Embedding(9, 32)))
         qj.torch.make_live(converted)
         converted.cuda()
+
+
+class SideStreamArray:
+    """Another library's array, which is still being filled on a stream of its own."""
+
+    def __init__(self, values):
+        self.stream, self.tensor = torch.cuda.Stream(), torch.zeros_like(values)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream):
+            torch.cuda._sleep(500_000_000)
+            self.tensor.copy_(values)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        with torch.cuda.stream(self.stream):
+            return self.tensor.__dlpack__(**{"stream": -1} | options)
+
+
+def test_a_call_waits_for_a_producer_on_a_side_stream():
+    layer, x = qj.Linear(torch.randn(5, 12), device="cuda"), torch.randn(3, 12).cuda()
+    expected = layer(x)
+    assert torch.equal(torch.from_dlpack(layer(SideStreamArray(x))), expected)

@@ -171,3 +171,20 @@ def test_tasks_have_statuses_of_their_own():
 def test_the_tool_shows_the_gpu():
     info = json.loads(subprocess.check_output([os.environ["QUANTJIT_TOOL"], "info", "--json"]))
     assert info["gpus"] == [vars(gpu) for gpu in qj.cuda_devices()] != []
+
+
+def test_a_producer_is_told_which_stream_will_read_its_array():
+    class Producer:
+        def __init__(self, array):
+            self.array, self.streams = array, []
+
+        def __dlpack_device__(self):
+            return self.array.__dlpack_device__()
+
+        def __dlpack__(self, *, stream=None, **options):
+            self.streams.append(stream)
+            return self.array.__dlpack__(**options)
+
+    layer, x = qj.Linear(gaussians(5, 12)), gaussians(3, 12)
+    assert np.array_equal(down(layer.to("cuda")(producer := Producer(up(x)))), layer(x))
+    assert producer.streams == [1]  # The protocol's name for the default stream.

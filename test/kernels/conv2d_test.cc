@@ -226,6 +226,14 @@ TEST_P(Conv2dTest, TakesNoTimeOverThePadding) {
   EXPECT_TRUE(std::equal(out.begin(), out.end(), weights.rbegin()));
 }
 
+TEST(Conv2dOptions, ShortListsMeanWhatTheyDoInPyTorch) {
+  const std::vector<float> weights(9);
+  const auto layer =
+      must(Conv2d::create({1, 1, {3}}, weights, {}, {.stride = {2}, .padding = {1, 2}}));
+  const Size2d size = must(layer.output_size({33, 33}));
+  EXPECT_EQ(std::pair(size.height, size.width), std::pair(std::size_t{17}, std::size_t{18}));
+}
+
 TEST(Conv2dErrors, BadShapes) {
   EXPECT_TRUE(fails_with(Conv2d::create({1, 1, {5, 5}}, Floats(9)),
                          "weights holds 9 elements, but the shape has 25"));

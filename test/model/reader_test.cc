@@ -116,7 +116,8 @@ TEST_F(Reader, UsesALargeTableInPlace) {
       one_tensor(R"("dtype":"F32","shape":[16777216,64],"data_offsets":[0,4294967296])"));
   std::filesystem::resize_file(write(header), header.size() + kBytes);
   const std::size_t before = memory_figure("VmRSS");
-  const EmbeddingBag bag = must(must(ModelFile::open(path())).embedding_bag("t"));
+  const EmbeddingBag bag =
+      must(must(ModelFile::open(path())).embedding_bag("t", {TableMemory::mapped}));
   Floats out(64, 1);
   must(bag.run({std::array{16'777'215}, std::array{0}}, out));
   EXPECT_EQ(out, Floats(64));

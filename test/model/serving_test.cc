@@ -29,7 +29,7 @@ TEST_F(Serving, AResidentTableIsReadInAndNotCopied) {
   const EmbeddingTable table = must(file.table("t", {TableMemory::resident}));
   EXPECT_EQ(must(table.resident_bytes()), table.packed().size());
   EXPECT_LE(must(table.huge_page_bytes()), table.packed().size());
-  EXPECT_EQ(table.packed().data(), must(file.table("t")).packed().data());
+  EXPECT_EQ(table.packed().data(), must(file.table("t", {TableMemory::mapped})).packed().data());
 }
 
 TEST_F(Serving, UntouchedMemoryIsNotResident) {

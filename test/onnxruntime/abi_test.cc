@@ -46,6 +46,7 @@ static_assert(static_cast<int>(Element::uint8) == ONNX_TENSOR_ELEMENT_DATA_TYPE_
 static_assert(static_cast<int>(Element::int32) == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32);
 static_assert(static_cast<int>(Element::int64) == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64);
 static_assert(static_cast<int>(Presence::optional) == INPUT_OUTPUT_OPTIONAL);
+static_assert(static_cast<int>(Presence::variadic) == INPUT_OUTPUT_VARIADIC);
 static_assert(static_cast<int>(ErrorCode::invalid_argument) == ORT_INVALID_ARGUMENT);
 
 }  // namespace quantjit::onnx::abi

@@ -121,3 +121,15 @@ def test_a_delta_applies_to_the_tables_that_it_names():
     live.update([1], [[2, 3]])  # The digest follows, so the table is at the delta's base again.
     qj.apply_delta(delta, {"t": live})
     assert live.dequantize()[1].tolist() == [-1, -2]
+
+
+def test_a_delta_that_is_overwritten_while_it_applies_changes_nothing(tmp_path):
+    (path := tmp_path / "delta").write_bytes(
+        (Path(__file__).parents[1] / "data/delta1.safetensors").read_bytes()
+    )
+    live = qj.LiveTable(qj.EmbeddingTable.quantize(np.arange(6).reshape(3, 2), "float32"))
+    opened = qj._core.Delta(os.fsencode(path))
+    path.write_bytes(b"")
+    with pytest.raises(OSError, match="overwritten"):
+        opened.apply({"t": live._core})
+    assert live.dequantize()[1].tolist() == [2, 3]

@@ -6,6 +6,7 @@
 #include <quantjit/embedding.h>
 #include <quantjit/live_table.h>
 
+#include "embedding/live_rows.h"
 #include "server/process.h"
 
 namespace quantjit::test {
@@ -83,6 +84,15 @@ TEST_F(Versions, AForkGetsAWholeCopyOfItsOwn) {
     }));
     EXPECT_GE(std::ranges::min(read()), 0);
   }
+}
+
+TEST_F(Versions, AForkDoesNotWaitForASave) {
+  if (is_sanitized()) GTEST_SKIP() << "a sanitizer's allocator may be locked in the child";
+  const auto as_during_a_save = LiveRows::hold(live.table());
+  EXPECT_TRUE(passes_in_child([&] {
+    write(-1);
+    EXPECT_EQ(std::ranges::max(read()), -1);
+  }));
 }
 
 }  // namespace

@@ -1,11 +1,13 @@
 """diff, patch and bench."""
 
+import json
 import resource
 from pathlib import Path
 
 import numpy as np
 import pytest
 from running import gaussians, result_of, run
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 
@@ -107,3 +109,14 @@ def test_bench_times_every_kind_of_entry():
     assert "samples/s" in run("bench", path, "--seconds=0", "--batch=1").stdout
     save_file({"vector": gaussians(3)}, "bare")
     assert "no tables or layers" in refusal("bench", "bare")
+
+
+def test_metadata_of_14_megabytes_travels_in_a_delta():
+    rows, notes = gaussians(5, 4), {"vocabulary": json.dumps(["a"] * 2_000_000)}
+    save_file({"t": rows}, "old", notes)
+    save_file({"t": -rows}, "new", notes)
+    assert Path("old").stat().st_size > 14_000_000
+    result_of("diff", "old", "new", "delta")
+    result_of("patch", "old", "delta")
+    with safe_open("old", "np") as patched:
+        assert patched.metadata() == notes and np.array_equal(patched.get_tensor("t"), -rows)

@@ -247,3 +247,20 @@ def test_safetensors_opens_every_kind_of_entry():
 def test_safetensors_opens_version_2():
     tensors = load_file(Path(__file__).parent.parent / "data/version2.safetensors")
     assert tensors["inline"].shape == (3, 33) and not tensors["__padding__.0"].any()
+
+
+def test_a_table_of_raw_features_stays_float_unless_a_format_is_given(tmp_path):
+    save_file({"emb": gaussians(200, 8) * np.float32([1e4] * 3 + [1] + [1e4] * 4)}, tmp_path / "in")
+    report = result_of("quantize", tmp_path / "in", tmp_path / "out")
+    assert report["tables"] == [] and "emb stays float" in report["notes"][0]
+    (table,) = result_of("quantize", tmp_path / "in", tmp_path / "out", "--bits", 8)["tables"]
+    assert table["relative_error"] < 0.01 < 10 < table["worst_column_error"]
+    assert table["worst_column"] == 3
+
+
+def test_quantize_gives_the_true_reason_for_a_refusal(tmp_path):
+    tensors = {"emb": np.zeros((4, 8), ml_dtypes.float8_e4m3fn)}
+    save_file(tensors | {"fc.weight": np.zeros((1, 2**24 + 1), np.float16)}, tmp_path / "in")
+    command = "quantize", tmp_path / "in", tmp_path / "out"
+    assert "F8_E4M3" in run(*command, "--match", "emb").stderr
+    assert str(2**24) in run(*command, "--linear", "fc.weight").stderr

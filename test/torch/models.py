@@ -62,8 +62,8 @@ class Around(nn.Module):
         for name, layer in layers.items():
             self.add_module(name, layer)
 
-    def forward(self, x):
-        return self.function(self, x)
+    def forward(self, x, *others):
+        return self.function(self, x, *others)
 
 
 def collection(weighted=False, device=None, dims=(8, 16, 24)):

@@ -50,6 +50,18 @@ def test_saving_and_exporting_copy_no_live_table(large_table, tmp_path):
     assert peak_growth(lambda: export_onnx(converted, ids, tmp_path / "model.onnx")) < 20 * MB
 
 
+@pytest.mark.parametrize("memory", ["huge_pages", "live"])
+def test_loading_takes_the_memory_of_one_copy(large_table, memory, tmp_path):
+    def serve():
+        loaded = load(
+            on_meta(lambda: nn.EmbeddingBag(1 << 19, 128, mode="sum")), path, memory=memory
+        )
+        assert memory != "live" or make_live(loaded)
+
+    save(convert(large_table), path := tmp_path / "model")
+    assert 60 * MB < peak_growth(serve) < 90 * MB
+
+
 def test_saving_copies_no_array(large_table, tmp_path):
     rows = large_table.weight.numpy()
     for array in (rows, rows.T, rows[:, ::2], rows.view(np.uint16)[:, :64]):

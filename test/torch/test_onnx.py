@@ -4,18 +4,15 @@ import gc
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 import torch
 from models import EXACT, WHOLE_MODELS, Around, dlrm_request, dot_dlrm, error, features
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 from released import DATA, SHOP_SCORES, shop_request
-from safetensors.torch import save_file
+from serving import REFUSAL, feeds_for, outputs_of, scored_in_cpp, session_for
 from torch import nn
 from torchrec import EmbeddingCollection, EmbeddingConfig
 from torchrec.inference.modules import quantize_embeddings
@@ -24,38 +21,6 @@ import quantjit as qj
 from quantjit.torch import convert, export_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def session_for(path, threads=2):
-    options = onnxruntime.SessionOptions()
-    options.register_custom_ops_library(qj.onnx_library())
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    return onnxruntime.InferenceSession(path, options)
-
-
-def feeds_for(session, inputs):
-    tensors = []
-    for value in inputs:
-        tensors += (
-            [value]
-            if torch.is_tensor(value)
-            else [value.values(), value.lengths(), value.weights_or_none()]
-        )
-    given = [tensor.numpy() for tensor in tensors if tensor is not None]
-    return dict(zip((x.name for x in session.get_inputs()), given, strict=True))
-
-
-def scored_in_cpp(model, request):
-    """The words that the example prints."""
-    save_file(request, path := model.with_name("request"))
-    command = [os.environ["QUANTJIT_SCORE_ONNX"], qj.onnx_library(), model, path]
-    return subprocess.check_output(command, text=True).split()
-
-
-def outputs_of(path, *inputs):
-    session = session_for(path)
-    results = map(torch.from_numpy, session.run(None, feeds_for(session, inputs)))
-    return dict(zip((output.name for output in session.get_outputs()), results, strict=True))
 
 
 @pytest.mark.parametrize("name", ["deepfm", "two_towers", "sasrec", "convnet"])
@@ -176,12 +141,12 @@ def test_a_bad_request_fails_alone(exported):
         ({"sparse_features.lengths": lengths[1:]}, "one length for each key"),
         ({"dense_features": feeds["dense_features"][1:]}, r"shapes \(8, 16\) and \(9, "),
     ]:
-        with pytest.raises((InvalidArgument, Fail), match=message):
+        with pytest.raises(REFUSAL, match=message):
             session.run(None, feeds | spoiled)
     assert np.array_equal(session.run(None, feeds)[0], converted(*request))
 
 
-def test_the_tables_stay_in_the_mapped_file(exported):
+def test_the_graph_holds_no_weights_and_few_nodes(exported):
     graph = onnx.load(exported[0] / "model.onnx", load_external_data=False)
     assert sum(len(tensor.raw_data) for tensor in graph.graph.initializer) < 200
     assert b".py" not in graph.SerializeToString()
@@ -215,7 +180,7 @@ def test_readers_of_one_table_share_its_entry_and_its_memory(tmp_path):
     model = Around(forward, first=nn.Embedding(1 << 18, 248), second=nn.Embedding(1, 248))
     model.second.weight, model.second.num_embeddings = model.first.weight, 1 << 18
     converted, ids, table_bytes = convert(model), torch.tensor([5, 7]), 1 << 26
-    export_onnx(converted, ids, path := tmp_path / "model.onnx", memory="huge_pages")
+    export_onnx(converted, ids, path := tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx.safetensors").stat().st_size < 1.1 * table_bytes
     gc.collect()
     before, session = resident_bytes(), session_for(path)
@@ -237,7 +202,7 @@ def test_a_missing_or_mismatched_file_is_an_error_at_load(exported, tmp_path):
     with pytest.raises(Exception, match=r"model\.onnx\.safetensors"):
         session_for(tmp_path / "model.onnx")
     qj.torch.save(exported[1], tmp_path / "model.onnx.safetensors")
-    with pytest.raises(Exception, match="not exported together"):
+    with pytest.raises(Exception, match="exported together"):
         session_for(tmp_path / "model.onnx")
 
 

@@ -190,3 +190,21 @@ def test_a_model_that_release_0_1_saved_loads():
     assert (loaded.fine.item(), loaded.mask.dtype) == (0.1, torch.bool)
     expected = torch.tensor([[0.873376, -0.671223]])
     assert error(loaded(torch.arange(48.0).view(1, 3, 4, 4).sin()), expected) < 1e-5
+
+
+def test_a_loaded_model_survives_cp(tmp_path):
+    def make():
+        return nn.Sequential(nn.Embedding(5000, 16), nn.LayerNorm(16), nn.Linear(16, 2))
+
+    save(converted := convert(make()), tmp_path / "model")
+    loaded, ids = load(make(), tmp_path / "model"), torch.arange(5000)
+    (tmp_path / "model").write_bytes(b"")
+    assert torch.equal(loaded(ids), converted(ids))
+
+
+@pytest.mark.parametrize("rows", [slice(None), slice(5, None)])
+def test_a_table_outlives_the_move_of_its_tensor_to_shared_memory(rows):
+    packed = torch.ones(100_000, 16)
+    table = qj.EmbeddingTable.from_packed(packed if rows.start is None else packed[rows], "float32")
+    packed.share_memory_()
+    assert (table.dequantize() == 1).all()

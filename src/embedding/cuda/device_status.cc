@@ -4,6 +4,15 @@
 #include "embedding/diagnose.h"
 
 namespace quantjit {
+namespace {
+
+std::pair<CudaStream, std::thread::id> identity_of(CudaStream stream) {
+  constexpr std::uintptr_t kPerThread = 2;
+  const bool is_per_thread = reinterpret_cast<std::uintptr_t>(stream) == kPerThread;
+  return {stream, is_per_thread ? std::this_thread::get_id() : std::thread::id()};
+}
+
+}  // namespace
 
 DeviceStatus::Impl::Impl(const cuda::Gpu& owner)
     : gpu(owner), workspace(owner, std::vector<gpu::LookupWorkspace>(1)), has_failed(owner) {}
@@ -14,9 +23,9 @@ std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::LookupArgs& args,
   require(&runner == &gpu, "the status is for cuda:", gpu.index,
           ", but the plan runs on cuda:", runner.index);
   std::unique_lock lock(mutex);
-  require(served.value_or(stream) == stream,
+  require(served.value_or(identity_of(stream)) == identity_of(stream),
           "the status has served another stream since it was last collected");
-  served = stream;
+  served = identity_of(stream);
   args.workspace = workspace.data();
   args.has_failed = has_failed.address();
   args.call = ++calls;
@@ -26,7 +35,7 @@ std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::LookupArgs& args,
 void DeviceStatus::Impl::collect(CudaStream stream) const {
   const std::lock_guard lock(mutex);
   // The calls may have been captured and replayed elsewhere, and their own stream may be gone.
-  if (served.value_or(stream) != stream) cuda::await_all(gpu);
+  if (served.value_or(identity_of(stream)) != identity_of(stream)) cuda::await_all(gpu);
   cuda::await_stream(gpu, stream);
   served.reset();
   if (!has_failed.is_set()) return;

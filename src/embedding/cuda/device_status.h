@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include <quantjit/device.h>
 
@@ -12,6 +13,9 @@ namespace quantjit {
 
 // It would otherwise be exported, as the class around it is.
 struct __attribute__((visibility("hidden"))) DeviceStatus::Impl {
+  /// `cudaStreamPerThread` is one handle for a different stream in each thread.
+  using StreamIdentity = std::pair<CudaStream, std::thread::id>;
+
   explicit Impl(const cuda::Gpu& owner);
 
   /// Points a call on this GPU and stream at the workspace, and gives it its number. A call's
@@ -26,7 +30,8 @@ struct __attribute__((visibility("hidden"))) DeviceStatus::Impl {
   cuda::HostFlag has_failed;
   mutable std::mutex mutex;
   mutable gpu::U64 calls = 0;
-  mutable std::optional<CudaStream> served;  ///< The stream of the calls since the last `collect`.
+  mutable std::optional<StreamIdentity>
+      served;  ///< The stream of the calls since the last `collect`.
 };
 
 }  // namespace quantjit

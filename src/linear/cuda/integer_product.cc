@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/checks.h"
+#include "cuda/compiler.h"
 #include "linear/cuda/layer.h"
 
 namespace quantjit {
@@ -40,8 +41,8 @@ bool suits(const CodeTileShape& tile, const cuda::Gpu& gpu, const ref::Quantized
   if (tile.shared_bytes() > gpu.shared_bytes || weights.outputs <= tile.columns / 2) return false;
   // A thread has no registers for float sums beside more than 32 integer ones.
   if (tile.warp_rows * tile.warp_columns / gpu::kWarpSize <= 32) return true;
-  return weights.grouping.segments() == 1 &&
-         tile.uses_warp_groups() == (gpu.compute_capability == 90);
+  const bool has_warp_groups = gpu.compute_capability == 90 && cuda::has_mixed_sign_warp_groups();
+  return weights.grouping.segments() == 1 && tile.uses_warp_groups() == has_warp_groups;
 }
 
 /// A batch is taken in passes whose codes fill at most this much scratch memory.

@@ -102,6 +102,8 @@ int give_text(const std::string& text, char* place) {
   return 0;
 }
 
+bool is_old_nvrtc() { return std::getenv("QUANTJIT_EMULATE_NVRTC_12_3") != nullptr; }
+
 Program& program_at(void* handle) { return *static_cast<Program*>(handle); }
 
 }  // namespace
@@ -114,12 +116,21 @@ int nvrtcCreateProgram(void** program, const char* source, const char* /*name*/,
   *program = new Program{source, {names, names + count}, {texts, texts + count}};
   return 0;
 }
+int nvrtcVersion(int* major, int* minor) {
+  *major = 12;
+  *minor = is_old_nvrtc() ? 3 : 4;
+  return 0;
+}
 int nvrtcDestroyProgram(void** program) {
   delete &program_at(*program);
   return 0;
 }
 int nvrtcCompileProgram(void* handle, int count, Strings options) {
   Program& program = program_at(handle);
+  if (is_old_nvrtc() && program.source.find("kUsesWarpGroups = 1") != std::string::npos) {
+    program.log = "wgmma with mixed integer types requires PTX ISA .version 8.4 or later";
+    return kCompilationFailed;
+  }
   return real_nvrtc_accepts(program, count, options) && build_library(program) ? 0
                                                                                : kCompilationFailed;
 }

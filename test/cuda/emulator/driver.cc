@@ -53,6 +53,12 @@ struct Stream {
   Graph* capture = nullptr;
 };
 
+/// The handles up to 2 stand for the default streams.
+Graph* capture_of(void* stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) > 2 ? static_cast<Stream*>(stream)->capture
+                                                      : nullptr;
+}
+
 std::mutex mutex;
 thread_local std::array<const Model*, 8> contexts{};
 thread_local std::size_t depth = 0;
@@ -150,7 +156,7 @@ int cuStreamDestroy_v2(void* stream) {
 }
 int cuStreamSynchronize(void* /*stream*/) { return cuCtxSynchronize(); }
 int cuStreamIsCapturing(void* stream, int* status) {
-  return give(status, stream != nullptr && static_cast<Stream*>(stream)->capture != nullptr);
+  return give(status, capture_of(stream) != nullptr);
 }
 int cuStreamBeginCapture_v2(void* stream, int /*mode*/) {
   ++captures;
@@ -225,7 +231,7 @@ int cuLaunchKernel(void* function, unsigned blocks, unsigned /*y*/, unsigned /*z
     const Launch launch{known->kernel,
                         {blocks, threads, shared_bytes},
                         {args, args + *static_cast<const std::size_t*>(extra[3])}};
-    Graph* capture = stream != nullptr ? static_cast<Stream*>(stream)->capture : nullptr;
+    Graph* capture = capture_of(stream);
     if (capture == nullptr) return run_launches({launch});
     capture->push_back(launch);
     return kOk;

@@ -1,10 +1,9 @@
 """The precision that a layer gets on the evidence of its weights alone."""
 
-import math
-
 import torch
 from torch import Tensor
 
+from quantjit._core import int8_swamps_a_column
 from quantjit.torch._convert.plans import weight_of
 from quantjit.torch._convert.precision import Options
 from quantjit.torch._convert.survey import Part
@@ -12,45 +11,12 @@ from quantjit.torch._convert.survey import Part
 # A row's bytes for each value, and beside them.
 _ROW_BYTES = {"int4": (0.5, 4), "int8_inline": (1, 0), "int8": (1, 8)}
 _ROW_BYTES |= {"float16": (2, 0), "bfloat16": (2, 0), "float32": (4, 0)}
-# The error of rounding to 256 levels, as a share of a row's range.
-_INT8_ERROR = 1 / (255 * math.sqrt(12))
-_MOST_ERROR_PER_SPREAD = 0.1
 _LEAST_COLUMN_RATIO = 0.01
-_PIECE_VALUES = 1 << 18
-_SAMPLE_ROWS = 1024
 
 
 def row_bytes(format: str, dim: int) -> float:
     each, beside = _ROW_BYTES[format]
     return dim * each + beside
-
-
-def _int8_swamps(rows: Tensor) -> bool:
-    """Whether int8's error is large beside the spread of a column that is not constant."""
-    squared_ranges, origin = 0.0, rows[0].float()
-    sums, squares = torch.zeros(2, rows.shape[1], dtype=torch.float64, device="cpu")
-    for piece in rows.split(max(1, _PIECE_VALUES // rows.shape[1])):
-        squared_ranges += float((piece.amax(1).double() - piece.amin(1)).square().sum())
-        deviations = piece - origin
-        sums += deviations.sum(0)
-        squares += deviations.square_().sum(0)
-    spreads = (squares / len(rows) - (sums / len(rows)).square()).clamp(min=0).sqrt()
-    error = math.sqrt(squared_ranges / len(rows)) * _INT8_ERROR
-    return bool((error > _MOST_ERROR_PER_SPREAD * spreads[squares > 0]).any())
-
-
-def int8_swamps_a_column(weight: Tensor) -> bool:
-    """All the values of a row share one scale, so large columns can drown out small ones."""
-    if weight.numel() == 0:
-        return False
-    # A few outliers can make a column seem widely spread, so its typical values are tested too.
-    sample = weight[:: max(1, len(weight) // _SAMPLE_ROWS)].float()
-    tail, ordered = len(sample) // 10, sample.sort(0).values
-    spreads = (ordered[-1 - tail] - ordered[tail]) / 2
-    error = (sample.amax(1) - sample.amin(1)).median() * _INT8_ERROR
-    return bool((error > _MOST_ERROR_PER_SPREAD * spreads[spreads > 0]).any()) or _int8_swamps(
-        weight
-    )
 
 
 def columns_differ_in_scale(weight: Tensor) -> bool:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 import quantjit as qj
 from quantjit import _core
+from quantjit._arrays import as_array
 from quantjit.torch._convert.precision import LOOKUP_OPTIONS, Options, lookups_in
 from quantjit.torch._convert.survey import QUANTIZED_LINEAR_RELU, Layer, Part
 from quantjit.torch._layers.sources import table_configs, type_name
@@ -77,7 +78,7 @@ def _batched_tables(collection: Any) -> list[qj.EmbeddingTable]:
     weights = [rows for batch in batches for rows, _ in batch.split_embedding_weights(False)]
     return [
         qj.EmbeddingTable.from_packed(
-            _values(rows),
+            as_array(_values(rows), "weight"),
             formats.get(config.data_type.name, config.data_type.name.lower()),
             dim=config.embedding_dim,
             layout="tbe",
@@ -99,7 +100,8 @@ def table(weight: Any, options: Options, isa: str | None) -> qj.EmbeddingTable:
 def borrowed_table(part: Part) -> qj.EmbeddingTable:
     """A float table that reads the original's memory, for a model that is only tried out."""
     format: Any = part.own_format
-    return qj.EmbeddingTable.from_packed(weight_of(part.source).contiguous(), format)
+    rows = as_array(weight_of(part.source).contiguous(), "weight")
+    return qj.EmbeddingTable.from_packed(rows, format)
 
 
 def quantizer_options(options: Options) -> Options:

@@ -15,6 +15,7 @@ from quantjit.torch._convert.precision import Options
 from quantjit.torch._convert.survey import Layer, Part, Survey
 from quantjit.torch._graph.dispatch import Operator, intercepting
 from quantjit.torch._layers.collections import EmbeddingBagCollection
+from quantjit.torch._runtime.arguments import arguments_of
 from quantjit.torch._runtime.binding import Target
 from quantjit.torch._sharding.tables import Placement
 
@@ -26,9 +27,8 @@ def run(model: nn.Module, inputs: Any) -> Any:
     inputs = copy_model(holder, {}, {}).inputs
     with torch.no_grad(), torch.random.fork_rng([]), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        if isinstance(inputs, Mapping):
-            return model(**inputs)
-        return model(*(inputs if isinstance(inputs, tuple | list) else [inputs]))
+        given, named = arguments_of(model, inputs)
+        return model(*given, **named)
 
 
 def _exact_tables(layer: Layer, lookups: Mapping[Part, Options]) -> nn.Module:

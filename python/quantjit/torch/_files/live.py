@@ -1,7 +1,5 @@
 """A converted model's tables while it serves: updates of their rows, and counts of bad indices."""
 
-import json
-import os
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,13 +8,14 @@ from typing import Any
 from torch import nn
 
 import quantjit as qj
-from quantjit._model_file import Path
+from quantjit import _core
 from quantjit.torch._files.architecture import identity_of
 from quantjit.torch._files.archive import MANIFEST_KEY, Archive, parse_manifest
 from quantjit.torch._layers.summary import converted_root, notes_of, tables_in
 from quantjit.torch._layers.tables import Lookup
 from quantjit.torch._runtime.tensors import entry_name
 
+_MOST_COPIED_VALUES = 1 << 24
 # A file as a delta knows it: the digest of all but its matrices, and those of its plain matrices.
 Base = tuple[int, dict[str, int]]
 
@@ -32,20 +31,15 @@ class _Origin:
     identity: int
     base: Base | None
 
-    def _is_base_of(self, delta: dict[str, Any]) -> bool:
-        if self.base is None or int(delta["rest"], 16) != self.base[0]:
+    def _is_base_of(self, delta: _core.Delta) -> bool:
+        if self.base is None or delta.rest != self.base[0]:
             return False
-        return all(int(delta["tables"][n]["base"], 16) == own for n, own in self.base[1].items())
+        return all(delta.base_of(name) == own for name, own in self.base[1].items())
 
-    def require_own_delta(self, path: Path) -> None:
-        try:
-            delta = json.loads(qj.load(path)._file.note("quantjit.delta") or "")
-            manifest = parse_manifest(delta["metadata"].get(MANIFEST_KEY))
-            is_own = manifest["identity"].get("dense") == self.identity or self._is_base_of(delta)
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise ValueError(f"{os.fsdecode(path)} is not a readable delta: {error}") from None
-        if not is_own:
-            raise ValueError(f"{os.fsdecode(path)} is for a model whose other layers differ")
+    def require_own_delta(self, delta: _core.Delta) -> None:
+        manifest = parse_manifest(delta.metadata.get(MANIFEST_KEY))
+        if manifest["identity"].get("dense") != self.identity and not self._is_base_of(delta):
+            raise ValueError("the delta is for a model whose other layers differ")
 
 
 @dataclass(frozen=True)
@@ -83,6 +77,17 @@ def _require_untied(group: list[_Place]) -> None:
         )
 
 
+def _live_table(group: list[_Place], new_bags: dict[Lookup, Any]) -> qj.LiveTable | None:
+    """Also adds, to `new_bags`, a plan on the live table for each place."""
+    table = None
+    for place in group:
+        if (bag := place.module.bag(place.table)) is not None:
+            rows = bag.table
+            table = table or (rows if isinstance(rows, qj.LiveTable) else qj.LiveTable(rows))
+            new_bags[place.module][place.table] = bag._of(bag._core.with_table(table._core))
+    return table
+
+
 def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[str, Any]:
     """Makes a converted model's tables live, in place, and returns them by name.
 
@@ -100,17 +105,16 @@ def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[
     origin = _Origin(identity_of(converted), notes_of(converted).base)
     tables: dict[str, Any] = dict.fromkeys(chosen)
     new_bags: dict[Lookup, dict[str, qj.EmbeddingBag]] = defaultdict(dict)
-    for name in tables:
-        for place in groups[name]:
-            if (bag := place.module.bag(place.table)) is None:
-                continue
-            if tables[name] is None:
-                rows = bag.table
-                tables[name] = rows if isinstance(rows, qj.LiveTable) else qj.LiveTable(rows)
-                tables[name]._origin = origin
-            new_bags[place.module][place.table] = bag._of(bag._core.with_table(tables[name]._core))
-    for module, bags in new_bags.items():
-        module.set_bags(bags)
+    copied_values = 0
+    for count, name in enumerate(tables, 1):
+        if (table := _live_table(groups[name], new_bags)) is not None:
+            tables[name], table._origin = table, origin
+            copied_values += table.shape[0] * table.shape[1]
+        # Switching frees the old rows. For a collection it takes time, so small tables share one.
+        if copied_values >= _MOST_COPIED_VALUES or count == len(tables):
+            for module in list(new_bags):
+                module.set_bags(new_bags.pop(module))
+            copied_values = 0
     return tables
 
 

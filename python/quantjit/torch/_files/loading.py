@@ -228,7 +228,7 @@ def load(
     path: Path,
     *,
     process_group: Any = None,
-    memory: TableMemory = "mapped",
+    memory: TableMemory = "huge_pages",
     isa: str | None = None,
     on_bad_index: OnBadIndex | None = None,
     ids: IdMapping | None = None,
@@ -240,7 +240,8 @@ def load(
     `model` gives the architecture only, and may be on the meta device. The file may also be a
     checkpoint that `quantjit quantize` wrote. With a `process_group`, each rank loads only its own
     tables, from its own file or a whole model's, and checks that the others have the same model.
-    `on_bad_index` and `ids`, if given, replace what every table was saved with. On a GPU,
+    `on_bad_index` and `ids`, if given, replace what every table was saved with. `memory` is as
+    for `ModelFile.table`; with "live", `make_live` has nothing to copy. On a GPU,
     tables with `memory="pinned"` stay in the host's memory.
 
     If the architecture differs from the saved one in a module, a function, a feature or a string,

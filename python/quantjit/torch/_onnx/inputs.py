@@ -6,9 +6,14 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from quantjit.torch._onnx.outputs import jagged_parts, tensors_of
+from quantjit.torch._runtime.arguments import arguments_of
+
+Request = dict[str, Tensor]  # A tensor for each input of the graph, in the graph's order.
 
 
 @dataclass(frozen=True)
@@ -23,27 +28,27 @@ class _Jagged:
     is_weighted: bool
 
 
+def _like(sequence: Any, parts: Iterator[Any]) -> Any:
+    return sequence._make(parts) if hasattr(sequence, "_fields") else type(sequence)(parts)
+
+
 class FlatModel(nn.Module):
     """Takes the tensors of `example` in their order, and returns a tuple of tensors."""
 
     def __init__(self, model: nn.Module, inputs: Any) -> None:
         super().__init__()
         self.model = model
-        self.example: dict[str, Tensor] = {}
+        self.example: Request = {}
         self.keys: dict[str, list[str]] = {}  # Of each KeyedJaggedTensor.
-        if isinstance(inputs, Mapping):
-            self._given, self._named = (
-                [],
-                {name: self._take(name, value) for name, value in inputs.items()},
-            )
-        else:
-            values = inputs if isinstance(inputs, tuple | list) else [inputs]
-            names = _argument_names(model)
-            self._given, self._named = [self._take(next(names), value) for value in values], {}
+        given, named = arguments_of(model, inputs)
+        given_names = [name for name, _ in zip(_argument_names(model), given, strict=False)]
+        self.argument_names = [*given_names, *named]
+        self._given = list(map(self._take, given_names, given))
+        self._named = {name: self._take(name, value) for name, value in named.items()}
 
     def _add(self, name: str, tensor: Tensor) -> None:
         # The exporter would merge two inputs that are the same object.
-        self.example[name] = tensor.detach().clone()
+        self.example[name] = tensor.detach().clone(memory_format=torch.contiguous_format)
 
     def _take(self, name: str, value: Any) -> Any:
         """Returns `value` with placeholders for its tensors."""
@@ -60,18 +65,18 @@ class FlatModel(nn.Module):
             return _Jagged(name, self.keys[name], "weights" in parts)
         if isinstance(value, Mapping):
             return {key: self._take(f"{name}.{key}", part) for key, part in value.items()}
-        if type(value) in (tuple, list):
-            return type(value)(self._take(f"{name}.{i}", part) for i, part in enumerate(value))
+        if isinstance(value, tuple | list) and not isinstance(value, PackedSequence):
+            parts = zip(getattr(value, "_fields", count()), value, strict=False)
+            return _like(value, (self._take(f"{name}.{key}", part) for key, part in parts))
         if not isinstance(value, int | float | str | None):
             raise TypeError(f"{name} is a {type(value).__name__}, which a graph cannot take")
         return value
 
-    def result(self, *tensors: Tensor) -> Any:
-        by_name = dict(zip(self.example, tensors, strict=True))
-        return self.model(*_filled(self._given, by_name), **_filled(self._named, by_name))
+    def result(self, request: Request) -> Any:
+        return self.model(*_filled(self._given, request), **_filled(self._named, request))
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tensors_of(self.result(*tensors))
+        return tensors_of(self.result(dict(zip(self.example, tensors, strict=True))))
 
 
 def _argument_names(model: nn.Module) -> Iterator[str]:
@@ -82,7 +87,7 @@ def _argument_names(model: nn.Module) -> Iterator[str]:
     yield from (f"input{i}" for i in count())
 
 
-def _filled(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+def _filled(value: Any, tensors: Request) -> Any:
     if isinstance(value, _Input):
         return tensors[value.name]
     if isinstance(value, _Jagged):
@@ -94,6 +99,6 @@ def _filled(value: Any, tensors: Mapping[str, Tensor]) -> Any:
         )
     if isinstance(value, dict):
         return {key: _filled(part, tensors) for key, part in value.items()}
-    if type(value) in (tuple, list):
-        return type(value)(_filled(part, tensors) for part in value)
+    if isinstance(value, tuple | list):
+        return _like(value, (_filled(part, tensors) for part in value))
     return value

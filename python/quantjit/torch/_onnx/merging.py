@@ -2,7 +2,7 @@
 
 from typing import Any
 
-DOMAIN = "ai.quantjit"
+from quantjit.torch._onnx.nodes import DOMAIN
 
 
 def _is_ours(node: Any, *op_types: str) -> bool:
@@ -11,20 +11,20 @@ def _is_ours(node: Any, *op_types: str) -> bool:
 
 def _is_plain_linear(node: Any) -> bool:
     """One that has no cross terms."""
-    return _is_ours(node, "Linear", "LinearChain") and all(x is None for x in node.inputs[2:])
+    return _is_ours(node, "Linear", "LinearChain") and all(x is None for x in node.inputs[1:])
 
 
 def _join_chain(node: Any) -> None:
     """If only this layer reads the result of another, the other's node runs both."""
     from onnxscript import ir
 
-    value = node.inputs[1]
+    value = node.inputs[0]
     chain = value.producer()
     if not _is_plain_linear(chain) or len(value.uses()) != 1 or value.is_graph_output():
         return
     if chain.op_type == "Linear":
         chain.op_type = "LinearChain"
-        chain.resize_inputs(2)
+        chain.resize_inputs(1)
         chain.attributes["layers"] = ir.AttrInt64("layers", 1)
         chain.attributes["entry0"] = ir.AttrString("entry0", chain.attributes.pop("entry").value)
     count = chain.attributes["layers"].value

@@ -25,14 +25,23 @@ def _pieces(table: qj.EmbeddingTable) -> Iterable[Any]:
     """A table may be far too large to copy whole."""
     (rows, dim), core = table.shape, table.to("cpu")._core
     step = max(1, _PIECE_VALUES // dim)
-    return (core.copy_rows(first, min(first + step, rows)) for first in range(0, rows, step))
+    for first in range(0, rows, step):
+        yield core.copy_rows(first, min(first + step, rows))
+
+
+def contents_of(entry: Any) -> tuple[object, Iterable[Any]]:
+    """A description of a plan or a tensor, and its values.
+
+    The options come from the descriptions that the records of model files are made from too.
+    """
+    if isinstance(entry, qj.EmbeddingBag):
+        table = entry.table
+        return (table.shape, table.format, options_of(entry)), _pieces(table)
+    if isinstance(entry, qj.Linear | qj.Conv2d | qj.BatchNorm):
+        return options_of(entry), entry._core.parameters()
+    tensor = torch.as_tensor(entry)
+    return (tensor.dtype, tuple(tensor.shape)), [bytes_of(tensor)]
 
 
 def digest_of(entry: Any) -> int:
-    if isinstance(entry, qj.EmbeddingBag):
-        table = entry.table
-        return _checksum((table.shape, table.format, options_of(entry)), _pieces(table))
-    if isinstance(entry, qj.Linear | qj.Conv2d | qj.BatchNorm):
-        return _checksum(options_of(entry), entry._core.parameters())
-    tensor = torch.as_tensor(entry)
-    return _checksum((tensor.dtype, tuple(tensor.shape)), [bytes_of(tensor)])
+    return _checksum(*contents_of(entry))

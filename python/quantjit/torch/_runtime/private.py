@@ -24,9 +24,29 @@ _has_function_mode = torch._C._is_torch_function_mode_enabled
 _has_transform = torch._C._are_functorch_transforms_active
 
 
-def without_constant_ones() -> Any:
-    """Within this, the exporter does not take a size of 1 in the example for a constant."""
+def assuming_little() -> Any:
+    """Within this, a trace does not assume that a size is above 1, or that a slice is in bounds."""
     return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def symbolic_sizes(program: Any) -> tuple[list[Any], list[Any]]:
+    """The sizes of a program's inputs in a row, and what its traces assumed, in SymPy's terms."""
+    import sympy
+
+    names = program.graph_signature.user_inputs
+    tensors = [node.meta["val"] for node in program.graph.nodes if node.name in names]
+    sizes = [size for tensor in tensors for size in tensor.shape]
+    shapes = next((s.node.shape_env for s in sizes if isinstance(s, torch.SymInt)), None)
+    if shapes is None:
+        return list(map(sympy.Integer, sizes)), []
+    deferred = (check for checks in shapes.deferred_runtime_asserts.values() for check in checks)
+    assumed = [shapes.replace(guard.expr) for guard in (*shapes.guards, *deferred)]
+    terms = [sympy.Integer(size) if isinstance(size, int) else size.node.expr for size in sizes]
+    for symbol in (term for term in terms if term.is_Symbol):
+        bounds = shapes.var_to_range[symbol]
+        assumed.append(sympy.Ge(symbol, bounds.lower, evaluate=False))
+        assumed += [symbol <= bounds.upper] if bounds.upper.is_Integer else []
+    return terms, assumed
 
 
 def uncompiled(value: Any) -> Any:

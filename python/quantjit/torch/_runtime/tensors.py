@@ -76,5 +76,5 @@ def read_tensor(file: qj.ModelFile, name: str) -> Tensor:
     tensor = torch.empty(
         entry.shape, dtype=getattr(torch, _TORCH_NAMES[entry.format]), device="cpu"
     )
-    bytes_of(tensor)[:] = file._file.bytes(name)[0]
+    file._file.read_into(name, bytes_of(tensor))
     return tensor

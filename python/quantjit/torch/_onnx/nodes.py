@@ -1,0 +1,135 @@
+"""Gives each call of a converted layer a node, and collects the plans that the nodes run."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from quantjit import EmbeddingBag
+from quantjit.torch._graph.dispatch import Operator
+from quantjit.torch._layers.collections import EmbeddingBagCollection, EmbeddingCollection
+from quantjit.torch._layers.sources import SEQUENCES
+from quantjit.torch._layers.tables import Table
+from quantjit.torch._runtime.binding import Target
+from quantjit.torch._runtime.plans import options_of
+from quantjit.torch._runtime.private import outside_tracers
+from quantjit.torch._runtime.tensors import entry_name
+
+DOMAIN = "ai.quantjit"
+_NODES = {
+    "linear": "Linear",
+    "embedding_bag": "EmbeddingBag",
+    "embedding_bag_collection": "EmbeddingBagCollection",
+    "dot_interaction": "DotInteraction",
+    "conv2d": "Conv2d",
+    "batch_norm": "BatchNorm",
+}
+
+
+def _sequence_tables(model: Any) -> Iterator[tuple[Target, list[str]]]:
+    """The tables of each EmbeddingCollection, with the features that read them."""
+    for module in model.modules():
+        if isinstance(module, EmbeddingCollection):
+            bindings = module.by_table
+        elif any(f"{c.__module__}.{c.__qualname__}" == SEQUENCES for c in type(module).mro()):
+            tables = module.embeddings.items()
+            bindings = {name: t._binding for name, t in tables if isinstance(t, Table)}
+        else:
+            continue
+        for config in module.embedding_configs():
+            if config.name in bindings:
+                yield bindings[config.name].target, config.feature_names
+
+
+def _identity_of(bag: EmbeddingBag) -> object:
+    """Equal for bags that read the same memory in the same way."""
+    table = bag.table
+    rows = (
+        table._core.address,
+        table.shape,
+        table.format,
+        table.layout,
+        table._core.option("row_stride"),
+    )
+    return id(bag) if len(bag._core.row_map) else (rows, *options_of(bag).values())
+
+
+class Nodes:
+    """Makes the nodes as the model is traced. At first, each holds the number of its target."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._targets: list[Target] = []
+        collections = (m for m in model.modules() if isinstance(m, EmbeddingBagCollection))
+        self._collections = {id(module._binding.target): module for module in collections}
+        self._sequences = list(_sequence_tables(model))
+        self._bags: dict[object, tuple[str, EmbeddingBag]] = {}
+        self.entries: dict[str, Any] = {}
+        self.tables: dict[str, list[str]] = {}  # The features that read each.
+
+    def add(self, called: Operator, target: Target, arguments: Sequence[Any]) -> Tensor:
+        if called.name == "parameter":  # The graph holds the values as a constant.
+            with outside_tracers():
+                return called.run(target, *arguments)
+        operator, inputs = called.name, list(arguments[: called.tensor_count])
+        shape, dtype = called.describe(*arguments)
+        if dtype != torch.float32 or any(
+            x is not None and x.is_floating_point() and x.dtype != dtype for x in inputs
+        ):
+            raise TypeError(
+                f"{target.name or 'the model'} must take and give float32 to be exported"
+            )
+        attributes: dict[str, Any] = {"target": len(self._targets)}
+        self._targets.append(target)
+        if operator == "embedding_bag_collection":
+            attributes |= {"keys": arguments[3], "order": arguments[4]}
+        elif operator == "dot_interaction":
+            attributes |= {"features": target.plan._core.features, "dim": target.plan._core.dim}
+        return torch.onnx.ops.symbolic(
+            f"{DOMAIN}::{_NODES[operator]}", inputs, attributes, dtype=dtype, shape=shape, version=1
+        )
+
+    def _entry(self, name: str, plan: Any) -> str:
+        """A module may run several plans, such as with and without a ReLU. Tied bags are one."""
+        if isinstance(plan, EmbeddingBag):
+            name, plan = self._bags.setdefault(_identity_of(plan), (name, plan))
+        while self.entries.setdefault(name, plan) is not plan:
+            name += "+"
+        return name
+
+    def _note_readers(self, entry: str, features: Sequence[str]) -> None:
+        self.tables[entry] = sorted({*self.tables.get(entry, ()), *features})
+
+    def name_entries(self, model: Any) -> None:
+        """Replaces each node's number by the names of its entries, and collects those entries."""
+        from onnxscript import ir
+
+        for node in model.graph.all_nodes():
+            if node.domain != DOMAIN or "target" not in node.attributes:
+                continue
+            number = node.attributes.pop("target").value
+            if node.op_type == "DotInteraction":
+                continue
+            attributes = self._attributes_of(number)
+            for name, text in attributes.items():
+                node.attributes[name] = ir.AttrString(name, text)
+            # ONNX Runtime's errors and profiles give a node's name.
+            node.name = f"{attributes.get('entry') or attributes['entry0']} ({node.name})"
+
+    def _attributes_of(self, number: int) -> dict[str, str]:
+        """The attributes that name a target's entries in the model file, and their features."""
+        target = self._targets[number]
+        name = entry_name(target.name)
+        if (module := self._collections.get(id(target))) is None:
+            entry = self._entry(name, target.plan)
+            for features in (features for table, features in self._sequences if table is target):
+                self._note_readers(entry, features)
+            return {"entry": entry}
+        attributes: dict[str, str] = {}
+        suffixes = module.suffixes()
+        columns = zip(module.column_tables, module.features, strict=True)
+        for i, (table, feature) in enumerate(columns):
+            entry = self._entry(name + suffixes[table], module.bag(table))
+            self._note_readers(entry, [feature])
+            attributes |= {f"entry{i}": entry, f"feature{i}": feature}
+        return attributes
