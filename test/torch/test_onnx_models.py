@@ -1,6 +1,7 @@
 """Ordinary recommendation models, and random ones, serve requests of any size."""
 
 import random
+from itertools import pairwise
 
 import pytest
 import torch
@@ -19,9 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 def mlp(*sizes):
-    layers = [
-        m for pair in zip(sizes, sizes[1:], strict=False) for m in (nn.Linear(*pair), nn.PReLU())
-    ]
+    layers = [m for pair in pairwise(sizes) for m in (nn.Linear(*pair), nn.PReLU())]
     return nn.Sequential(*layers[:-1])
 
 

@@ -68,8 +68,8 @@ class Check:
     def conditions(self, session: Session) -> list[Condition]:
         """`session` runs the graph without any check.
 
-        PyTorch often assumes that a size is not 0 or 1, only to know how tensors lie in memory. Such a
-        condition is dropped if the graph is right for each request here that breaks it.
+        PyTorch often assumes that a size is not 0 or 1, only to know how tensors lie in memory.
+        Such a condition is dropped if the graph is right for each request here that breaks it.
         """
         small = list(filter(rules_out_few_sizes, self._trace.conditions))
         needed = [condition for condition in self._trace.conditions if condition not in small]

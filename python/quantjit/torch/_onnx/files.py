@@ -143,7 +143,7 @@ class Export:
             attributes[f"condition{i}"] = program_of(condition, names)
             attributes[f"text{i}"] = text_of(condition)
         attributes["header"] = self._header().decode() if self._weights else ""
-        # The node gives no axes. Adding those to an input costs no copy, but makes its readers wait.
+        # The node gives an empty list of axes. Adding those costs no copy, but makes readers wait.
         no_axes = ir.val("quantjit.checked", ir.DataType.INT64, [0])
         for value in graph.inputs:
             _interpose(graph, value, "Unsqueeze", no_axes)

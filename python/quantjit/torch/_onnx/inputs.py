@@ -66,8 +66,8 @@ class FlatModel(nn.Module):
         if isinstance(value, Mapping):
             return {key: self._take(f"{name}.{key}", part) for key, part in value.items()}
         if isinstance(value, tuple | list) and not isinstance(value, PackedSequence):
-            parts = zip(getattr(value, "_fields", count()), value, strict=False)
-            return _like(value, (self._take(f"{name}.{key}", part) for key, part in parts))
+            named = zip(getattr(value, "_fields", count()), value, strict=False)
+            return _like(value, (self._take(f"{name}.{key}", part) for key, part in named))
         if not isinstance(value, int | float | str | None):
             raise TypeError(f"{name} is a {type(value).__name__}, which a graph cannot take")
         return value

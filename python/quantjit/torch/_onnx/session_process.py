@@ -22,7 +22,8 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that a library prints may get between the answers.
     session: Any = None
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    answer: Any
+    while True:  # At the end of the input, this fails.
         message = pickle.load(sys.stdin.buffer)
         try:
             if isinstance(message, tuple):

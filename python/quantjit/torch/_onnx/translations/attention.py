@@ -50,7 +50,7 @@ def _attention(
         heads = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         query, key, value = (x.expand(*heads, -1, -1) for x in (query, key, value))
     leading = query.shape[:-3] or (1,)
-    inputs = [_with_four_axes(x, leading) for x in (query, key, value)]
+    inputs: Any = [_with_four_axes(x, leading) for x in (query, key, value)]
     if attn_mask is None:
         result = _ATTENTION(*inputs, None, dropout_p, is_causal, **named)
     else:

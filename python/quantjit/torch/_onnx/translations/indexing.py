@@ -97,7 +97,9 @@ def _embedding_bag(
     Padding, and lookups behind the last bag, go to one more bag, which is then dropped.
     """
     count, rows = offsets.shape[0] - int(has_end), _aten.embedding.default(weight, indices)
-    bags = segments_of(offsets, indices.shape[0])
+    # Only for plain sums and means does PyTorch read the last bag's end.
+    reads_end = mode != 2 and padding is None
+    bags = segments_of(offsets if reads_end else offsets.narrow(0, 0, count), indices.shape[0])
     if padding is not None:
         bags = bags.where(indices != padding % weight.shape[0], torch.full_like(bags, count))
     rows = rows if factors is None else rows * factors[:, None]

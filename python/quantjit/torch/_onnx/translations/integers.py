@@ -29,7 +29,7 @@ def integer_node(operation: str, a: Any, b: Any) -> Any:
     a, b = a.to(dtype).long(), b.to(dtype).long()
     if b.dim() > 0:
         a, b = torch.broadcast_tensors(a, b)
-    attributes = {"operation": operation}
+    attributes: Any = {"operation": operation}
     result = torch.onnx.ops.symbolic(
         f"{DOMAIN}::Integer", [a, b], attributes, dtype=torch.int64, shape=a.shape, version=1
     )

@@ -134,7 +134,8 @@ def padding_to_any_length() -> Any:
         return pad
 
     names = ("to_padded_dense", "to_padded_dense_weights")
-    return patch.multiple(jagged, **{name: with_length(getattr(jagged, name)) for name in names})
+    methods: Any = {name: with_length(getattr(jagged, name)) for name in names}
+    return patch.multiple(jagged, **methods)
 
 
 def translations() -> dict[Any, Callable[..., Any]]:
