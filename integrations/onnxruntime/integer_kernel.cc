@@ -47,6 +47,12 @@ Int checked_index(Int index, Int size) {
                               std::to_string(size) + ")");
 }
 
+/// ONNX Runtime's recurrent operators abort on an empty input, so they wait for this zero.
+Int checked_sequences(Int length, Int batch) {
+  require(length > 0 && batch > 0, "a recurrent layer got no sequences, or sequences of length 0");
+  return 0;
+}
+
 using Loop = void (*)(std::span<const Int> a, std::span<const Int> b, std::span<Int> out);
 
 template <Int (*kOperation)(Int, Int)>
@@ -56,14 +62,16 @@ void for_each_pair(std::span<const Int> a, std::span<const Int> b, std::span<Int
 }
 
 Loop loop_of(const std::string& operation) {
-  const std::map<std::string, Loop> loops = {{"trunc_divide", for_each_pair<trunc_divide>},
-                                             {"trunc_remainder", for_each_pair<trunc_remainder>},
-                                             {"floor_divide", for_each_pair<floor_divide>},
-                                             {"floor_remainder", for_each_pair<floor_remainder>},
-                                             {"shift_left", for_each_pair<shift_left>},
-                                             {"shift_right", for_each_pair<shift_right>},
-                                             {"power", for_each_pair<power>},
-                                             {"checked_index", for_each_pair<checked_index>}};
+  const std::map<std::string, Loop> loops = {
+      {"trunc_divide", for_each_pair<trunc_divide>},
+      {"trunc_remainder", for_each_pair<trunc_remainder>},
+      {"floor_divide", for_each_pair<floor_divide>},
+      {"floor_remainder", for_each_pair<floor_remainder>},
+      {"shift_left", for_each_pair<shift_left>},
+      {"shift_right", for_each_pair<shift_right>},
+      {"power", for_each_pair<power>},
+      {"checked_index", for_each_pair<checked_index>},
+      {"checked_sequences", for_each_pair<checked_sequences>}};
   require(loops.contains(operation), "the operation is unknown");
   return loops.at(operation);
 }

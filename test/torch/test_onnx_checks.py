@@ -176,13 +176,31 @@ def test_sizes_of_0_and_1_in_the_example_may_vary(tmp_path):
     served.assert_right(*request(5, 3))
 
 
-def test_a_sum_over_no_rows_is_empty_or_an_error(tmp_path):
-    example = torch.randn(3, 4), torch.randn(3, 4)
-    served = Served(after_a_layer(lambda u, v: (u * v).sum(-1)), example, tmp_path)
-    try:
-        assert served(torch.randn(0, 4), torch.randn(0, 4))[0].shape == (0,)
-    except REFUSAL as refusal:
-        assert "has the shape (0, 4)" in str(refusal)
+def test_a_request_that_is_all_padding_gets_an_answer_or_an_error(tmp_path):
+    def pooled(self, ids):
+        rows = self.items(ids[ids != 0])
+        return (rows * rows).sum(-1), rows.mean(0).nan_to_num(7), (ids[:, 1:] != 0).any(1)
+
+    served = Served(Around(pooled, items=nn.Embedding(9, 4)), torch.ones(2, 3).long(), tmp_path)
+    for shape in [(2, 3), (0, 3), (2, 1)]:
+        served.assert_right(torch.zeros(shape).long())
+
+    layers = {"items": nn.Embedding(9, 4), "gru": nn.GRU(4, 2, batch_first=True)}
+    model = Around(lambda self, ids: self.gru(self.items(ids[ids.any(1)]))[1], **layers)
+    with pytest.raises(REFUSAL, match="recurrent layer got no sequences"):
+        Served(model, torch.ones(2, 3).long(), tmp_path)(torch.zeros(2, 3).long())
+
+
+def test_small_and_exact_results_of_float_functions_survive(tmp_path):
+    def forward(_, x):
+        functions = torch.sigmoid, nn.functional.logsigmoid, nn.functional.softplus, torch.expm1
+        buckets = x.abs().clamp(min=1).log2().long(), x.abs().clamp(min=1).log10().long()
+        return *(f(x) for f in functions), x.abs().log1p(), *buckets, x % 24, x % -0.75, x // 60
+
+    served = Served(Around(forward), torch.randn(5), tmp_path, precision=None)
+    powers = [2.0**n for n in range(-40, 40)] + [10.0**n for n in range(10)] + [12, 17, 20, 1.7e9]
+    x = torch.tensor([*powers, *(-power for power in powers)])
+    torch.testing.assert_close(served(x), list(forward(None, x)), rtol=1e-5, atol=1e-30)
 
 
 def test_a_size_that_became_fixed_is_an_error_unless_it_is_wanted(tmp_path):

@@ -90,7 +90,13 @@ def test_a_negative_id_is_an_error_wherever_it_is_one_in_pytorch(tmp_path):
         weight = self.items.weight
         lookups = self.items(ids[0]), self.bags(ids[1][None]), weight.index_select(0, ids[2])
         sums = torch.zeros(9).index_add(0, ids[3], ids[3].float())
-        return *lookups, sums, weight[:, 0].take_along_dim(ids[4], 0), weight[ids[5]]
+        return (
+            *lookups,
+            sums,
+            nn.functional.one_hot(ids[0], 9),
+            weight[:, 0].take_along_dim(ids[4], 0),
+            weight[ids[5]],
+        )
 
     model = Around(forward, items=nn.Embedding(9, 4), bags=nn.EmbeddingBag(9, 4))
     good, bad = torch.tensor([3, 8]), torch.tensor([3, -1])

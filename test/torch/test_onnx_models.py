@@ -65,6 +65,17 @@ class Ranker(nn.Module):
         return self.top(torch.cat([user.expand_as(items), items, user * items], 1)).squeeze(1)
 
 
+def test_a_bert4rec(tmp_path):
+    def forward(self, history):
+        return self.encoder(self.items(history), src_key_padding_mask=history == 0)[:, 0]
+
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1)
+    model = Around(forward, items=nn.Embedding(9, 8), encoder=encoder)
+    served = Served(model, torch.tensor([[3, 4, 0], [1, 2, 5]]), tmp_path)
+    for history in ([[7]], [[1, 0, 0, 0], [1, 2, 3, 0], [5, 6, 7, 8]]):
+        served.assert_right(torch.tensor(history))
+
+
 def test_one_user_and_many_candidates(tmp_path):
     def request(length, count):
         return torch.randn(1, 5), torch.randint(50, (1, length)), torch.randint(50, [count])

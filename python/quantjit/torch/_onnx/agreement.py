@@ -63,5 +63,5 @@ class Agreement:
             disturbed = self._model.outputs_for(request, is_disturbed=True)
             noise = self._excesses(disturbed or expected, expected)
             gaps = {i: gap for i, gap in gaps.items() if gap > _NOISE_MARGIN * noise[i]}
-        faults = (f"{self._outputs[i]} differs by up to {gap:.3g}" for i, gap in gaps.items())
+        faults = (f"{self._outputs[i]} differs by more than {gap:.3g}" for i, gap in gaps.items())
         return ", ".join(faults) or None

@@ -55,15 +55,24 @@ class Check:
         for step, group in product(range(len(_other_sizes(0))), groups):
             yield self._variants.resized({axis: others[axis][step] for axis in group})
 
-    def _fault(self, session: Session, request: Request, expected: Any) -> str | None:
+    def _fault(
+        self, session: Session, request: Request, expected: Any, may_refuse: bool = False
+    ) -> str | None:
         results = session.run(request)
         if isinstance(results, str):
-            return results if expected is not None or results == ABORTED else None
+            is_fault = results == ABORTED or (expected is not None and not may_refuse)
+            return results if is_fault else None
         return expected and self._agreement.difference(request, results, expected)
 
-    def require_example_to_run(self, session: Session) -> None:
+    def require_right_answers(self, session: Session) -> None:
+        """`session` runs the final graph. It may refuse a request without content."""
         if fault := self._fault(session, self._example, self._example_outputs):
             raise _wrong_graph(self._example, fault)
+        for request in self._variants.without_content():
+            if fault := self._fault(
+                session, request, self._reference.outputs_for(request), may_refuse=True
+            ):
+                raise _wrong_graph(request, f"with an input of zeros, {fault}")
 
     def conditions(self, session: Session) -> list[Condition]:
         """`session` runs the graph without any check.

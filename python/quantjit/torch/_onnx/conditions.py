@@ -58,7 +58,11 @@ def text_of(condition: Condition) -> str:
     if condition.is_Relational:
         plain = condition.canonical
         return f"{plain.lhs} {plain.rel_op} {plain.rhs}"
-    return str(condition)
+    return (
+        " or ".join(map(text_of, condition.args))
+        if isinstance(condition, sympy.Or)
+        else str(condition)
+    )
 
 
 def program_of(condition: Condition, inputs: Sequence[str]) -> str:

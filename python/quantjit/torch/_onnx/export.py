@@ -63,7 +63,7 @@ def _export(
         session.load(*export.trial())
         export.require(check.conditions(session))
         session.load(*export.trial())
-        check.require_example_to_run(session)
+        check.require_right_answers(session)
         export.commit(path, memory)
     refused = dict.fromkeys(check.refused)
     return notes + [f"the graph takes only requests with {text}" for text in refused]

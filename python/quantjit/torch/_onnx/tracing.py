@@ -1,12 +1,14 @@
 """Traces a model into an ONNX graph, and finds the sizes for which that graph is right."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 import sympy
 import torch
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from quantjit.torch._graph.dispatch import intercepting
 from quantjit.torch._onnx.conditions import Condition, symbol_of
@@ -139,8 +141,15 @@ def trace(
         with private.assuming_little():
             program = _program(flat, example, nodes, sizes)
     except Exception:  # Some code needs to know a slice's size, which costs a condition.
-        program = _program(flat, example, nodes, sizes)
-    exported: Any = torch.onnx.export(program, opset_version=_OPSET, verbose=False)
+        try:
+            program = _program(flat, example, nodes, sizes)
+        except GuardOnDataDependentSymNode as error:
+            raise ValueError(
+                "the model's code branches on a value in a tensor, or on a size that comes from one, which a "
+                "graph cannot follow; the error above shows where. Pad to a fixed length, or use torch.where"
+            ) from error
+    with redirect_stdout(None):  # The optimizer reports its work there.
+        exported: Any = torch.onnx.export(program, opset_version=_OPSET, verbose=False)
     model = exported.model
     mend_operators(model)
     _set_names(model, list(flat.example), outputs)

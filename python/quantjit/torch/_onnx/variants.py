@@ -1,6 +1,6 @@
 """Makes requests of other sizes from the example, by repeating or dropping its own entries."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
@@ -73,6 +73,16 @@ class Variants:
             elif self.sizes[axis] > 0:
                 request |= self._with_samples(request, name, _picks(self.sizes[axis], size))
         return request
+
+    def without_content(self) -> Iterator[Request]:
+        """A model may drop padding, and so be left with nothing, as for a new user."""
+        jagged = tuple(f"{name}." for name in self._key_counts)
+        ids = [
+            n
+            for n, x in self.example.items()
+            if not x.is_floating_point() and not n.startswith(jagged)
+        ]
+        yield from (self.example | {name: torch.zeros_like(self.example[name])} for name in ids)
 
     def _with_samples(self, request: Request, name: str, picks: Tensor) -> Request:
         lengths = request[f"{name}.lengths"]

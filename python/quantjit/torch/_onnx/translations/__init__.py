@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from quantjit.torch._onnx.translations import attention, indexing, integers, jagged
-from quantjit.torch._onnx.translations.integers import mend_operators
+from quantjit.torch._onnx.translations import attention, floats, indexing, integers, jagged
 from quantjit.torch._onnx.translations.jagged import padding_to_any_length
+from quantjit.torch._onnx.translations.mending import mend_operators
 from quantjit.torch._onnx.translations.recurrent import RecurrentNodes
 
 __all__ = ["RecurrentNodes", "mend_operators", "padding_to_any_length", "translated"]
@@ -41,6 +41,6 @@ def _applied_once(translation: Callable[..., Any]) -> Callable[..., Any]:
 def translated(program: Any) -> Any:
     usual = torch.export.default_decompositions()
     table = {op: usual[op] for op in usual if op.overloadpacket in _COMPOSITES}
-    for module in (attention, indexing, integers, jagged):
+    for module in (attention, floats, indexing, integers, jagged):
         table |= {op: _applied_once(function) for op, function in module.translations().items()}
     return program.run_decompositions(table)

@@ -28,6 +28,12 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any, **__: Any) -> Tensor:
     return _aten.embedding.default(weight, _checked(indices, weight, 0))
 
 
+def _one_hot(indices: Tensor, count: Any = -1) -> Any:
+    if count == -1:
+        return NotImplemented
+    return (integer_node("checked_index", indices, count)[..., None] == torch.arange(count)).long()
+
+
 def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """ONNX takes no int32 here."""
     wide = [x.long() if x is not None and x.dtype == torch.int32 else x for x in indices]
@@ -119,5 +125,6 @@ def translations() -> dict[Any, Callable[..., Any]]:
         _aten.index.Tensor: _index,
         _aten.index_add.default: _index_add,
         _aten.index_put.default: _index_put,
+        _aten.one_hot.default: _one_hot,
         _aten.scatter_reduce.two: _scatter_reduce,
     }

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from quantjit.torch._onnx.translations.indexing import segments_of
+from quantjit.torch._runtime import private
 
 
 def _inclusive_sums(lengths: Tensor) -> Tensor:
@@ -129,6 +130,8 @@ def padding_to_any_length() -> Any:
     def with_length(method: Callable[..., Any]) -> Callable[..., Any]:
         def pad(self: Any, desired_length: Any = None, padding_value: float = 0.0) -> Any:
             length = self.lengths().max().item() if desired_length is None else desired_length
+            if desired_length is None:  # Attention asks, though its nodes take any length.
+                private.assume(length >= 1)
             return method(self, length, padding_value)
 
         return pad

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from quantjit.torch._onnx.translations.integers import integer_node
+
 
 @dataclass(frozen=True)
 class _Cell:
@@ -54,6 +56,9 @@ def _layers(cell: _Cell, x: Tensor, start: Any, weights: Any, *options: Any) -> 
     directions = [weights[first : first + count] for first in range(0, len(weights), count)]
     states, ends = [start] if isinstance(start, Tensor) else start, []
     x = x.transpose(0, 1) if is_batch_first else x
+    length = torch.full((), x.shape[0], dtype=torch.int64)
+    zero = integer_node("checked_sequences", length, x.shape[1])
+    states = [state + zero for state in states]
     for own in (slice(first, first + ways) for first in range(0, layers * ways, ways)):
         outputs, *end = cell.run(x, directions[own], [state[own] for state in states])
         x = outputs.transpose(1, 2).flatten(2)
