@@ -43,6 +43,7 @@ endfunction()
 find_package(Threads REQUIRED)
 include(cmake/FindOrFetch.cmake)
 include(cmake/Asmjit.cmake)
+include(cmake/Cpuinfo.cmake)
 quantjit_find_json()
 
 # The references spell out every rounding, so the compiler may neither fuse nor reorder arithmetic.

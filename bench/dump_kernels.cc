@@ -3,10 +3,10 @@
 //
 //   QUANTJIT_DUMP=DIRECTORY dump_kernels ISA
 #include "base/cpu_facts.h"
-#include "embedding/lookahead.h"
-#include "embedding/lookup_generator.h"
-#include "gemm/float_tile_generator.h"
-#include "linear/int8/panel_generator.h"
+#include "embedding/kernel/lookahead.h"
+#include "embedding/kernel/lookup_generator.h"
+#include "gemm/float/tile_generator.h"
+#include "gemm/int8/panel_generator.h"
 
 int main(int argc, char** argv) {
   using namespace quantjit;

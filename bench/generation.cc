@@ -1,8 +1,8 @@
 // How long it takes to generate code, map it and seal it.
 #include <quantjit/embedding.h>
 
-#include "embedding/lookahead.h"
-#include "embedding/lookup_kernel.h"
+#include "embedding/kernel/lookahead.h"
+#include "embedding/kernel/lookup_kernel.h"
 #include "support/compare.h"
 
 namespace quantjit::bench {

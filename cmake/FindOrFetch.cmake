@@ -1,8 +1,8 @@
 # The libraries that only the build needs. They come from the system if it has them, else from the
-# copies in a source distribution, else from Debian 12's source packages, else from their own sites.
+# copies in a source distribution, else from Debian's source packages, else from their own sites.
 set(QUANTJIT_VENDOR_DIR "${PROJECT_SOURCE_DIR}/vendor")
 
-function(quantjit_fetch_from_debian package sha256 folder)
+function(quantjit_fetch_from_debian package sha256 folder suite)
   set(is_debian_12)
   if(EXISTS /etc/os-release)
     file(STRINGS /etc/os-release is_debian_12 REGEX "^VERSION_CODENAME=bookworm$")
@@ -10,20 +10,21 @@ function(quantjit_fetch_from_debian package sha256 folder)
   if(is_debian_12)
     message(STATUS "Fetching ${package} from Debian's source package")
     execute_process(COMMAND bash "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/fetch-debian-source"
-                            ${package} ${sha256} "${folder}" ERROR_VARIABLE reason)
+                            ${package} ${sha256} "${folder}" ${suite} ERROR_VARIABLE reason)
     message(VERBOSE "${reason}") # There is another way, so this is no error.
   endif()
 endfunction()
 
 # Makes the folder in `dir_variable` hold the package's source, or points the variable to one that
-# does. Such a folder has a subfolder called `marker`.
+# does. Such a folder has a subfolder called `marker`. SUITE names another release of Debian.
 function(quantjit_fetch_source dir_variable package sha256 site revision marker)
+  cmake_parse_arguments(PARSE_ARGV 6 arg "" SUITE "")
   set(folder "${${dir_variable}}")
   if(NOT EXISTS "${folder}/${marker}" AND EXISTS "${QUANTJIT_VENDOR_DIR}/${package}/${marker}")
     set(folder "${QUANTJIT_VENDOR_DIR}/${package}")
   endif()
   if(NOT EXISTS "${folder}/${marker}")
-    quantjit_fetch_from_debian(${package} ${sha256} "${folder}")
+    quantjit_fetch_from_debian(${package} ${sha256} "${folder}" "${arg_SUITE}")
   endif()
   if(NOT EXISTS "${folder}/${marker}")
     message(STATUS "Fetching ${package} from ${site}")

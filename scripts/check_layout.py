@@ -7,6 +7,7 @@ import ast
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,11 +16,19 @@ LAYERS = [
     ["base"],
     ["ref", "threads"],
     ["jit", "cuda"],
-    ["gemm"],
+    ["gemm", "rows"],
     ["embedding", "linear", "conv", "batch_norm", "interaction"],
     ["c_api", "compat", "model"],
+    ["rewrite"],
 ]
 LAYER_OF = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}
+# Beside the public API, the Python package, the tool and the integrations may include only these.
+FACES = {"python", "tools", "integrations"}
+FOR_FACES = {"base/checks.h", "base/cpu_facts.h", "base/pages.h", "jit/isa_choice.h"}
+FOR_FACES |= {"ref/floats.h", "ref/row_geometry.h", "threads/parallel.h", "rewrite/rewrite.h"}
+FOR_FACES |= {f"{folder}/access.h" for folder in ("cuda", "model", "rows")}
+FOR_FACES |= {f"{folder}/stored.h" for folder in ("batch_norm", "conv", "linear")}
+MOST_SOURCES_IN_A_FOLDER = 20
 TORCH_PACKAGE = Path("python/quantjit/torch")
 TORCH_LAYERS = [["_runtime"], ["_graph"], ["_layers"], ["_sharding"], ["_convert"]]
 TORCH_LAYERS += [["_files", "_onnx"], ["__init__.py"]]
@@ -61,6 +70,20 @@ def layer_errors(file: Path) -> Iterator[str]:
             yield f"{file}:{number}: {match[2]}: {error}"
 
 
+def face_errors(file: Path) -> Iterator[str]:
+    for number, line in enumerate(file.read_text().splitlines(), start=1):
+        name = match[2] if (match := INCLUDE.match(line)) else ""
+        if name.split("/")[0] in LAYER_OF and name not in FOR_FACES:
+            yield f"{file}:{number}: {name} is not in FOR_FACES in scripts/check_layout.py"
+
+
+def crowded_folders(files: list[Path]) -> Iterator[str]:
+    sources = (f for f in files if f.suffix in (".cc", ".py") and f.parts[0] in {"src", *FACES})
+    for folder, count in Counter(file.parent for file in sources).items():
+        if count > MOST_SOURCES_IN_A_FOLDER:
+            yield f"{folder}: it has {count} source files; divide it"
+
+
 def imports_in(file: Path) -> Iterator[tuple[int, str]]:
     """The line and the dotted name of each import, also of those inside functions."""
     for node in ast.walk(ast.parse(file.read_text())):
@@ -96,11 +119,14 @@ def files_named_in(cmake_lists: Path) -> set[Path]:
 def all_errors(files: list[Path]) -> Iterator[str]:
     cmake_lists = [file for file in files if file.name == "CMakeLists.txt"]
     named = {name for file in cmake_lists for name in files_named_in(file)}
+    yield from crowded_folders(files)
     for file in files:
         if file.suffix in SOURCE_SUFFIXES and file not in named:
             yield f"{file}: no CMakeLists.txt names it"
         if file.suffix in CODE_SUFFIXES and file.parts[0] == "src":
             yield from layer_errors(file)
+        if file.suffix in CODE_SUFFIXES and file.parts[0] in FACES:
+            yield from face_errors(file)
         if file.suffix == ".py" and file.is_relative_to(TORCH_PACKAGE):
             yield from torch_layer_errors(file)
 

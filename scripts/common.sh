@@ -11,6 +11,11 @@ host_arch=$(uname -m)
 foreign_arch=$([[ $host_arch == x86_64 ]] && echo aarch64 || echo x86_64)
 foreign_root=$PWD/build/deps/$foreign_arch
 
+# With paths relative to the build folder, all builds with the same flags share their objects.
+export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+export CCACHE_BASEDIR=$PWD CCACHE_DIR=$cache/ccache CCACHE_MAXSIZE=1G
+sources_of_dependencies=("-DQUANTJIT_ASMJIT_DIR=$PWD/build/deps/asmjit" "-DQUANTJIT_CPUINFO_DIR=$PWD/build/deps/cpuinfo")
+
 # Where each instruction set of src/base/isa_table.h runs. The host has it if /proc/cpuinfo shows the
 # flag. The emulated CPU has nothing faster, so a kernel that strays beyond its instruction set
 # crashes there. scripts/estimate simulates the llvm-mca cores.
@@ -54,12 +59,12 @@ build() {
 
 # Builds a wheel for the interpreter PYTHON, installs it under build/, and puts that on PYTHONPATH.
 use_python_package() {
-  local dir
-  dir=$PWD/build/python/$("$1" -c 'import sys; print(sys.implementation.cache_tag)')
+  local dir option options=()
+  dir=$PWD/build/python-$("$1" -c 'import sys; print(sys.implementation.cache_tag)')
   say "Building the Python package in ${dir#"$PWD/"}"
   rm -rf "$dir/dist" "$dir/site"
-  quietly "$1" -m pip wheel . --no-deps --no-build-isolation -w "$dir/dist" -C "build-dir=$dir/cmake" \
-    -C "cmake.args=-DQUANTJIT_ASMJIT_DIR=$PWD/build/deps/asmjit;-DQUANTJIT_WERROR=ON;-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
+  for option in "${sources_of_dependencies[@]}" -DQUANTJIT_WERROR=ON; do options+=(-C "cmake.define.${option#-D}"); done
+  quietly "$1" -m pip wheel . --no-deps --no-build-isolation -w "$dir/dist" -C "build-dir=$dir" "${options[@]}"
   quietly "$1" -m pip install --no-deps --target "$dir/site" "$dir"/dist/*.whl
   export PYTHONPATH=$dir/site
 }

@@ -13,10 +13,10 @@ class Fault(NamedTuple):
 
 
 VECTORS = "jit/x86/vector_emitter.cc"
-WALKER = "embedding/row_walker.cc"
-IDS = "embedding/id_window.cc"
-INLINE = "embedding/inline_quantizer.cc"
-FLOAT8 = "embedding/x86/float8_decoder.cc"
+WALKER = "embedding/kernel/row_walker.cc"
+IDS = "embedding/kernel/id_window.cc"
+INLINE = "rows/quantize/inline_quantizer.cc"
+FLOAT8 = "rows/x86/float8_decoder.cc"
 KEPT = "compat/fbgemm_generate.cc"
 FAULTS = [
     Fault(
@@ -48,37 +48,35 @@ FAULTS = [
         "if (!spec_.continues) return",
         "if (true) return",
     ),
-    Fault("cross term dropped", "linear/cross_generator.cc", "e_.add(result, result, term);", ""),
+    Fault("cross term dropped", "linear/cross_stage.cc", "e_.add(result, result, term);", ""),
     Fault("id window not rewound", WALKER, "if (window_) window_->rewind();", ""),
     Fault("id window too short", IDS, "e_.add(r_.scratch, reach_);", "e_.sub(r_.scratch, 1);"),
     Fault(
         "overlay chain cut short",
-        "embedding/overlay_search.cc",
+        "rows/live/overlay_search.cc",
         "e_.jump_if(spare_, Cond::not_equal, 0, top);",
         "",
     ),
     Fault(
-        "update does not wait", "embedding/live_rows.cc", "readers_.wait_for_earlier_readers();", ""
+        "update does not wait", "rows/live/live_rows.cc", "readers_.wait_for_earlier_readers();", ""
     ),
-    Fault("second slice misplaced", "embedding/slices.cc", "last, -step}", "last, step}"),
+    Fault("second slice misplaced", "embedding/kernel/slices.cc", "last, -step}", "last, step}"),
     Fault(
         "lane limit one too high",
         "ref/headroom.h",
         "32767 / top_activation",
         "1 + 32767 / top_activation",
     ),
-    Fault(
-        "chain not widened", "linear/int8/x86/chain_products.cc", "{0x00010001U}", "{0x00000001U}"
-    ),
+    Fault("chain not widened", "gemm/int8/x86/chain_products.cc", "{0x00010001U}", "{0x00000001U}"),
     Fault(
         "eighth bit in fast",
-        "linear/int8/activation_generator.cc",
+        "gemm/int8/activation_generator.cc",
         "top_code() < 255",
         "top_code() < 127",
     ),
     Fault(
         "sweep keeps its bias",
-        "gemm/float_tile_generator.cc",
+        "gemm/float/tile_generator.cc",
         "(output.bias, spec_.columns *",
         "(output.bias, 0 *",
     ),
@@ -112,15 +110,15 @@ FAULTS = [
     Fault("inline bias keeps -0", INLINE, "e_.add(bias_, bias_, zero);", ""),
     Fault("inline rows left to the reference", INLINE, "Magnitude, fits)", "Magnitude, refused)"),
     Fault("inline bias rounded up", "ref/inline_rows.cc", "(min, min < 0)", "(min, false)"),
-    Fault("activation code 256", "linear/int8/x86/widening_product.cc", "table(255)", "table(256)"),
+    Fault("activation code 256", "gemm/int8/x86/widening_product.cc", "table(255)", "table(256)"),
     Fault(
         "cross term omits a partial step",
-        "linear/int8/x86/winograd_product.cc",
+        "gemm/int8/x86/winograd_product.cc",
         "ceil_div(count, kInt8Step)",
         "count / kInt8Step",
     ),
     Fault(
-        "column sums overflow int16", "linear/int8/layout.h", "segment() <= 256", "segment() <= 300"
+        "column sums overflow int16", "gemm/int8/layout.h", "segment() <= 256", "segment() <= 300"
     ),
     Fault(
         "kernel name confuses -0 and +0",
@@ -176,14 +174,14 @@ FAULTS = [
     ),
     Fault(
         "float8: subnormals rounded finely",
-        "embedding/float8_quantizer.cc",
+        "rows/quantize/float8_quantizer.cc",
         "e_.apply(VecOp::max, power, power, least_normal_);",
         "",
     ),
     Fault("float8: limit a step too high", "ref/float8.cc", "format)) / 2;", "format)) * 2;"),
     Fault(
         "header: bf16 loses a NaN",
-        "embedding/bag_pooler.cc",
+        "embedding/kernel/bag_pooler.cc",
         "e_.maximum(value, nan_or_least);",
         "",
     ),

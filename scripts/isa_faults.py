@@ -4,10 +4,10 @@ from faults import FLOAT8, VECTORS, Fault
 
 A64 = "jit/neon/scalar_emitter.cc"
 NEON = "jit/neon/neon_emitter.cc"
-NEON_FLOAT8 = "embedding/neon/float8_decoder.cc"
-NEON_PRODUCTS = "linear/int8/neon/products.cc"
+NEON_FLOAT8 = "rows/neon/float8_decoder.cc"
+NEON_PRODUCTS = "gemm/int8/neon/products.cc"
 AVX512 = "jit/x86/avx512_emitter.cc"
-X86_ROWS = "embedding/x86/row_decoder.cc"
+X86_ROWS = "rows/x86/row_decoder.cc"
 
 # Each has the name, the file, the right text and the wrong one.
 BY_ISA = {
@@ -45,7 +45,7 @@ BY_ISA = {
             "as_.sshll(bits.h8(), bits.b8(), widening_.shift - 16)",
             "as_.ushll(bits.h8(), bits.b8(), widening_.shift - 16)",
         ),
-        ("inline bits misplaced", "embedding/neon/row_decoder.cc", "i % 8;", "i % 7;"),
+        ("inline bits misplaced", "rows/neon/row_decoder.cc", "i % 8;", "i % 7;"),
         ("chain widened unsigned", NEON_PRODUCTS, "saddw2", "uaddw2"),
     ],
     "neon_dot": [
@@ -68,7 +68,7 @@ BY_ISA = {
         ("float8 halves alike", FLOAT8, "bits, 1);", "bits, x_.isa().has(kAvx512) ? 0 : 1);"),
     ],
     "avx512_vnni": [
-        ("int4 keeps its neighbour", "linear/int8/x86/vnni_product.cc", "0xf0f0f0f0", "0xf8f0f0f0")
+        ("int4 keeps its neighbour", "gemm/int8/x86/vnni_product.cc", "0xf0f0f0f0", "0xf8f0f0f0")
     ],
 }
 FAULTS = [

@@ -64,6 +64,7 @@ def first_failure(fault: Fault) -> str | None:
 def configure(folder: Path) -> None:
     options = ["BUILD_TESTS=ON", "BUILD_TOOL=OFF", "BUILD_EXAMPLES=OFF", "INSTALL=OFF"]
     options += ["BUILD_ONNXRUNTIME=OFF", f"ASMJIT_DIR={ROOT}/build/deps/asmjit"]
+    options.append(f"CPUINFO_DIR={ROOT}/build/deps/cpuinfo")
     command = ["cmake", "-GNinja", f"-B{folder}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
     command += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=6"]
     if folder.name == "aarch64":

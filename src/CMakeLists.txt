@@ -14,22 +14,24 @@ set(sources
   cuda/compiler.cc cuda/driver.cc cuda/gpu.cc cuda/library.cc cuda/memory.cc cuda/program.cc
   cuda/staging.cc
 
-  gemm/cuda/tiles.cc gemm/float_product.cc gemm/float_step.cc gemm/float_tile_generator.cc
+  gemm/cuda/tiles.cc gemm/float/product.cc gemm/float/step.cc gemm/float/tile_generator.cc
+  gemm/int8/activation_generator.cc gemm/int8/packed_weights.cc gemm/int8/panel_generator.cc
+  gemm/int8/product.cc
 
-  embedding/bag_desc.cc embedding/bag_pooler.cc embedding/column_spreads.cc
-  embedding/cpu_engine.cc embedding/cpu_table.cc
-  embedding/cuda/device_status.cc embedding/cuda/engine.cc embedding/cuda/row_kind.cc
-  embedding/dequantize.cc embedding/diagnose.cc embedding/embedding.cc embedding/float8_quantizer.cc
-  embedding/id_window.cc embedding/inline_quantizer.cc embedding/live_rows.cc embedding/live_table.cc
-  embedding/lookahead.cc embedding/lookup_generator.cc embedding/lookup_kernel.cc
-  embedding/lookup_plan.cc embedding/overlay_search.cc embedding/quantize_generator.cc
-  embedding/row_packer.cc embedding/row_quantizer.cc embedding/row_walker.cc embedding/slices.cc
-  embedding/table.cc embedding/table_spec.cc
+  rows/access.cc rows/column_spreads.cc rows/live/live_rows.cc rows/live/live_table.cc
+  rows/live/overlay_search.cc rows/quantize/float8_quantizer.cc rows/quantize/inline_quantizer.cc
+  rows/quantize/quantize_generator.cc rows/quantize/row_packer.cc rows/quantize/row_quantizer.cc
+  rows/table.cc rows/table_spec.cc
 
-  linear/cpu_engine.cc linear/cross_generator.cc linear/cuda/engine.cc
-  linear/cuda/integer_product.cc linear/float_engine.cc linear/int8/activation_generator.cc
-  linear/int8/packing.cc linear/int8/panel_generator.cc linear/int8/product.cc linear/int8_engine.cc
-  linear/linear.cc linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
+  embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc embedding/cuda/device_status.cc
+  embedding/cuda/engine.cc embedding/cuda/row_kind.cc embedding/dequantize.cc embedding/diagnose.cc
+  embedding/embedding.cc embedding/kernel/bag_pooler.cc embedding/kernel/id_window.cc
+  embedding/kernel/lookahead.cc embedding/kernel/lookup_generator.cc embedding/kernel/lookup_kernel.cc
+  embedding/kernel/row_walker.cc embedding/kernel/slices.cc embedding/lookup_plan.cc
+
+  linear/blocked_engine.cc linear/cross_stage.cc linear/cuda/engine.cc linear/cuda/integer_product.cc
+  linear/float_engine.cc linear/int8_engine.cc linear/jit_engines.cc linear/linear.cc
+  linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
 
   conv/conv2d.cc conv/cuda/engine.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
 
@@ -52,19 +54,17 @@ set(sources
   model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
-  embedding/x86/float8_decoder.cc embedding/x86/row_decoder.cc
-  interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
-  jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/vector_emitter.cc
-  linear/int8/x86/chain_products.cc linear/int8/x86/choice.cc linear/int8/x86/vnni_product.cc
-  linear/int8/x86/widening_product.cc linear/int8/x86/winograd_product.cc)
+  gemm/int8/x86/chain_products.cc gemm/int8/x86/choice.cc gemm/int8/x86/vnni_product.cc
+  gemm/int8/x86/widening_product.cc gemm/int8/x86/winograd_product.cc interaction/x86/transpose.cc
+  jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc
+  jit/x86/vector_emitter.cc rows/x86/float8_decoder.cc rows/x86/row_decoder.cc)
 set(neon_sources
-  embedding/neon/float8_decoder.cc embedding/neon/row_decoder.cc
-  interaction/neon/transpose.cc jit/neon/neon_emitter.cc
-  jit/neon/scalar_emitter.cc jit/neon/target.cc linear/int8/neon/products.cc)
+  gemm/int8/neon/products.cc interaction/neon/transpose.cc jit/neon/neon_emitter.cc
+  jit/neon/scalar_emitter.cc jit/neon/target.cc rows/neon/float8_decoder.cc rows/neon/row_decoder.cc)
 
 add_library(quantjit_objects OBJECT ${sources} ${${QUANTJIT_BACKEND}_sources})
 target_include_directories(quantjit_objects PUBLIC . "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit nlohmann_json::nlohmann_json)
+target_link_libraries(quantjit_objects PRIVATE quantjit_asmjit quantjit_cpuinfo nlohmann_json::nlohmann_json)
 include(../cmake/EmbedFiles.cmake)
 quantjit_embed_kernel_files(quantjit_objects
   cuda/kernel_types.h cuda/pipeline.cuh cuda/primitives.cuh cuda/reductions.cuh cuda/values.cuh
@@ -84,7 +84,7 @@ quantjit_hide_symbols(quantjit_objects)
 if(BUILD_SHARED_LIBS)
   target_compile_definitions(quantjit_objects PRIVATE QUANTJIT_BUILDING_SHARED)
 endif()
-set(objects $<TARGET_OBJECTS:quantjit_objects> $<TARGET_OBJECTS:quantjit_asmjit>)
+set(objects $<TARGET_OBJECTS:quantjit_objects> $<TARGET_OBJECTS:quantjit_asmjit> $<TARGET_OBJECTS:quantjit_cpuinfo>)
 
 add_library(quantjit ${objects})
 add_library(quantjit::quantjit ALIAS quantjit)
@@ -102,3 +102,7 @@ endif()
 add_library(quantjit_internal STATIC EXCLUDE_FROM_ALL ${objects})
 target_include_directories(quantjit_internal PUBLIC . "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(quantjit_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+add_library(quantjit_rewrite STATIC EXCLUDE_FROM_ALL
+  rewrite/diff.cc rewrite/patch.cc rewrite/quantize.cc rewrite/selection.cc rewrite/table_stream.cc)
+target_link_libraries(quantjit_rewrite PUBLIC quantjit_internal nlohmann_json::nlohmann_json)

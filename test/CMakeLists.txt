@@ -73,8 +73,9 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
 endif()
 
 if(QUANTJIT_PEERS_DIR)
-  test_program(onnxruntime_abi SOURCES onnxruntime/abi_test.cc LINK peer_onnxruntime -Wl,--allow-shlib-undefined)
-  target_include_directories(onnxruntime_abi_test PRIVATE ../integrations/onnxruntime)
+  test_program(abi SOURCES abi/dlpack_test.cc abi/onnxruntime_test.cc LINK peer_onnxruntime -Wl,--allow-shlib-undefined)
+  target_include_directories(abi_test PRIVATE ../include ../integrations/onnxruntime ../python/src)
+  target_include_directories(abi_test SYSTEM PRIVATE "${QUANTJIT_PEERS_DIR}/include")
 endif()
 
 if(QUANTJIT_PEERS_DIR AND QUANTJIT_BACKEND STREQUAL "x86")

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cmath>
 
-#include "base/validate.h"
+#include "base/checks.h"
 #include "commands.h"
 #include "output.h"
 #include "workloads.h"

@@ -6,6 +6,8 @@
 
 #include <quantjit/embedding_table.h>
 
+#include "rewrite/rewrite.h"
+
 namespace quantjit::tool {
 
 void info(bool as_json);
@@ -14,17 +16,7 @@ bool selftest(const std::vector<std::string>& isa_names,
               const std::vector<std::string>& device_names, bool as_json);
 void inspect(const std::string& path, bool as_json);
 
-struct QuantizeRequest {
-  std::string in;
-  std::string out;
-  std::vector<std::string> patterns;  ///< GLOB or GLOB=FORMAT.
-  std::vector<std::string> linear_patterns = {};
-  /// If it is empty, a table gets 8 unless that would swamp one of its columns.
-  std::string bits = {};
-  bool tbe = false;
-  bool min_error = false;
-};
-void quantize(const QuantizeRequest& request, bool as_json);
+void quantize(const rewrite::QuantizeRequest& request, bool as_json);
 
 void diff(const std::string& old_path, const std::string& new_path, const std::string& out,
           bool as_json);

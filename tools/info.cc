@@ -5,9 +5,8 @@
 #include "base/cpu_facts.h"
 #include "base/pages.h"
 #include "commands.h"
-#include "cuda/compiler.h"
-#include "cuda/gpu.h"
-#include "jit/code_memory.h"
+#include "cuda/access.h"
+#include "jit/isa_choice.h"
 #include "output.h"
 
 namespace quantjit::tool {
@@ -81,8 +80,8 @@ void info(bool as_json) {
                        {"threads", num_threads()},
                        {"l1_bytes", cpu.l1_bytes},
                        {"l2_bytes", cpu.l2_bytes},
-                       {"caches_detected", !cpu.source.empty()},
-                       {"cache_source", cpu.source.empty() ? "assumed" : cpu.source},
+                       {"caches_detected", cpu.knows_caches},
+                       {"cache_source", cpu.knows_caches ? "cpuinfo" : "assumed"},
                        {"isa", isa_name(choice.isa)},
                        {"isa_reason", choice.reason},
                        {"available_isas", available},
@@ -90,18 +89,17 @@ void info(bool as_json) {
                        {"huge_pages", huge_pages},
                        {"gpus", gpus_as_json()}});
   }
-  Rows rows = {
-      {"quantjit", qj_version()},
-      {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
-      {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
-                        cpu.source.empty() ? " (assumed)" : concat(" (from ", cpu.source, ")"))},
-      {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
-      {"Available", list},
-      {"Code generation",
-       generates ? "available" : "refused: this process may not map executable memory"},
-      {"Huge pages", huge_pages
-                         ? "available"
-                         : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}};
+  Rows rows = {{"quantjit", qj_version()},
+               {"CPU", concat(cpu_name(), ", ", num_threads(), " threads")},
+               {"Caches", concat(cpu.l1_bytes >> 10, " KB L1, ", cpu.l2_bytes >> 10, " KB L2",
+                                 cpu.knows_caches ? "" : " (assumed)")},
+               {"Instruction set", concat(isa_name(choice.isa), " (", choice.reason, ")")},
+               {"Available", list},
+               {"Code generation",
+                generates ? "available" : "refused: this process may not map executable memory"},
+               {"Huge pages",
+                huge_pages ? "available"
+                           : "not available: see /sys/kernel/mm/transparent_hugepage/enabled"}};
   std::ranges::copy(describe_gpus(), std::back_inserter(rows));
   print_table(rows);
 }

@@ -1,9 +1,8 @@
 #include <quantjit/model_file.h>
 
-#include "base/options.h"
+#include "base/checks.h"
 #include "commands.h"
-#include "model/catalog.h"
-#include "model/record.h"
+#include "model/access.h"
 #include "output.h"
 
 namespace quantjit::tool {

@@ -15,7 +15,7 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
 
-void add_quantize(CLI::App& app, QuantizeRequest& request) {
+void add_quantize(CLI::App& app, rewrite::QuantizeRequest& request) {
   CLI::App* command = app.add_subcommand(
       "quantize", "Turn a checkpoint's embedding weights into tables, and copy the rest");
   command
@@ -88,7 +88,7 @@ struct Arguments {
   Paths paths;
   std::vector<std::string> isa_names;
   std::vector<std::string> device_names;
-  QuantizeRequest quantizing{.in = "", .out = "", .patterns = {}};
+  rewrite::QuantizeRequest quantizing{.in = "", .out = "", .patterns = {}};
   BenchRequest timing;
 };
 

@@ -28,10 +28,11 @@ void print_json(const model::Json& value) {
   std::cout << value.dump(2, ' ', true, model::Json::error_handler_t::replace) << '\n';
 }
 
-void print_changes(const std::vector<ChangedTable>& tables, std::size_t bytes, bool as_json) {
+void print_changes(const std::vector<rewrite::ChangedTable>& tables, std::size_t bytes,
+                   bool as_json) {
   model::Json list = model::Json::array();
   Rows rows = {{"table", "rows", "changed"}};
-  for (const ChangedTable& table : tables) {
+  for (const rewrite::ChangedTable& table : tables) {
     list.push_back(
         {{"name", table.name}, {"rows", table.rows}, {"changed_rows", table.changed_rows}});
     rows.push_back({table.name, concat(table.rows), concat(table.changed_rows)});

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "model/json.h"
+#include "model/access.h"
+#include "rewrite/rewrite.h"
 
 namespace quantjit::tool {
 
@@ -15,13 +16,9 @@ void print_table(const Rows& rows);
 /// In ASCII.
 void print_json(const model::Json& value);
 
-struct ChangedTable {
-  std::string name;
-  std::size_t rows;
-  std::size_t changed_rows;
-};
 /// The report of a command that wrote a file of this size.
-void print_changes(const std::vector<ChangedTable>& tables, std::size_t bytes, bool as_json);
+void print_changes(const std::vector<rewrite::ChangedTable>& tables, std::size_t bytes,
+                   bool as_json);
 
 /// Such as "1.5 GB".
 std::string size_text(std::size_t bytes);

@@ -3,8 +3,7 @@
 #include <random>
 
 #include "base/checks.h"
-#include "model/json.h"
-#include "model/model_rows.h"
+#include "model/access.h"
 #include "ref/floats.h"
 
 namespace quantjit::tool {

@@ -1,5 +1,5 @@
 // The part of ONNX Runtime's C ABI that the operators use. ONNX Runtime only ever appends to it, so
-// declaring it here spares every build its headers. test/onnxruntime checks this against them.
+// declaring it here spares every build its headers. test/abi checks this against them.
 #pragma once
 
 #include <cstddef>

@@ -99,7 +99,7 @@ class LinearChainKernel final : public FileKernel {
   }
 
  private:
-  /// As many as a layer's threads share between two waits; see src/linear/cpu_engine.cc.
+  /// As many as a layer's threads share between two waits; see src/linear/blocked_engine.cc.
   static constexpr std::size_t kPassRows = 384;
 
   void run_block(Call& call, std::span<const float> in, std::size_t rows,

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "dlpack.h"
 #include "gil.h"
 

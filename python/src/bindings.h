@@ -12,7 +12,7 @@
 #include <quantjit/isa.h>
 
 #include "array.h"
-#include "base/error.h"
+#include "base/checks.h"
 #include "gil.h"
 #include "options.h"
 #include "place.h"

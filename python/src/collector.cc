@@ -3,7 +3,7 @@
 #include <map>
 
 #include "bindings.h"
-#include "cuda/driver.h"
+#include "cuda/access.h"
 
 namespace quantjit::python {
 namespace {

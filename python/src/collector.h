@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "cuda/memory.h"
+#include "cuda/access.h"
 #include "place.h"
 
 namespace quantjit::python {

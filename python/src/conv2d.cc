@@ -1,6 +1,5 @@
 #include <quantjit/conv2d.h>
 
-#include "base/checks.h"
 #include "bindings.h"
 #include "conv/stored.h"
 

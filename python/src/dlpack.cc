@@ -1,8 +1,7 @@
 #include "dlpack.h"
 
-#include <array>
-
-#include "cuda/gpu.h"
+#include "cuda/access.h"
+#include "dlpack_abi.h"
 #include "gil.h"
 
 namespace quantjit::python {
@@ -10,25 +9,9 @@ namespace {
 
 namespace nb = nanobind;
 
-// These two follow the ABI of DLPack 1.x.
-struct ManagedTensor {
-  std::array<std::uint32_t, 2> version;
-  void* context;
-  void (*release)(ManagedTensor*);
-  std::uint64_t flags;
-  nb::dlpack::dltensor tensor;
-};
-constexpr std::uint64_t kReadOnlyFlag = 1;
-
-struct ExchangeApi {
-  std::array<std::uint32_t, 2> version;
-  void* older_api;
-  void* allocate;
-  int (*export_tensor)(void* object, ManagedTensor** result);
-  void* import_tensor;
-  void* view_tensor;
-  int (*current_stream)(std::int32_t device_type, std::int32_t index, CudaStream* stream);
-};
+using ManagedTensor = dlpack_abi::ManagedTensor<nb::dlpack::dltensor>;
+using ExchangeApi = dlpack_abi::ExchangeApi<ManagedTensor>;
+using dlpack_abi::kReadOnlyFlag;
 
 /// Returns null if the object lacks the attribute. The name is a template argument so that its
 /// Python string is made only once, since making it costs more than the look-up.

@@ -9,7 +9,7 @@
 
 #include <quantjit/executor.h>
 
-#include "base/error.h"
+#include "base/checks.h"
 
 namespace quantjit::python {
 

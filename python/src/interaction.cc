@@ -1,6 +1,5 @@
 #include <quantjit/interaction.h>
 
-#include "base/backend.h"
 #include "bindings.h"
 
 namespace quantjit::python {
@@ -49,8 +48,8 @@ void bind_interaction(nb::module_& module) {
       .def_static("create", &create_interaction)
       .def("to",
            [](const DotInteraction& plan, const nb::kwargs& keywords) {
-             const DotInteractionOptions options =
-                 with_device(plan.options(), device_from(keywords));
+             DotInteractionOptions options = plan.options();
+             options.device = device_from(keywords);
              return unlocked([&] { return DotInteraction::create(plan.shape(), options); });
            })
       .def("run", &run_interaction, nullable("x"), nullable("first"), nullable("out"))

@@ -6,7 +6,6 @@
 #include <quantjit/model_file.h>
 
 #include "bindings.h"
-#include "embedding/live_rows.h"
 #include "model/access.h"
 
 namespace quantjit::python {
@@ -35,7 +34,7 @@ void update_rows(const EmbeddingTable& table, nb::handle given_ids, nb::handle w
   const Array values = Array::input(weights, Role::floats, "weights");
   require_rows(values, "weights", ids, table.spec().dim);
   unlocked(
-      [&] { return LiveRows::handle_of(table).update(ids.indices(), values.floats(), options); });
+      [&] { return unwrap(LiveTable::of(table)).update(ids.indices(), values.floats(), options); });
 }
 
 void update_packed_rows(const EmbeddingTable& table, nb::handle given_ids, nb::handle packed,
@@ -48,8 +47,8 @@ void update_packed_rows(const EmbeddingTable& table, nb::handle given_ids, nb::h
   const ref::RowGeometry row = ref::geometry_of(table.spec());
   require_rows(rows, "packed", ids, rows.shape()[1] == row.stride ? row.stride : row.row_bytes);
   unlocked([&] {
-    return LiveRows::handle_of(table).update_packed(ids.indices(), rows.span<const std::uint8_t>(),
-                                                    options);
+    return unwrap(LiveTable::of(table))
+        .update_packed(ids.indices(), rows.span<const std::uint8_t>(), options);
   });
 }
 
@@ -60,7 +59,7 @@ void apply_delta_to(const model::Delta& delta, const nb::dict& tables) {
     named[nb::cast<std::string>(name)] =
         table.is_none()
             ? nullptr
-            : &handles.emplace_back(LiveRows::handle_of(nb::cast<const EmbeddingTable&>(table)));
+            : &handles.emplace_back(unwrap(LiveTable::of(nb::cast<const EmbeddingTable&>(table))));
   }
   const GilRelease release;
   apply_opened_delta(delta, named);

@@ -6,7 +6,6 @@
 
 #include "bindings.h"
 #include "model/access.h"
-#include "model/model_rows.h"
 
 namespace quantjit::python {
 namespace {

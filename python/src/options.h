@@ -7,7 +7,7 @@
 
 #include <limits>
 
-#include "base/validate.h"
+#include "base/checks.h"
 
 namespace quantjit::python {
 

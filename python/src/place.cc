@@ -2,9 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
-#include "base/checks.h"
 #include "bindings.h"
-#include "cuda/memory.h"
+#include "cuda/access.h"
 
 namespace quantjit::python {
 namespace {

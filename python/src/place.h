@@ -4,7 +4,7 @@
 #include <quantjit/device.h>
 
 #include "array.h"
-#include "cuda/gpu.h"
+#include "cuda/access.h"
 
 namespace quantjit::python {
 

@@ -1,10 +1,7 @@
 #include <quantjit/embedding_table.h>
 
 #include "bindings.h"
-#include "embedding/column_spreads.h"
-#include "embedding/live_rows.h"
-#include "embedding/whole_table_pass.h"
-#include "ref/floats.h"
+#include "rows/access.h"
 
 namespace quantjit::python {
 namespace {
@@ -105,28 +102,16 @@ nb::object copy_rows(const EmbeddingTable& table, std::size_t first, std::size_t
   const Array out = Array::output(nb::none(), std::array{end - first, width}, Element::uint8);
   {
     const GilRelease release;
-    const auto held = LiveRows::hold(table);
-    const WholeTablePass pass(table);
-    for (std::size_t row = first; row < end; ++row) {
-      std::ranges::copy(table.packed().subspan(row * spec.row_stride, width),
-                        &out.span<std::uint8_t>()[(row - first) * width]);
-    }
+    copy_packed_rows(table, first, end, out.span<std::uint8_t>().data());
   }
   return out.object();
 }
 
-bool int8_swamps_a_column(nb::handle weight) {
+bool swamps_a_column(nb::handle weight) {
   const Array matrix = Array::input(weight, Role::floats, "weight");
   matrix.require_dimensions(2, "(rows, dim)");
-  const ConstFloatSpan values = matrix.floats();
-  if (values.size() == 0) return false;
   const GilRelease release;
-  std::vector<float> row(matrix.shape()[1]);
-  ColumnSpreads spreads(matrix.shape()[0], row.size());
-  for (std::size_t next = 0; next < values.size(); spreads.add(row)) {
-    for (float& value : row) value = ref::load_float(values.data(), values.type(), next++);
-  }
-  return spreads.int8_swamps_a_column();
+  return int8_swamps_a_column(matrix.floats(), matrix.shape()[1]);
 }
 
 nb::object dequantize_table(const EmbeddingTable& table, nb::handle out_type,
@@ -143,7 +128,7 @@ nb::object dequantize_table(const EmbeddingTable& table, nb::handle out_type,
 }  // namespace
 
 void bind_tables(nb::module_& module) {
-  module.def("int8_swamps_a_column", &int8_swamps_a_column);
+  module.def("int8_swamps_a_column", &swamps_a_column);
   using Table = EmbeddingTable;
   nb::class_<Table>(module, "Table")
       .def_static("quantize", &quantize_table, nullable("weight"), nb::arg("options"))

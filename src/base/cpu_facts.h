@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <string_view>
 
 namespace quantjit {
 
@@ -20,8 +19,7 @@ struct CpuFacts {
   std::size_t l1_bytes = std::size_t{32} << 10;
   std::size_t l2_bytes = std::size_t{512} << 10;
   MissQueue miss_queue = MissQueue::deep;
-  /// Where the sizes come from: "cpuinfo", "sysfs" or "sysconf". Empty if they are the defaults.
-  std::string_view source = {};
+  bool knows_caches = false;  ///< Otherwise their sizes are the defaults.
 };
 
 const CpuFacts& cpu_facts();

@@ -23,9 +23,8 @@ std::string read_system_file(const std::string& path) {
 std::size_t read_system_number(const std::string& path) {
   const std::string text = read_system_file(path);
   std::size_t number = 0;
-  const char unit = *std::from_chars(text.c_str(), text.c_str() + text.size(), number).ptr;
-  if (unit == 'K') return number << 10;
-  return unit == 'M' ? number << 20 : number;
+  std::from_chars(text.c_str(), text.c_str() + text.size(), number);
+  return number;
 }
 
 const char* dump_folder() {

@@ -1,5 +1,5 @@
 #include "c_api/bridge.h"
-#include "embedding/live_rows.h"
+#include "rows/live/live_rows.h"
 
 using namespace quantjit;
 using namespace quantjit::c_api;

@@ -7,7 +7,7 @@
 #include <quantjit/embedding_table.h>
 
 #include "base/checks.h"
-#include "embedding/table_spec.h"
+#include "rows/table_spec.h"
 
 namespace quantjit::fbgemm::detail {
 

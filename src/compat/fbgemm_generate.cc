@@ -108,10 +108,22 @@ class KeptKernels {
 };
 constinit KeptKernels kept_kernels;
 
+// Reading the environment would take a quarter of a small request's time.
+constexpr int kUnknownIsa = -1;
+constinit std::atomic<int> known_isa = kUnknownIsa;
+
+Isa wanted_isa() {
+  if (known_isa.load(std::memory_order_relaxed) == kUnknownIsa)
+    known_isa = static_cast<int>(default_isa_without_probing());
+  return static_cast<Isa>(known_isa.load(std::memory_order_relaxed));
+}
+
 [[gnu::noinline]] std::shared_ptr<const Kernel> make_and_keep(const Config& config, Isa wanted) {
-  std::shared_ptr<const Kernel> kernel = with_isa(std::nullopt, [&](Isa isa) {
-    return config.has_byte_output ? make_copying_kernel(config)
-                                  : make_pooling_kernel(config, backend_of(isa));
+  std::shared_ptr<const Kernel> kernel = retry_if_refused([&] {
+    const bool is_refused = jit::was_code_refused() && !jit::may_map_code();
+    return config.has_byte_output
+               ? make_copying_kernel(config)
+               : make_pooling_kernel(config, backend_of(is_refused ? Isa::reference : wanted));
   });
   kept_kernels.add(config, wanted, kernel);
   return kernel;
@@ -129,9 +141,11 @@ constinit KeptKernels kept_kernels;
 
 }  // namespace
 
+void forget_isa() { known_isa = kUnknownIsa; }
+
 std::shared_ptr<const Kernel> find_or_generate(const Config& config) {
   try {
-    const Isa wanted = default_isa_without_probing();
+    const Isa wanted = wanted_isa();
     if (const Kernel* kept = kept_kernels.find(config, wanted))
       return {std::shared_ptr<const void>(), kept};
     return make_and_keep(config, wanted);

@@ -21,4 +21,7 @@ class Kernel {
 std::unique_ptr<const Kernel> make_pooling_kernel(const Config& config, Backend backend);
 std::unique_ptr<const Kernel> make_copying_kernel(const Config& config);
 
+/// Lets tests change QUANTJIT_ISA, which is otherwise read once.
+void forget_isa();
+
 }  // namespace quantjit::fbgemm::detail

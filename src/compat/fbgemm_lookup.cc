@@ -5,8 +5,8 @@
 #include "compat/fbgemm_formats.h"
 #include "compat/fbgemm_kernel.h"
 #include "embedding/diagnose.h"
-#include "embedding/lookahead.h"
-#include "embedding/lookup_kernel.h"
+#include "embedding/kernel/lookahead.h"
+#include "embedding/kernel/lookup_kernel.h"
 
 namespace quantjit::fbgemm::detail {
 namespace {

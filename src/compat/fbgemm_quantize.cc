@@ -5,8 +5,8 @@
 #include "base/checks.h"
 #include "compat/fbgemm_formats.h"
 #include "embedding/dequantize.h"
-#include "embedding/row_quantizer.h"
 #include "ref/embedding.h"
+#include "rows/quantize/row_quantizer.h"
 
 namespace quantjit::fbgemm::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/backend.h"
-#include "gemm/float_product.h"
+#include "gemm/float/product.h"
 #include "ref/conv2d.h"
 
 namespace quantjit {

@@ -2,7 +2,7 @@
 
 #include <quantjit/conv2d.h>
 
-#include "gemm/float_product.h"
+#include "gemm/float/product.h"
 
 namespace quantjit {
 

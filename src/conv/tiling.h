@@ -1,7 +1,7 @@
 // Turns a convolution into tiles for FloatProduct.
 #pragma once
 
-#include "gemm/float_product.h"
+#include "gemm/float/product.h"
 #include "ref/conv2d.h"
 
 namespace quantjit {

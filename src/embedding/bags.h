@@ -6,7 +6,7 @@
 
 #include <quantjit/embedding.h>
 
-#include "embedding/lookup_spec.h"
+#include "embedding/kernel/lookup_spec.h"
 #include "ref/floats.h"
 
 namespace quantjit {

@@ -2,7 +2,7 @@
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
-#include "embedding/lookahead.h"
+#include "embedding/kernel/lookahead.h"
 #include "ref/floats.h"
 
 namespace quantjit {

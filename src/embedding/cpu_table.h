@@ -3,9 +3,9 @@
 #include <array>
 
 #include "embedding/bag_desc.h"
-#include "embedding/live_rows.h"
-#include "embedding/lookup_kernel.h"
-#include "embedding/modulus.h"
+#include "embedding/kernel/lookup_kernel.h"
+#include "rows/live/live_rows.h"
+#include "rows/modulus.h"
 
 namespace quantjit {
 

@@ -1,8 +1,9 @@
 #include "embedding/dequantize.h"
 
 #include "base/checks.h"
-#include "embedding/lookup_kernel.h"
+#include "embedding/kernel/lookup_kernel.h"
 #include "jit/isa_choice.h"
+#include "rows/whole_table_pass.h"
 #include "threads/parallel.h"
 
 namespace quantjit {
@@ -30,6 +31,16 @@ void dequantize_rows(std::span<const std::uint8_t> packed, const ref::RowGeometr
                      .out = static_cast<char*>(out.data()) + begin * row_bytes,
                      .out_stride_bytes = row_bytes});
       });
+}
+
+Status EmbeddingTable::dequantize(FloatSpan out, const DequantizeOptions& options) const {
+  return guarded([&] {
+    // Holding a live table instead would deadlock an executor that updates it or forks.
+    const EmbeddingTable fixed = unwrap(is_live_ ? clone() : to({}));
+    require(!is_live_ || !ByteRange(out).overlaps(packed_), "the output overlaps the table");
+    const WholeTablePass pass(fixed);
+    dequantize_rows(fixed.packed_, ref::geometry_of(spec_), spec_.rows, out, options);
+  });
 }
 
 }  // namespace quantjit

@@ -1,7 +1,7 @@
 #include "embedding/diagnose.h"
 
 #include "base/error.h"
-#include "embedding/lookup_spec.h"
+#include "embedding/kernel/lookup_spec.h"
 
 namespace quantjit {
 namespace {

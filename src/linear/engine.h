@@ -22,6 +22,19 @@ struct LinearDesc {
 
 /// One call whose buffers have been checked, or some consecutive rows of one.
 struct LinearCall {
+  /// Up to `count` rows from `first` on, of a layer with this many outputs.
+  LinearCall part(std::size_t first, std::size_t count, std::size_t outputs) const {
+    LinearCall some = *this;
+    some.in += first * in_stride_bytes;
+    some.out += first * out_stride_bytes;
+    some.rows = std::min(count, rows - first);
+    if (x0 != nullptr) {
+      some.x0 += first * outputs;
+      some.x += first * outputs;
+    }
+    return some;
+  }
+
   const std::byte* in;
   std::size_t in_stride_bytes;
   FloatType in_type;

@@ -1,5 +1,5 @@
-#include "gemm/float_product.h"
-#include "linear/cpu_engine.h"
+#include "gemm/float/product.h"
+#include "linear/blocked_engine.h"
 #include "linear/weights.h"
 #include "linear/widen_generator.h"
 
@@ -7,13 +7,13 @@ namespace quantjit {
 namespace {
 
 /// fp32 rows are read where they are; 16-bit ones are widened into the scratch memory first.
-class FloatEngine final : public CpuLinearEngine {
+class FloatEngine final : public BlockedEngine {
  public:
   static_assert(kBlockRows <= FloatProduct::kMaxTiles * jit::kTileRows);
 
   FloatEngine(Isa isa, const LinearDesc& desc, std::span<const float> weights,
               std::vector<float> bias)
-      : CpuLinearEngine(isa, desc.shape),
+      : BlockedEngine(isa, desc.shape),
         row_bytes_(desc.shape.inputs * sizeof(float)),
         product_(isa, {.channels = desc.shape.inputs, .outputs = desc.shape.outputs}, weights,
                  float_type(desc.options.weight_type), std::move(bias), desc.epilogue()),

@@ -1,14 +1,14 @@
 #include <variant>
 
-#include "linear/cpu_engine.h"
+#include "linear/blocked_engine.h"
 
 namespace quantjit {
 namespace {
 
-class ReferenceLinear final : public CpuLinearEngine {
+class ReferenceLinear final : public BlockedEngine {
  public:
   ReferenceLinear(const LinearDesc& desc, LinearWeights stored)
-      : CpuLinearEngine(Isa::reference, desc.shape),
+      : BlockedEngine(Isa::reference, desc.shape),
         stored_(std::move(stored)),
         epilogue_(desc.epilogue()) {}
 

@@ -1,4 +1,4 @@
-// What the Python package needs of model files beyond their public API.
+// What the Python package and the tool need of model files beyond their public API.
 #pragma once
 
 #include <string>
@@ -7,6 +7,8 @@
 
 #include "model/catalog.h"
 #include "model/delta.h"
+#include "model/model_rows.h"
+#include "model/record.h"
 
 namespace quantjit {
 

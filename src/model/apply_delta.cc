@@ -3,9 +3,9 @@
 
 #include <quantjit/model_file.h>
 
-#include "embedding/live_rows.h"
 #include "model/access.h"
 #include "model/json.h"
+#include "rows/live/live_rows.h"
 
 namespace quantjit {
 namespace {

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "base/checks.h"
-#include "embedding/table_spec.h"
 #include "linear/weights.h"
 #include "model/int4_codes.h"
 #include "model/layout.h"
 #include "model/record.h"
+#include "rows/table_spec.h"
 
 namespace quantjit::model {
 namespace {

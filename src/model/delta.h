@@ -14,7 +14,7 @@ namespace quantjit::model {
 constexpr std::string_view kDeltaIds = ".ids";
 constexpr std::string_view kDeltaRows = ".rows";
 
-/// A table's digests before and after the delta; see embedding/row_digest.h.
+/// A table's digests before and after the delta; see rows/row_digest.h.
 struct TableDigests {
   std::uint64_t base = 0;
   std::uint64_t result = 0;

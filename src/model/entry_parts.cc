@@ -3,12 +3,12 @@
 #include "base/cpu_facts.h"
 #include "batch_norm/stored.h"
 #include "conv/stored.h"
-#include "embedding/whole_table_pass.h"
 #include "linear/stored.h"
 #include "linear/weights.h"
 #include "model/catalog.h"
 #include "model/int4_codes.h"
 #include "ref/row_geometry.h"
+#include "rows/whole_table_pass.h"
 
 namespace quantjit::model {
 namespace {

@@ -5,14 +5,14 @@
 #include "base/pages.h"
 #include "base/plan_access.h"
 #include "base/validate.h"
-#include "embedding/live_rows.h"
-#include "embedding/whole_table_pass.h"
 #include "model/access.h"
 #include "model/catalog.h"
 #include "model/elements.h"
 #include "model/int4_codes.h"
 #include "model/record.h"
 #include "ref/floats.h"
+#include "rows/live/live_rows.h"
+#include "rows/whole_table_pass.h"
 
 namespace quantjit {
 namespace {

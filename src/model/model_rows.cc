@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "base/pages.h"
-#include "embedding/row_digest.h"
-#include "embedding/table_spec.h"
+#include "rows/row_digest.h"
+#include "rows/table_spec.h"
 
 namespace quantjit::model {
 namespace {

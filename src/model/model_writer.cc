@@ -3,12 +3,12 @@
 
 #include "base/checks.h"
 #include "base/plan_access.h"
-#include "embedding/live_rows.h"
 #include "model/access.h"
 #include "model/catalog.h"
 #include "model/entry_parts.h"
 #include "model/layout.h"
 #include "model/record.h"
+#include "rows/live/live_rows.h"
 
 namespace quantjit {
 namespace {

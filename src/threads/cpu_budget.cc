@@ -83,11 +83,12 @@ bool asks_openmp_to_pin() {
   return std::ranges::any_of(kNames, [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
-/// Adds the CPUs of a loaded OpenMP runtime's places.
-void add_openmp_places(void* runtime, cpu_set_t& cpus) {
-  const auto places = reinterpret_cast<int (*)()>(dlsym(runtime, "omp_get_num_places"));
-  const auto size_of = reinterpret_cast<int (*)(int)>(dlsym(runtime, "omp_get_place_num_procs"));
-  const auto list = reinterpret_cast<void (*)(int, int*)>(dlsym(runtime, "omp_get_place_proc_ids"));
+/// Adds the CPUs of the places of the process's OpenMP runtime, such as PyTorch's.
+void add_openmp_places(cpu_set_t& cpus) {
+  const auto find = [](const char* name) { return dlsym(RTLD_DEFAULT, name); };
+  const auto places = reinterpret_cast<int (*)()>(find("omp_get_num_places"));
+  const auto size_of = reinterpret_cast<int (*)(int)>(find("omp_get_place_num_procs"));
+  const auto list = reinterpret_cast<void (*)(int, int*)>(find("omp_get_place_proc_ids"));
   if (places == nullptr || size_of == nullptr || list == nullptr) return;
   std::array<int, CPU_SETSIZE> ids{};
   for (int place = 0; place < places(); ++place) {
@@ -103,13 +104,7 @@ void add_openmp_cpus(cpu_set_t& cpus) {
   // A question may start LLVM's runtime, which then pins the thread that asked.
   cpu_set_t own;
   if (sched_getaffinity(0, sizeof(own), &own) != 0) return;
-  add_openmp_places(RTLD_DEFAULT, cpus);
-  for (const char* name : {"libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so"}) {
-    if (void* runtime = dlopen(name, RTLD_LAZY | RTLD_NOLOAD)) {
-      add_openmp_places(runtime, cpus);
-      dlclose(runtime);
-    }
-  }
+  add_openmp_places(cpus);
   sched_setaffinity(0, sizeof(own), &own);
 }
 

@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "embedding/lookahead.h"
-#include "embedding/lookup_kernel.h"
+#include "embedding/kernel/lookahead.h"
+#include "embedding/kernel/lookup_kernel.h"
 #include "support/embedding_case.h"
 #include "support/isas.h"
 
@@ -135,25 +135,6 @@ TEST(Compat, TakesTheTypeBfloat16AtItsWord) {
   EXPECT_EQ(values, one);
 }
 
-TEST(Compat, StillMixesBfloat16WithUint16) {
-  const std::array<std::uint8_t, 9> one = {0, 0, 0, 0, 0, 0, 0, 0x80, 0x3f};
-  std::array<fbgemm::bfloat16, 2> typed{};
-  std::array<std::uint16_t, 2> plain{};
-  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<std::uint16_t, true>(one.data(), 1, 9,
-                                                                             typed.data());
-  fbgemm::Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<fbgemm::bfloat16, true>(one.data(), 1, 9,
-                                                                                plain.data());
-  const fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, int, int, fbgemm::bfloat16>::Type
-      kernel = fbgemm::GenerateEmbeddingSpMDM<std::uint8_t, int, int, std::uint16_t>(
-          1, false, false, 16, false, true, true);
-  EXPECT_TRUE(
-      kernel(1, 1, 1, one.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &typed[1]));
-  EXPECT_TRUE(
-      kernel(1, 1, 1, one.data(), Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &plain[1]));
-  EXPECT_EQ(typed, (decltype(typed){0x3f80, 0x3f80}));
-  EXPECT_EQ(plain, (decltype(plain){0x3f80, 0x3f80}));
-}
-
 TEST(Compat, KeepsTheKernelTypesOfFbgemm) {
   using Plain = std::function<bool(std::int64_t, std::int64_t, std::int64_t, const std::uint16_t*,
                                    const int*, const int*, const float*, std::uint16_t*)>;
@@ -162,13 +143,11 @@ TEST(Compat, KeepsTheKernelTypesOfFbgemm) {
   static_assert(std::is_same_v<Signature::Type, Plain>);
   const auto kernel = fbgemm::GenerateEmbeddingSpMDM<std::uint16_t, int, int, std::uint16_t>(
       1, false, false, 16, false, true, true, true);
-  const fbgemm::bfloat16 one = 0x3f80;
-  fbgemm::bfloat16 out = 0;
-  // NOLINTNEXTLINE(modernize-use-nullptr): older callers write NULL.
-  EXPECT_TRUE(kernel(1, 1, 1, &one, Int32s{0}.data(), Int32s{0, 1}.data(), NULL, &out));
-  EXPECT_TRUE(out == one);
-  EXPECT_TRUE(kernel(0, 0, 0, nullptr, nullptr, Int32s{0}.data(), nullptr, &out));
-  EXPECT_TRUE(Plain(kernel)(0, 0, 0, nullptr, nullptr, Int32s{0}.data(), nullptr, nullptr));
+  static_assert(std::is_same_v<decltype(kernel), const Plain>);
+  const std::uint16_t one = 0x3f80;
+  std::uint16_t out = 0;
+  EXPECT_TRUE(kernel(1, 1, 1, &one, Int32s{0}.data(), Int32s{0, 1}.data(), nullptr, &out));
+  EXPECT_EQ(out, one);
 }
 
 TEST(Compat, RefTakesTheFirstZeroAsTheMinimum) {

@@ -9,12 +9,12 @@
 
 #include "batch_norm/deviation_generator.h"
 #include "batch_norm/normalize_generator.h"
-#include "embedding/lookup_spec.h"
-#include "embedding/quantize_generator.h"
-#include "gemm/float_tile_generator.h"
-#include "linear/int8/activation_generator.h"
-#include "linear/int8/panel_generator.h"
+#include "embedding/kernel/lookup_spec.h"
+#include "gemm/float/tile_generator.h"
+#include "gemm/int8/activation_generator.h"
+#include "gemm/int8/panel_generator.h"
 #include "linear/widen_generator.h"
+#include "rows/quantize/quantize_generator.h"
 #include "support/isas.h"
 
 namespace quantjit {

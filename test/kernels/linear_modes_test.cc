@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/options.h"
-#include "linear/int8/product.h"
+#include "gemm/int8/product.h"
 #include "linear/stored.h"
 #include "support/fuzz.h"
 #include "support/isas.h"

@@ -3,7 +3,7 @@
 #include <future>
 #include <numeric>
 
-#include "embedding/live_rows.h"
+#include "rows/live/live_rows.h"
 #include "support/embedding_case.h"
 #include "support/isas.h"
 

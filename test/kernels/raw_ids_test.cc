@@ -3,7 +3,7 @@
 
 #include <limits>
 
-#include "embedding/modulus.h"
+#include "rows/modulus.h"
 #include "support/embedding_case.h"
 #include "support/isas.h"
 

@@ -2,9 +2,7 @@
 cmake_minimum_required(VERSION 3.21)
 project(consumer LANGUAGES ${LANGUAGES})
 
-if(SOURCE_DIR)
-  add_subdirectory("${SOURCE_DIR}" quantjit)
-elseif(GIT_URL)
+if(GIT_URL)
   include(FetchContent)
   FetchContent_Declare(quantjit GIT_REPOSITORY "${GIT_URL}" GIT_TAG main)
   FetchContent_MakeAvailable(quantjit)

@@ -155,21 +155,21 @@ void compare_sparse(const Request& r) {
                                      r.row_map.data());
 }
 
-void choose_kernels() {
+[[nodiscard]] IsaVariable choose_kernels() {
   theirs::fbgemmInstructionSet();  // Makes it examine the CPU.
   theirs::fbgemmForceIsa(theirs::inst_set_t::avx2);
-  ASSERT_EQ(theirs::fbgemmInstructionSet(), theirs::inst_set_t::avx2);
-  setenv("QUANTJIT_ISA", std::string(isa_name(PerIsa::GetParam())).c_str(), 1);
+  EXPECT_EQ(theirs::fbgemmInstructionSet(), theirs::inst_set_t::avx2);
+  return IsaVariable(PerIsa::GetParam());
 }
 
 TEST_P(FbgemmLookup, DenseKernelsGiveTheSameBits) {
-  choose_kernels();
+  const IsaVariable isa = choose_kernels();
   for_each_seed(400, compare_any_format<std::int32_t, std::int32_t, float>);
   for_each_seed(400, compare_any_format<std::int64_t, std::int64_t, std::uint16_t>);
 }
 
 TEST_P(FbgemmLookup, RowWiseSparseKernelsGiveTheSameBits) {
-  choose_kernels();
+  const IsaVariable isa = choose_kernels();
   for_each_seed(400, [](Random& random) {
     const RowFormat format = random.pick({RowFormat::int8, RowFormat::int4, RowFormat::int2,
                                           RowFormat::float16, RowFormat::float32});
@@ -181,7 +181,7 @@ TEST_P(FbgemmLookup, RowWiseSparseKernelsGiveTheSameBits) {
 }
 
 TEST_P(FbgemmLookup, NoBagGivesTheSameBits) {
-  choose_kernels();
+  const IsaVariable isa = choose_kernels();
   for_each_seed(100, [](Random& random) {
     Request r(random, RowFormat::int8, false);
     r.options = {.offsets = OffsetFormat::lengths};

@@ -21,6 +21,6 @@ extern "C" bool plugin_sees_the_cpu_rightly(bool has_avx2, bool has_avx512) {
   const auto bag = EmbeddingBag::create(*EmbeddingTable::quantize(row, {.rows = 1, .dim = 2}));
   return bag.ok() && bag->run({zero, zero}, out).ok() && out == row &&
          facts_of(bag->isa()).has(kAvx2) == has_avx2 &&
-         facts_of(bag->isa()).has(kAvx512) == has_avx512 && cpu_facts().source == "cpuinfo" &&
+         facts_of(bag->isa()).has(kAvx512) == has_avx512 && cpu_facts().knows_caches &&
          static_cast<long>(cpu_facts().l1_bytes) == sysconf(_SC_LEVEL1_DCACHE_SIZE);
 }

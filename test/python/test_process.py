@@ -47,7 +47,7 @@ def test_the_environment_sets_the_threads(variables, threads):
 
 
 def test_an_openmp_runtime_that_pins_the_main_thread_does_not_shrink_the_pool():
-    code = "import ctypes, os\nctypes.CDLL('libgomp.so.1').omp_get_max_threads()\n"
+    code = "import ctypes, os\nctypes.CDLL('libgomp.so.1', os.RTLD_GLOBAL).omp_get_max_threads()\n"
     code += "print(len(os.sched_getaffinity(0)), qj.get_num_threads())"
     free, pinned = (
         python(code, **v).communicate()[0].split() for v in ({}, {"OMP_PROC_BIND": "close"})

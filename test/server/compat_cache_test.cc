@@ -9,6 +9,7 @@
 #include "server/process.h"
 #include "support/expect.h"
 #include "support/guarded_buffer.h"
+#include "support/isas.h"
 
 namespace quantjit::test {
 namespace {
@@ -86,13 +87,17 @@ TEST(CompatCache, SpendsOneSlotOnAKernelThatManyThreadsMake) {
   }));
 }
 
-TEST(CompatCache, FollowsTheIsaVariableAndASandbox) {
+TEST(CompatCache, ReadsTheIsaVariableOnceAndFollowsASandbox) {
   EXPECT_TRUE(passes_in_child([] {
     const bool generates = must(default_isa()).isa != Isa::reference;
     EXPECT_EQ(expect_second_row_at(1), generates);
     setenv("QUANTJIT_ISA", "reference", 1);
-    EXPECT_FALSE(expect_second_row_at(1));
+    EXPECT_EQ(expect_second_row_at(1234, 1234), generates);
     unsetenv("QUANTJIT_ISA");
+    {
+      const IsaVariable as_at_the_start(Isa::reference);
+      EXPECT_FALSE(expect_second_row_at(1));
+    }
     forbid_mappings(PROT_EXEC);
     EXPECT_EQ(expect_second_row_at(1), generates);
     EXPECT_FALSE(expect_second_row_at(4321, 4321));

@@ -6,7 +6,7 @@
 #include <quantjit/embedding.h>
 #include <quantjit/live_table.h>
 
-#include "embedding/live_rows.h"
+#include "rows/live/live_rows.h"
 #include "server/process.h"
 
 namespace quantjit::test {

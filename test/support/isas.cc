@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/isa_table.h"
+#include "compat/fbgemm_kernel.h"
 
 namespace quantjit::test {
 
@@ -42,9 +43,13 @@ std::vector<Isa> unavailable_isas() {
 IsaVariable::IsaVariable(Isa isa) {
   if (const char* before = std::getenv("QUANTJIT_ISA")) before_ = before;
   setenv("QUANTJIT_ISA", std::string(isa_name(isa)).c_str(), 1);
+  fbgemm::detail::forget_isa();
 }
 
 // The library takes an empty value for none.
-IsaVariable::~IsaVariable() { setenv("QUANTJIT_ISA", before_.c_str(), 1); }
+IsaVariable::~IsaVariable() {
+  setenv("QUANTJIT_ISA", before_.c_str(), 1);
+  fbgemm::detail::forget_isa();
+}
 
 }  // namespace quantjit::test

@@ -1,4 +1,5 @@
 import copy
+import os
 import subprocess
 import sys
 
@@ -229,3 +230,13 @@ def test_either_order_of_imports(order):
     code = f"import {order}; print(quantjit.torch.convert(torch.nn.Linear(2, 3)).plan.isa)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout.strip() == qj.available_isas()[-1], result.stderr
+
+
+def test_pytorch_may_pin_the_main_thread_without_shrinking_the_pool():
+    code = "import torch, quantjit; torch.ones(999, 999).exp(); print(quantjit.get_num_threads())"
+    variables = {k: v for k, v in os.environ.items() if not k.endswith("NUM_THREADS")}
+    free, pinned = (
+        subprocess.check_output([sys.executable, "-c", code], env=variables | more)
+        for more in ({}, {"OMP_PROC_BIND": "close"})
+    )
+    assert pinned == free

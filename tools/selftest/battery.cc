@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "ref/floats.h"
 
 namespace quantjit::tool {

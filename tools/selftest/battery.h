@@ -12,9 +12,8 @@
 #include <quantjit/isa.h>
 #include <quantjit/types.h>
 
-#include "base/error.h"
-#include "base/options.h"
-#include "cuda/staging.h"
+#include "base/checks.h"
+#include "cuda/access.h"
 
 namespace quantjit::tool {
 

@@ -4,8 +4,7 @@
 #include <quantjit/embedding.h>
 #include <quantjit/live_table.h>
 
-#include "base/error.h"
-#include "ref/inline_rows.h"
+#include "base/checks.h"
 #include "ref/row_geometry.h"
 #include "selftest/battery.h"
 
@@ -43,7 +42,7 @@ constexpr std::array<std::size_t, 3> kDims = {3, 64, 173};
 /// Inline rows cannot be as narrow as the first, so they take their least dimension in its place.
 std::array<std::size_t, 3> dims_of(const TableKind& kind) {
   if (kind.format != RowFormat::int8_inline) return kDims;
-  return {ref::kInlineTermBits, kDims[1], kDims[2]};
+  return {32, kDims[1], kDims[2]};
 }
 
 EmbeddingTable make_table(Trial& trial, const TableKind& kind, std::size_t dim,

@@ -1,7 +1,7 @@
 #include <quantjit/interaction.h>
 #include <quantjit/linear.h>
 
-#include "base/error.h"
+#include "base/checks.h"
 #include "selftest/battery.h"
 
 namespace quantjit::tool {

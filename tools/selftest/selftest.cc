@@ -5,9 +5,9 @@
 
 #include <quantjit/c_api.h>
 
-#include "base/isa_table.h"
+#include "base/checks.h"
 #include "commands.h"
-#include "cuda/compiler.h"
+#include "cuda/access.h"
 #include "jit/isa_choice.h"
 #include "output.h"
 #include "selftest/battery.h"

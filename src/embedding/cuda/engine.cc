@@ -8,7 +8,7 @@
 #include "base/plan_access.h"
 #include "embedding/cuda/device_status.h"
 #include "embedding/cuda/row_kind.h"
-#include "embedding/modulus.h"
+#include "rows/modulus.h"
 
 namespace quantjit {
 namespace {

@@ -3,15 +3,22 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <type_traits>
 #include <utility>
 
-#include <quantjit/compat/fbgemm/function.h>
 #include <quantjit/compat/fbgemm/types.h>
 #include <quantjit/export.h>
 
 namespace quantjit::fbgemm::detail {
+
+template <typename In, typename Index, typename Offset, typename Out, typename... RowMap>
+using Generated = std::function<bool(std::int64_t, std::int64_t, std::int64_t, const In*,
+                                     const Index*, const Offset*, const float*, Out*, RowMap...)>;
+
+template <typename In, typename Index, typename Offset>
+using GeneratedSparse = Generated<In, Index, Offset, float, const std::int32_t*>;
 
 /// Each request fills one in and compares it, so it is small and has no padding.
 struct Config {

@@ -17,7 +17,7 @@ template <typename InType, typename IndexType, typename OffsetType = std::int32_
 class EmbeddingSpMDMKernelSignature {
  public:
   /// `bool(output_size, index_size, data_size, input, indices, offsets_or_lengths, weights, out)`
-  using Type = typename detail::KernelTypes<InType, IndexType, OffsetType, OutType>::Named;
+  using Type = detail::Generated<InType, IndexType, OffsetType, OutType>;
 };
 
 template <typename InType, typename IndexType, typename OffsetType = std::int32_t>
@@ -25,8 +25,7 @@ class EmbeddingSpMDMRowWiseSparseKernelSignature {
  public:
   /// As above, but `data_size` counts the rows before pruning, and `compressed_indices_table`
   /// follows.
-  using Type = typename detail::KernelTypes<InType, IndexType, OffsetType, float,
-                                            const std::int32_t*>::Named;
+  using Type = detail::GeneratedSparse<InType, IndexType, OffsetType>;
 };
 
 template <typename InType, typename IndexType, typename OffsetType = std::int32_t,

@@ -61,18 +61,6 @@ detail::Outcome Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(
                              quant_padding_float_type ? FloatType::float32 : FloatType::float16)};
 }
 
-/// A caller may name one of `uint16_t` and `bfloat16`, and pass the other.
-template <typename OutputType, bool is_uint16_t_of_type_bf16, typename Element>
-requires(is_uint16_t_of_type_bf16 && !std::is_same_v<OutputType, Element> &&
-         std::is_same_v<detail::Stored<OutputType>, detail::Stored<Element>>) detail::Outcome
-    Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf(const std::uint8_t* input, std::size_t input_rows,
-                                                  int input_columns, Element* output,
-                                                  bool scale_bias_last = true,
-                                                  bool quant_padding_float_type = true) {
-  return Fused8BitRowwiseQuantizedSBFloatToFloatOrHalf<Element, true>(
-      input, input_rows, input_columns, output, scale_bias_last, quant_padding_float_type);
-}
-
 template <typename OutputType, bool is_uint16_t_of_type_bf16 = false>
 detail::Outcome FusedNBitRowwiseQuantizedSBHalfToFloatOrHalf(int bit_rate,
                                                              const std::uint8_t* input,

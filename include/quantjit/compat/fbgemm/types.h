@@ -12,9 +12,8 @@ namespace quantjit::fbgemm {
 
 using float16 = std::uint16_t;
 
-// Newer FBGEMM tells bf16 from fp16 by the type alone, so the two must differ. char16_t is still an
-// unsigned integer of 16 bits, so code that was written for the older `uint16_t` mostly compiles.
-// The macro is for the rest of that code.
+// Newer FBGEMM tells bf16 from fp16 by the type alone, so the two must differ. Callers of an older
+// one, such as PyTorch 2.10, take it for `uint16_t`, and define the macro.
 #ifdef QUANTJIT_FBGEMM_UINT16_BFLOAT16
 using bfloat16 = std::uint16_t;
 #else
@@ -32,11 +31,8 @@ template <typename T>
 constexpr bool kIsBfloat16 = std::is_same_v<T, char16_t>;
 
 template <typename T>
-using Stored = std::conditional_t<kIsBfloat16<T>, std::uint16_t, T>;
-
-template <typename T>
 constexpr FloatType float_type(bool is_bf16 = false) {
-  static_assert(std::is_same_v<T, float> || std::is_same_v<Stored<T>, std::uint16_t>,
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, std::uint16_t> || kIsBfloat16<T>,
                 "the type must be float, or quantjit::fbgemm's float16 or bfloat16");
   if (std::is_same_v<T, float>) return FloatType::float32;
   return is_bf16 || kIsBfloat16<T> ? FloatType::bfloat16 : FloatType::float16;
