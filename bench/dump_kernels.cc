@@ -7,6 +7,7 @@
 #include "embedding/kernel/lookup_generator.h"
 #include "gemm/float/tile_generator.h"
 #include "gemm/int8/panel_generator.h"
+#include "gemm/int8/x86/amx_generator.h"
 
 int main(int argc, char** argv) {
   using namespace quantjit;
@@ -28,6 +29,9 @@ int main(int argc, char** argv) {
     weights.codes.assign(weights.outputs * weights.grouping.inputs, static_cast<std::int8_t>(code));
     const jit::Int8Layout layout = jit::choose_layout(facts, weights);
     jit::int8_kernel(isa, {layout, layout.product->tile_vectors(facts) * facts.lanes});
+#ifdef __x86_64__
+    if (isa == Isa::amx) jit::amx_kernel({layout, jit::kAmxBlockColumns});
+#endif
   }
   const std::size_t columns = jit::tile_vectors(facts) * facts.lanes;
   for (const FloatType type : {FloatType::float32, FloatType::float16})

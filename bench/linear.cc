@@ -49,6 +49,8 @@ class LinearBench {
     const Run run = ours({.int8_mode = mode});
     if (mode == Int8Mode::accurate) {
       rivals.push_back({"peak", int8_peak(multiply_adds_)});
+      rivals.push_back({"bare oneDNN", onednn_int8_product(problem_)});
+      if (layer({}).isa() == Isa::amx) rivals.push_back({"VNNI", ours({.isa = Isa::avx512_vnni})});
     } else {
       rivals.push_back({"accurate", ours({})});
     }

@@ -27,6 +27,7 @@ avx2         x86_64   avx2         qemu      max
 avx_vnni     x86_64   avx_vnni     bochs     arrow_lake        alderlake sierraforest
 avx512       x86_64   avx512vl     bochs     corei7_skylake_x  icelake-server znver4
 avx512_vnni  x86_64   avx512_vnni  bochs     sapphire_rapids   icelake-server znver4
+amx          x86_64   amx_int8     tiles     sapphire_rapids   sapphirerapids
 neon         aarch64  asimd        qemu      cortex-a53        neoverse-n1 neoverse-v2
 neon_dot     aarch64  asimddp      qemu      neoverse-n1       neoverse-n1 neoverse-v2
 neon_i8mm    aarch64  i8mm         qemu      max               neoverse-v2
@@ -64,7 +65,8 @@ use_python_package() {
   say "Building the Python package in ${dir#"$PWD/"}"
   rm -rf "$dir/dist" "$dir/site"
   for option in "${sources_of_dependencies[@]}" -DQUANTJIT_WERROR=ON; do options+=(-C "cmake.define.${option#-D}"); done
-  quietly "$1" -m pip wheel . --no-deps --no-build-isolation -w "$dir/dist" -C "build-dir=$dir" "${options[@]}"
+  # Python names the compilers otherwise, which would hide the other builds' objects from ccache.
+  CC=${CC:-cc} CXX=${CXX:-c++} quietly "$1" -m pip wheel . --no-deps --no-build-isolation -w "$dir/dist" -C "build-dir=$dir" "${options[@]}"
   quietly "$1" -m pip install --no-deps --target "$dir/site" "$dir"/dist/*.whl
   export PYTHONPATH=$dir/site
 }
@@ -123,9 +125,21 @@ test_on_isa() (
   QUANTJIT_TEST_ISAS=$1 QUANTJIT_FUZZ_SCALE=$share run_programs "$runs_on" "$arch" "$model" "${@:2}"
 )
 
-# Runs programs one after another until one fails. EMULATOR is host, qemu or bochs.
+# Runs programs one after another until one fails. EMULATOR is host, qemu, bochs, or tiles for
+# test/amx, which runs in Bochs if the host lacks AVX-512.
 #   run_programs EMULATOR ARCH MODEL PROGRAM [ARG...] [--and PROGRAM [ARG...]]...
 run_programs() {
+  if [[ $1 == tiles ]]; then
+    local tiles
+    tiles=$PWD/$(build_dir "$2")/test/amx/libamx_emulator.so
+    build "$(basename "$(build_dir "$2")")" amx_emulator
+    if host_has_isa avx512_vnni; then
+      LD_PRELOAD=$tiles run_programs host "${@:2}"
+    else
+      PRELOAD_IN_GUEST=$tiles run_programs bochs "${@:2}"
+    fi
+    return
+  fi
   if [[ $1 == bochs ]]; then
     scripts/run-in-bochs "${@:3}"
     return

@@ -13,7 +13,7 @@ from typing import NamedTuple
 ITERATIONS = 500
 VECTOR_ARITHMETIC = re.compile(r"%[xyz]mm|\bv\d+\.")
 # Without VNNI a multiply-add is two instructions.
-MULTIPLIES = re.compile(r"vpdpbusd|vpmadd|vpadd[dw]|vfmadd|smlal|smull|sdot|usmmla|fmla")
+MULTIPLIES = re.compile(r"[vt]p?dpbusd|vpmadd|vpadd[dw]|vfmadd|smlal|smull|sdot|usmmla|fmla")
 
 
 class Target(NamedTuple):
@@ -51,6 +51,8 @@ def kind_and_type(kernel: Path) -> tuple[str, str]:
     fields = dict(pair.partition("=")[::2] for pair in pairs)
     if kind == "lookup":
         return kind, fields.get("format", "int8")
+    if kind == "amx_block":
+        return kind, f"int{fields.get('bits', '8')} tiles"
     if kind == "int8_tile":
         return kind, f"int{fields.get('bits', '8')} {fields['product']}"
     return kind, fields.get("weight_type", "float32")

@@ -1,4 +1,4 @@
-"""The faults in code that only NEON or AVX-512 runs."""
+"""The faults in code that only NEON, AVX-512 or AMX runs."""
 
 from faults import FLOAT8, VECTORS, Fault
 
@@ -6,6 +6,7 @@ A64 = "jit/neon/scalar_emitter.cc"
 NEON = "jit/neon/neon_emitter.cc"
 NEON_FLOAT8 = "rows/neon/float8_decoder.cc"
 NEON_PRODUCTS = "gemm/int8/neon/products.cc"
+AMX = "gemm/int8/x86/amx_generator.cc"
 AVX512 = "jit/x86/avx512_emitter.cc"
 X86_ROWS = "rows/x86/row_decoder.cc"
 
@@ -66,6 +67,15 @@ BY_ISA = {
         ("int4 order not restored", X86_ROWS, "if (order_)", "if (false)"),
         ("inline terms from two bits", X86_ROWS, "0x01010101U", "0x01010103U"),
         ("float8 halves alike", FLOAT8, "bits, 1);", "bits, x_.isa().has(kAvx512) ? 0 : 1);"),
+    ],
+    "amx": [
+        ("codes taken as signed", AMX, ".tdpbusd(", ".tdpbssd("),
+        ("row 17 left out", AMX, "Cond::below_equal, kTileRowCount,", "Cond::below_equal, 17,"),
+        ("sums overwritten early", AMX, "ceil_div(kTiledRows, steps)", "kTiledRows / steps"),
+        ("int4 widened one step late", AMX, "if (widens_next) widen", "if (false) widen"),
+        ("tile not padded", "gemm/int8/activation_generator.cc", "stored >= spec_", "64 >= spec_"),
+        ("totals start at 1", "gemm/int8/x86/amx_epilogue.cc", "constant(-0.0F)", "constant(1)"),
+        ("weights a row short", "jit/x86/tiles.cc", "depth / 4 :", "depth / 4 - 1 :"),
     ],
     "avx512_vnni": [
         ("int4 keeps its neighbour", "gemm/int8/x86/vnni_product.cc", "0xf0f0f0f0", "0xf8f0f0f0")

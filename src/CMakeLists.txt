@@ -29,9 +29,9 @@ set(sources
   embedding/kernel/lookahead.cc embedding/kernel/lookup_generator.cc embedding/kernel/lookup_kernel.cc
   embedding/kernel/row_walker.cc embedding/kernel/slices.cc embedding/lookup_plan.cc
 
-  linear/blocked_engine.cc linear/cross_stage.cc linear/cuda/engine.cc linear/cuda/integer_product.cc
-  linear/float_engine.cc linear/int8_engine.cc linear/jit_engines.cc linear/linear.cc
-  linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
+  linear/blocked_engine.cc linear/chain.cc linear/cross_stage.cc linear/cuda/engine.cc
+  linear/cuda/integer_product.cc linear/float_engine.cc linear/int8_engine.cc linear/jit_engines.cc
+  linear/linear.cc linear/reference_engine.cc linear/weights.cc linear/widen_generator.cc
 
   conv/conv2d.cc conv/cuda/engine.cc conv/jit_engine.cc conv/reference_engine.cc conv/tiling.cc
 
@@ -54,10 +54,11 @@ set(sources
   model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources
-  gemm/int8/x86/chain_products.cc gemm/int8/x86/choice.cc gemm/int8/x86/vnni_product.cc
-  gemm/int8/x86/widening_product.cc gemm/int8/x86/winograd_product.cc interaction/x86/transpose.cc
-  jit/x86/avx2_emitter.cc jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc
-  jit/x86/vector_emitter.cc rows/x86/float8_decoder.cc rows/x86/row_decoder.cc)
+  gemm/int8/x86/amx_epilogue.cc gemm/int8/x86/amx_generator.cc gemm/int8/x86/chain_products.cc
+  gemm/int8/x86/choice.cc gemm/int8/x86/vnni_product.cc gemm/int8/x86/widening_product.cc
+  gemm/int8/x86/winograd_product.cc interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
+  jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/tiles.cc
+  jit/x86/vector_emitter.cc linear/x86/amx_engine.cc rows/x86/float8_decoder.cc rows/x86/row_decoder.cc)
 set(neon_sources
   gemm/int8/neon/products.cc interaction/neon/transpose.cc jit/neon/neon_emitter.cc
   jit/neon/scalar_emitter.cc jit/neon/target.cc rows/neon/float8_decoder.cc rows/neon/row_decoder.cc)

@@ -24,7 +24,7 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
     kernels/float8_rows_test.cc kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
-    kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc
+    kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc kernels/linear_chain_test.cc
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
     kernels/quantize_test.cc kernels/raw_ids_test.cc)
 
@@ -67,6 +67,9 @@ test_program(unload_plugin SOURCES programs/unload_plugin.cc LINK ${CMAKE_DL_LIB
 add_dependencies(unload_plugin_test plugin)
 
 add_subdirectory(cuda)
+if(QUANTJIT_BACKEND STREQUAL "x86" AND NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # They catch signals too.
+  add_subdirectory(amx)
+endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_subdirectory(fuzz)

@@ -2,12 +2,15 @@
 
 #ifdef QUANTJIT_WITH_PEERS
 
+#include <ATen/Parallel.h>
 #include <fbgemm/Fbgemm.h>
 #include <fbgemm/FbgemmFP16.h>
 #include <fbgemm/QuantUtils.h>
 #include <onnxruntime_cxx_api.h>
 
 #include <cmath>
+#include <dnnl.hpp>
+#include <random>
 
 #include "support/compare.h"
 #include "support/fbgemm_lookup.h"
@@ -179,6 +182,38 @@ std::function<void()> onnxruntime_linear(const LinearProblem& problem) {
   };
 }
 
+std::function<void()> onednn_int8_product(const LinearProblem& problem) {
+  if (must(default_isa()).isa != available_isas().back()) return {};
+  using dnnl::memory;
+  at::set_num_threads(1);  // The two share one OpenMP runtime.
+  const auto matrix = [](std::size_t rows, std::size_t columns, memory::data_type type,
+                         memory::format_tag order) {
+    return memory::desc({static_cast<memory::dim>(rows), static_cast<memory::dim>(columns)}, type,
+                        order);
+  };
+  const auto [inputs, outputs] = problem.shape;
+  const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  const dnnl::matmul::primitive_desc plan(
+      engine, matrix(problem.rows, inputs, memory::data_type::u8, memory::format_tag::ab),
+      matrix(inputs, outputs, memory::data_type::s8, memory::format_tag::any),
+      matrix(problem.rows, outputs, memory::data_type::s32, memory::format_tag::ab));
+  const auto filled = [&](const memory::desc& form) {
+    memory values(form, engine);
+    auto* bytes = static_cast<std::uint8_t*>(values.get_data_handle());
+    std::generate_n(bytes, form.get_size(), std::minstd_rand());
+    return values;
+  };
+  const std::unordered_map<int, memory> arguments = {
+      {DNNL_ARG_SRC, filled(plan.src_desc())},
+      {DNNL_ARG_WEIGHTS, filled(plan.weights_desc())},
+      {DNNL_ARG_DST, filled(plan.dst_desc())}};
+  return
+      [engine, stream = dnnl::stream(engine), arguments, product = dnnl::matmul(plan)]() mutable {
+        product.execute(stream, arguments);
+        stream.wait();
+      };
+}
+
 }  // namespace quantjit::bench
 
 #else
@@ -188,6 +223,7 @@ namespace quantjit::bench {
 std::function<void()> fbgemm_dynamic_linear(const LinearProblem& /*problem*/) { return {}; }
 std::function<void()> fbgemm_fp16_gemm(const LinearProblem& /*problem*/) { return {}; }
 std::function<void()> onnxruntime_linear(const LinearProblem& /*problem*/) { return {}; }
+std::function<void()> onednn_int8_product(const LinearProblem& /*problem*/) { return {}; }
 
 }  // namespace quantjit::bench
 

@@ -24,5 +24,7 @@ std::function<void()> fbgemm_dynamic_linear(const LinearProblem& problem);
 std::function<void()> fbgemm_fp16_gemm(const LinearProblem& problem);
 /// A session with one DynamicQuantizeMatMul, bound to the problem's buffers, on one thread.
 std::function<void()> onnxruntime_linear(const LinearProblem& problem);
+/// Only the product of bytes, with int32 results: it quantizes nothing.
+std::function<void()> onednn_int8_product(const LinearProblem& problem);
 
 }  // namespace quantjit::bench

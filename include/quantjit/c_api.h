@@ -49,7 +49,8 @@ enum {
   QJ_ISA_NEON,
   QJ_ISA_NEON_DOT,
   QJ_ISA_NEON_I8MM,
-  QJ_ISA_AVX_VNNI
+  QJ_ISA_AVX_VNNI,
+  QJ_ISA_AMX
 };
 enum { QJ_DEVICE_CPU, QJ_DEVICE_CUDA };
 enum { QJ_FLOAT32, QJ_FLOAT16, QJ_BFLOAT16 };
@@ -357,6 +358,19 @@ QUANTJIT_API size_t qj_linear_inputs(const qj_linear* layer);
 QUANTJIT_API size_t qj_linear_outputs(const qj_linear* layer);
 QUANTJIT_API int32_t qj_linear_isa(const qj_linear* layer);
 QUANTJIT_API void qj_linear_free(qj_linear* layer);
+
+/* Chains of linear layers; see linear_chain.h. `cross_every` is 0 except for a cross network. */
+
+typedef struct qj_linear_chain qj_linear_chain;
+
+QUANTJIT_API qj_status qj_linear_chain_create(const qj_linear* const* layers, size_t count,
+                                              size_t cross_every, qj_linear_chain** chain,
+                                              qj_error* error);
+QUANTJIT_API qj_status qj_linear_chain_run(const qj_linear_chain* chain, qj_const_floats in,
+                                           size_t rows, qj_floats out,
+                                           const qj_run_options* options, qj_error* error);
+QUANTJIT_API size_t qj_linear_chain_scratch_size(const qj_linear_chain* chain, size_t rows);
+QUANTJIT_API void qj_linear_chain_free(qj_linear_chain* chain);
 
 /* Convolutions. One kind of handle serves shared and local filters. */
 

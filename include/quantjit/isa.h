@@ -10,7 +10,8 @@
 namespace quantjit {
 
 /// New ones are added at the end, so the order says nothing about speed; `available_isas` does.
-/// A `_vnni`, `_dot` or `_i8mm` variant differs from its base only in the int8 linear layer.
+/// `amx` and the `_vnni`, `_dot` and `_i8mm` variants differ from their base only in the integer
+/// linear layers.
 enum class Isa {
   reference,  ///< Scalar C++; needs no generated code.
   avx2,       ///< With FMA and F16C.
@@ -20,6 +21,7 @@ enum class Isa {
   neon_dot,
   neon_i8mm,
   avx_vnni,  ///< `avx2` with the 256-bit form of VNNI.
+  amx,       ///< `avx512_vnni` with AMX's tiles, as on Xeons since 2023.
 };
 
 struct IsaChoice {

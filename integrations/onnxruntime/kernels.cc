@@ -3,6 +3,7 @@
 #include <array>
 
 #include <quantjit/interaction.h>
+#include <quantjit/linear_chain.h>
 
 #include "feature_order.h"
 #include "loaded_plans.h"
@@ -19,24 +20,18 @@ std::span<const float> weights_of(const Call& call, const Tensor& indices) {
   return weights ? weights->floats() : std::span<const float>();
 }
 
-/// The memory only grows, so a thread soon stops allocating.
-template <class T>
-std::span<T> at_least(std::vector<T>& memory, std::size_t size) {
-  if (memory.size() < size) memory.resize(size);
-  return std::span(memory).first(size);
-}
-
-LinearRunOptions run_options(Call& call, const Linear& layer, std::size_t rows) {
+/// The scratch memory only grows, so a thread soon stops allocating.
+LinearRunOptions run_options(Call& call, std::size_t scratch_size) {
   thread_local std::vector<std::byte> scratch;
-  return {.executor = &call, .scratch = at_least(scratch, layer.scratch_size(rows))};
+  if (scratch.size() < scratch_size) scratch.resize(scratch_size);
+  return {.executor = &call, .scratch = scratch};
 }
 
-/// The shape that layers from `first` to `last` give this input.
-Shape result_shape(const Tensor& in, const Linear& first, const Linear& last) {
-  require(!in.shape.empty() && in.size(in.shape.size() - 1) == first.shape().inputs,
+Shape result_shape(const Tensor& in, const LinearShape& layer) {
+  require(!in.shape.empty() && in.size(in.shape.size() - 1) == layer.inputs,
           "the input's last size is not the layer's");
   Shape shape = in.shape;
-  shape.back() = as_dimension(last.shape().outputs);
+  shape.back() = as_dimension(layer.outputs);
   return shape;
 }
 
@@ -57,9 +52,9 @@ class LinearKernel final : public FileKernel {
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
-    const Shape shape = result_shape(in, *layer_, *layer_);
+    const Shape shape = result_shape(in, layer_->shape());
     const std::size_t rows = in.count(0, shape.size() - 1);
-    LinearRunOptions options = run_options(call, *layer_, rows);
+    LinearRunOptions options = run_options(call, layer_->scratch_size(rows));
     if (const std::optional<Tensor> x0 = call.optional_input(2)) {
       const Tensor x = call.input(3);
       require(x0->shape == shape && x.shape == shape,
@@ -73,48 +68,29 @@ class LinearKernel final : public FileKernel {
   Shared<Linear> layer_;
 };
 
-/// Layers that each read only the one before. A block of rows goes through all of them before the
-/// next, which bounds the memory for the results in between.
 class LinearChainKernel final : public FileKernel {
  public:
-  explicit LinearChainKernel(const Node& node) : FileKernel(node) {
-    for (std::size_t i = 0; i < node.size("layers"); ++i) {
-      layers_.push_back(plans().linear(node.text("entry" + std::to_string(i))));
-      require(i == 0 || layers_[i]->shape().inputs == layers_[i - 1]->shape().outputs,
-              "a layer of the chain does not take what the one before it gives");
-    }
-    require(!layers_.empty(), "the chain has no layers");
-  }
+  explicit LinearChainKernel(const Node& node) : FileKernel(node), chain_(load_chain(node)) {}
 
   void run(Call& call) const override {
     const Tensor in = call.input(1);
-    const Shape shape = result_shape(in, *layers_.front(), *layers_.back());
+    const Shape shape = result_shape(in, chain_.shape());
     const std::size_t rows = in.count(0, shape.size() - 1);
-    const std::span<float> out = call.output(shape);
-    for (std::size_t first = 0; first < rows; first += kPassRows) {
-      run_block(call, in.floats().subspan(first * layers_.front()->shape().inputs),
-                std::min(kPassRows, rows - first),
-                out.subspan(first * layers_.back()->shape().outputs));
-    }
+    must(chain_.run(in.floats(), rows, call.output(shape),
+                    run_options(call, chain_.scratch_size(rows))));
   }
 
  private:
-  /// As many as a layer's threads share between two waits; see src/linear/blocked_engine.cc.
-  static constexpr std::size_t kPassRows = 384;
-
-  void run_block(Call& call, std::span<const float> in, std::size_t rows,
-                 std::span<float> out) const {
-    thread_local std::array<std::vector<float>, 2> between;
-    for (std::size_t i = 0; i < layers_.size(); ++i) {
-      const Linear& layer = *layers_[i];
-      const std::span<float> result =
-          i + 1 == layers_.size() ? out : at_least(between[i % 2], rows * layer.shape().outputs);
-      must(layer.run(in, rows, result, run_options(call, layer, rows)));
-      in = result;
-    }
+  LinearChain load_chain(const Node& node) {
+    std::vector<Linear> layers;
+    for (std::size_t i = 0; i < node.size("layers"); ++i)
+      layers.push_back(
+          *layers_.emplace_back(plans().linear(node.text("entry" + std::to_string(i)))));
+    return must(LinearChain::create(layers));
   }
 
-  std::vector<Shared<Linear>> layers_;
+  std::vector<Shared<Linear>> layers_;  ///< Held so that other nodes find them.
+  LinearChain chain_;
 };
 
 class BagKernel final : public FileKernel {

@@ -16,6 +16,7 @@ from quantjit._devices import DeviceStatus, GpuInfo, cuda_devices
 from quantjit._embedding import EmbeddingBag, EmbeddingBagCollection
 from quantjit._interaction import DotInteraction
 from quantjit._linear import Linear
+from quantjit._linear_chain import LinearChain
 from quantjit._live_table import LiveTable
 from quantjit._model_file import ModelEntry, ModelFile, apply_delta, load, save
 from quantjit._runtime import available_isas, get_num_threads, onnx_library, set_num_threads
@@ -32,6 +33,7 @@ __all__ = [
     "EmbeddingTable",
     "GpuInfo",
     "Linear",
+    "LinearChain",
     "LiveTable",
     "LocalConv2d",
     "ModelEntry",

@@ -84,6 +84,13 @@ class Linear(_WithOptions):
         codes: _Array, scales: _Array, zero_points: _Array, bias: object, **options: object
     ) -> Linear: ...
 
+class LinearChain:
+    layers: list[Linear]
+    cross_every: int
+    @staticmethod
+    def create(layers: list[Linear], cross_every: int, /) -> LinearChain: ...
+    def run(self, x: object, out: object) -> Any: ...
+
 class Interaction(_WithOptions):
     features: int
     dim: int

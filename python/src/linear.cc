@@ -1,4 +1,4 @@
-#include <quantjit/linear.h>
+#include <quantjit/linear_chain.h>
 
 #include "bindings.h"
 #include "linear/stored.h"
@@ -38,11 +38,18 @@ Array cross_term(const Place& place, nb::handle term, const char* name, const Sh
   return array;
 }
 
+const LinearOptions& last_options(const Linear& layer) { return layer.options(); }
+const LinearOptions& last_options(const LinearChain& chain) {
+  return chain.layers().back().options();
+}
+
 /// `terms` is null, or holds x0 and x.
-nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given,
-                      const std::array<nb::handle, 2>* terms) {
-  const Place place(layer.options().device, x);
-  const Array in = place.input(x, Role::floats, "x", Rows::strided);
+template <class Plan>
+nb::object run_linear(const Plan& layer, nb::handle x, nb::handle given,
+                      const std::array<nb::handle, 2>* terms, bool is_cross_network = false) {
+  const Place place(last_options(layer).device, x);
+  const Array in = is_cross_network ? place.input(x, Role::float32, "x")
+                                    : place.input(x, Role::floats, "x", Rows::strided);
   if (in.shape().empty() || in.shape().back() != layer.shape().inputs) {
     fail(StatusCode::invalid_argument, "x has the shape ", shape_text(in.shape()),
          ", but the layer takes (..., ", layer.shape().inputs, ")");
@@ -51,7 +58,7 @@ nb::object run_linear(const Linear& layer, nb::handle x, nb::handle given,
   shape.back() = layer.shape().outputs;
   const std::size_t rows = product_of(in.shape().first(shape.size() - 1));
   const Array out =
-      place.output(given, shape, element_of(layer.options().output.type), "out", Rows::strided);
+      place.output(given, shape, element_of(last_options(layer).output.type), "out", Rows::strided);
   const Array scratch = place.scratch(layer.scratch_size(rows));
   LinearRunOptions options{
       in.row_stride(), out.row_stride(), &default_pool(), scratch.span<std::byte>(), {},
@@ -78,9 +85,37 @@ nb::tuple linear_codes(const Linear& layer) {
                         to_array<std::int8_t>(matrix->zero_points, Element::int8));
 }
 
+void bind_chain(nb::module_& module) {
+  nb::class_<LinearChain>(module, "LinearChain")
+      .def_static("create",
+                  [](const std::vector<Linear>& layers, std::size_t cross_every) {
+                    return unwrap(LinearChain::create(layers, {cross_every}));
+                  })
+      .def(
+          "run",
+          [](const LinearChain& chain, nb::handle x, nb::handle out) {
+            return run_linear(chain, x, out, nullptr, chain.options().cross_every != 0);
+          },
+          nullable("x"), nullable("out"))
+      .def_prop_ro("layers",
+                   [](const LinearChain& chain) {
+                     return std::vector(chain.layers().begin(), chain.layers().end());
+                   })
+      .def_prop_ro("cross_every",
+                   [](const LinearChain& chain) { return chain.options().cross_every; })
+      .def_prop_ro(
+          "device",
+          [](const LinearChain& chain) { return cuda::device_name(last_options(chain).device); })
+      .def_prop_ro("isa",
+                   [](const LinearChain& chain) { return isa_name(chain.layers()[0].isa()); })
+      .def_prop_ro("isa_reason",
+                   [](const LinearChain& chain) { return chain.layers()[0].isa_reason(); });
+}
+
 }  // namespace
 
 void bind_linear(nb::module_& module) {
+  bind_chain(module);
   plan_class<Linear>(module, "Linear")
       .def_static("create", &create_linear, nullable("weight"), nullable("bias"),
                   nb::arg("options"))

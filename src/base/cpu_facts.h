@@ -20,6 +20,9 @@ struct CpuFacts {
   std::size_t l2_bytes = std::size_t{512} << 10;
   MissQueue miss_queue = MissQueue::deep;
   bool knows_caches = false;  ///< Otherwise their sizes are the defaults.
+  /// With fewer rows or multiply-adds than these, a product is faster with VNNI than with AMX.
+  std::size_t least_tile_rows = 5;
+  std::size_t least_tile_cost = std::size_t{1} << 17;
 };
 
 const CpuFacts& cpu_facts();

@@ -22,6 +22,7 @@ enum CpuFeature : unsigned {
   kNeonDot = 1U << 4,
   kNeonI8mm = 1U << 5,
   kAvxVnni = 1U << 6,
+  kAmx = 1U << 7,  ///< The tiles, and their product of bytes.
 };
 
 struct IsaFacts {
@@ -43,6 +44,7 @@ inline constexpr auto kIsaTable = std::to_array<IsaFacts>({
     {Isa::avx_vnni, "avx_vnni", Isa::avx2, kAvx2 | kAvxVnni, 8, 16},
     {Isa::avx512, "avx512", Isa::avx512, kAvx2 | kAvx512, 16, 32},
     {Isa::avx512_vnni, "avx512_vnni", Isa::avx512, kAvx2 | kAvx512 | kAvx512Vnni, 16, 32},
+    {Isa::amx, "amx", Isa::avx512, kAvx2 | kAvx512 | kAvx512Vnni | kAmx, 16, 32},
     {Isa::neon, "neon", Isa::neon, kNeon, 4, 32},
     {Isa::neon_dot, "neon_dot", Isa::neon, kNeon | kNeonDot, 4, 32},
     {Isa::neon_i8mm, "neon_i8mm", Isa::neon, kNeon | kNeonDot | kNeonI8mm, 4, 32},

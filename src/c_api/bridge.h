@@ -6,6 +6,7 @@
 #include <variant>
 
 #include <quantjit/c_api.h>
+#include <quantjit/linear_chain.h>
 #include <quantjit/model_file.h>
 
 #include "base/checks.h"
@@ -26,6 +27,9 @@ struct qj_collection {
 };
 struct qj_linear {
   quantjit::Linear value;
+};
+struct qj_linear_chain {
+  quantjit::LinearChain value;
 };
 struct qj_dot_interaction {
   quantjit::DotInteraction value;

@@ -3,6 +3,21 @@
 using namespace quantjit;
 using namespace quantjit::c_api;
 
+namespace {
+
+template <class Layers>
+qj_status run_layers(const Layers* layers, qj_const_floats in, size_t rows, qj_floats out,
+                     const qj_run_options* options, qj_error* error) {
+  return call(error, [&] {
+    RunOptions run(options);
+    return value_of(layers).run(to_cpp(in), rows, to_cpp(out),
+                                {run.in_stride, run.out_stride, run.threads.get(),
+                                 run.scratch_span(), run.cross(), run.cuda_stream()});
+  });
+}
+
+}  // namespace
+
 qj_status qj_linear_create(qj_const_floats weights, const float* bias, size_t bias_size,
                            const qj_linear_options* options, qj_linear** layer, qj_error* error) {
   return create(layer, error, [&] {
@@ -27,12 +42,7 @@ qj_status qj_linear_from_quantized(const qj_quantized_weights* weights, const fl
 
 qj_status qj_linear_run(const qj_linear* layer, qj_const_floats in, size_t rows, qj_floats out,
                         const qj_run_options* options, qj_error* error) {
-  return call(error, [&] {
-    RunOptions run(options);
-    return value_of(layer).run(to_cpp(in), rows, to_cpp(out),
-                               {run.in_stride, run.out_stride, run.threads.get(),
-                                run.scratch_span(), run.cross(), run.cuda_stream()});
-  });
+  return run_layers(layer, in, rows, out, options, error);
 }
 
 size_t qj_linear_scratch_size(const qj_linear* layer, size_t rows) {
@@ -48,3 +58,23 @@ int32_t qj_linear_isa(const qj_linear* layer) {
   return layer != nullptr ? to_c(layer->value.isa()) : 0;
 }
 void qj_linear_free(qj_linear* layer) { delete layer; }
+
+qj_status qj_linear_chain_create(const qj_linear* const* layers, size_t count, size_t cross_every,
+                                 qj_linear_chain** chain, qj_error* error) {
+  return create(chain, error, [&] {
+    require_valid(std::span(layers, count), "the layers");
+    std::vector<Linear> plans;
+    for (const qj_linear* layer : std::span(layers, count)) plans.push_back(value_of(layer));
+    return LinearChain::create(plans, {cross_every});
+  });
+}
+
+qj_status qj_linear_chain_run(const qj_linear_chain* chain, qj_const_floats in, size_t rows,
+                              qj_floats out, const qj_run_options* options, qj_error* error) {
+  return run_layers(chain, in, rows, out, options, error);
+}
+
+size_t qj_linear_chain_scratch_size(const qj_linear_chain* chain, size_t rows) {
+  return chain != nullptr ? chain->value.scratch_size(rows) : 0;
+}
+void qj_linear_chain_free(qj_linear_chain* chain) { delete chain; }

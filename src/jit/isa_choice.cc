@@ -13,6 +13,8 @@ namespace quantjit {
 namespace {
 
 constexpr std::string_view kNoExecutableMemory = "this process may not map executable memory";
+constexpr std::string_view kNoTiles =
+    "the system refused the use of AMX, as it does if a thread has a small signal stack";
 
 // Constant-initialized and never destroyed, so global constructors and destructors may call this.
 // Unlike a local static's guard, call_once also recovers when another thread forks meanwhile.
@@ -93,6 +95,13 @@ IsaChoice choose_isa(std::optional<Isa> requested) {
 IsaChoice choose_isa(std::optional<Isa> requested, Device device) {
   if (device.is_cpu()) return choose_isa(requested);
   return {choose_isa_without_probing(requested).isa, "not used, since the plan runs on a GPU"};
+}
+
+IsaChoice choose_isa_for_integers(std::optional<Isa> requested, Device device) {
+  const IsaChoice choice = choose_isa(requested, device);
+  if (choice.isa != Isa::amx || !device.is_cpu() || jit::request_tiles()) return choice;
+  if (requested) fail(StatusCode::unsupported, "the options ask for amx, but ", kNoTiles);
+  return {Isa::avx512_vnni, kNoTiles};
 }
 
 std::string_view isa_name(Isa isa) { return spelling(isa); }

@@ -20,6 +20,9 @@ IsaChoice choose_isa(std::optional<Isa> requested);
 /// The same for a plan on any device. One for a GPU needs no executable memory.
 IsaChoice choose_isa(std::optional<Isa> requested, Device device);
 
+/// The same for a plan that would use AMX's tiles. If the system refuses those, it gets VNNI.
+IsaChoice choose_isa_for_integers(std::optional<Isa> requested, Device device);
+
 /// What the environment and the CPU suggest. It never asks about executable memory.
 Isa default_isa_without_probing();
 

@@ -19,11 +19,6 @@ std::size_t cost_of(const LinearShape& shape, std::size_t rows) {
   return std::clamp(rows, jit::kTileRows, kPassRows) * shape.inputs * (shape.outputs + 64);
 }
 
-/// Divides rows into the fewest blocks, of nearly equal size and whole tiles.
-std::size_t block_size(std::size_t rows, std::size_t most) {
-  return rows <= most ? most : round_up(ceil_div(rows, ceil_div(rows, most)), jit::kRowMultiple);
-}
-
 }  // namespace
 
 BlockedEngine::BlockedEngine(Isa isa, const LinearShape& shape)
@@ -34,7 +29,7 @@ void BlockedEngine::run_pass_in_parallel(const LinearCall& pass, Executor* execu
                   [&](std::size_t begin, std::size_t end) { prepare(pass, begin, end); });
 
   // With few rows there is one block of them, and the outputs are divided instead.
-  const std::size_t rows = block_size(pass.rows, block_rows());
+  const std::size_t rows = row_blocking().rows_for(pass.rows);
   const std::size_t row_blocks = ceil_div(pass.rows, rows);
   const std::size_t panels = panel_count();
   const std::size_t tasks = std::min(cost_of(shape_, pass.rows) / kLinearTaskCost, kMaxLinearTasks);
@@ -48,6 +43,8 @@ void BlockedEngine::run_pass_in_parallel(const LinearCall& pass, Executor* execu
   cross_.run(pass, executor);
 }
 
+RowBlocking BlockedEngine::row_blocking() const { return {block_rows(), jit::kRowMultiple}; }
+
 std::size_t BlockedEngine::scratch_size(std::size_t rows) const {
   return pass_scratch_size(std::min(rows, kPassRows));
 }
@@ -55,7 +52,8 @@ std::size_t BlockedEngine::scratch_size(std::size_t rows) const {
 void BlockedEngine::run(const LinearCall& call, Executor* executor) const {
   const bool in_parallel = executor != nullptr && cost_of(shape_, call.rows) >= 2 * kLinearTaskCost;
   // A single thread multiplies each block while its codes are still in the cache.
-  const std::size_t step = block_size(call.rows, in_parallel ? kPassRows : block_rows());
+  const std::size_t step =
+      RowBlocking{in_parallel ? kPassRows : block_rows(), jit::kRowMultiple}.rows_for(call.rows);
   for (std::size_t first = 0; first < call.rows; first += step) {
     const LinearCall pass = call.part(first, step, shape_.outputs);
     if (in_parallel) {

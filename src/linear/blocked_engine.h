@@ -24,6 +24,7 @@ class BlockedEngine : public LinearEngine {
   BlockedEngine(Isa isa, const LinearShape& shape);
 
   std::size_t scratch_size(std::size_t rows) const final;
+  RowBlocking row_blocking() const final;
   void run(const LinearCall& call, Executor* executor) const final;
 
  protected:

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "base/backend.h"
+#include "base/checks.h"
 #include "linear/stored.h"
 
 namespace quantjit {
@@ -48,6 +49,20 @@ struct LinearCall {
   CudaStream stream = nullptr;
 };
 
+/// Checks a call's buffers. The result has no scratch memory yet.
+LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t rows, FloatSpan out,
+                        const LinearRunOptions& options);
+
+struct RowBlocking {
+  /// The size of the fewest blocks, of nearly equal size, that hold this many rows.
+  std::size_t rows_for(std::size_t rows) const {
+    return rows <= most ? most : round_up(ceil_div(rows, ceil_div(rows, most)), multiple);
+  }
+
+  std::size_t most;
+  std::size_t multiple;  ///< It divides `most`.
+};
+
 class LinearEngine {
  public:
   virtual ~LinearEngine() = default;
@@ -55,12 +70,16 @@ class LinearEngine {
   virtual std::size_t scratch_size(std::size_t rows) const = 0;
   virtual void run(const LinearCall& call, Executor* executor) const = 0;
   virtual std::size_t packed_size() const = 0;
+  /// The smallest calls at which the engine runs at its full speed.
+  virtual RowBlocking row_blocking() const = 0;
   virtual LinearWeights unpack() const = 0;
   /// An engine that shares this one's packed weights. `desc` differs only in its activation.
   virtual std::unique_ptr<const LinearEngine> with_activation(const LinearDesc& desc) const = 0;
 };
 
 using LinearEnginePtr = std::unique_ptr<const LinearEngine>;
+
+const LinearEngine& engine_of(const Linear& layer);
 
 LinearEnginePtr make_engine(ReferenceBackend, const LinearDesc& desc, LinearWeights weights);
 LinearEnginePtr make_engine(JitBackend backend, const LinearDesc& desc, LinearWeights weights);

@@ -36,4 +36,8 @@ class Int8Engine final : public BlockedEngine {
   jit::KernelPtr last_kernel_;
 };
 
+/// Only a build for x86 has it.
+LinearEnginePtr make_amx_engine(const LinearDesc& desc, const ref::QuantizedMatrix& weights,
+                                std::span<const float> bias);
+
 }  // namespace quantjit

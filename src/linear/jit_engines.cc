@@ -9,6 +9,9 @@ LinearEnginePtr make_engine(JitBackend backend, const LinearDesc& desc, LinearWe
     return make_float_engine(backend.isa, desc, std::get<std::vector<float>>(weights.weights),
                              std::move(weights.bias));
   }
+#ifdef __x86_64__
+  if (backend.isa == Isa::amx) return make_amx_engine(desc, *matrix, weights.bias);
+#endif
   const IsaFacts& isa = facts_of(backend.isa);
   const jit::Int8Layout layout = jit::choose_layout(isa, *matrix);
   const Panels panels(matrix->outputs, isa.lanes, layout.product->tile_vectors(isa));

@@ -34,7 +34,13 @@ void check_cross_terms(const CrossTerms& cross, std::size_t count, FloatType out
   }
 }
 
-/// The call has no scratch memory yet.
+IsaChoice isa_for(const LinearOptions& options) {
+  return is_quantized(options.weight_type) ? choose_isa_for_integers(options.isa, options.device)
+                                           : choose_isa(options.isa, options.device);
+}
+
+}  // namespace
+
 LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t rows, FloatSpan out,
                         const LinearRunOptions& options) {
   const LinearShape& shape = layer.shape;
@@ -65,13 +71,11 @@ LinearCall checked_call(const LinearDesc& layer, ConstFloatSpan in, std::size_t 
           .stream = options.stream};
 }
 
-}  // namespace
-
 struct Linear::Impl {
   /// The weights are made last, so that bad options are refused before anything large is allocated.
   template <class MakeWeights>
   Impl(const LinearDesc& layer, const MakeWeights& make_weights, std::span<const float> given_bias)
-      : desc(layer), isa(choose_isa(desc.options.isa, desc.options.device)) {
+      : desc(layer), isa(isa_for(desc.options)) {
     LinearWeights weights{make_weights(), checked_bias(given_bias, desc.shape.outputs)};
     bias = weights.bias;
     engine = engine_for(backend_of(isa.isa, desc.options.device), desc, std::move(weights));
@@ -136,7 +140,7 @@ Linear with_activation(const Linear& layer, Activation activation) {
   const LinearDesc desc = checked_layer(layer.shape(), options);
   return retry_if_refused([&] {
     // The packed weights suit only generated code, so the reference needs a copy of its own.
-    if (jit::was_code_refused() && choose_isa(options.isa, options.device).isa != layer.isa())
+    if (jit::was_code_refused() && isa_for(options).isa != layer.isa())
       return PlanAccess::derive(layer, desc, options.device);
     return PlanAccess::derive(layer, desc);
   });
@@ -146,6 +150,8 @@ Linear on_device(const Linear& layer, Device device) {
   return retry_if_refused(
       [&] { return PlanAccess::derive(layer, PlanAccess::impl(layer).desc, device); });
 }
+
+const LinearEngine& engine_of(const Linear& layer) { return *PlanAccess::impl(layer).engine; }
 
 std::span<const float> stored_bias(const Linear& layer) { return PlanAccess::impl(layer).bias; }
 

@@ -187,7 +187,14 @@ static void test_linear(qj_model_writer* writer) {
   OK(qj_linear_run(layer, IN(in), 1, OUT(out), NULL, &error));
   CHECK(out[0] == 64770 && out[1] == 0 && qj_linear_isa(layer) == QJ_ISA_REFERENCE);
   OK(qj_model_writer_add_linear(writer, "linear", layer, &error));
+  const qj_linear* twice[] = {layer, layer};
+  qj_linear_chain* chain = NULL;
+  FAILS(qj_linear_chain_create(twice, 2, 3, &chain, &error), QJ_INVALID_ARGUMENT, "cross_every");
+  OK(qj_linear_chain_create(twice, 2, 0, &chain, &error));
   qj_linear_free(layer);
+  OK(qj_linear_chain_run(chain, IN(in), 1, OUT(out), NULL, &error));
+  CHECK(out[0] == 127 * 64770 && out[1] == 0 && qj_linear_chain_scratch_size(chain, 1) > 0);
+  qj_linear_chain_free(chain);
   FAILS(qj_linear_create(IN(in), NULL, 0, &options, &layer, &error), QJ_INVALID_ARGUMENT,
         "holds 2");
   CHECK(layer == NULL);

@@ -76,7 +76,7 @@ TEST_P(CompatFloat8, RoundsBfloat16AsFbgemmDoesAndKeepsEveryNan) {
   const std::array weights = {257.0F, -257.0F, 256.9F, std::bit_cast<float>(0x7fffffff), -INFINITY};
   std::array<BFloat16, 5> out{};
   EXPECT_TRUE(kernel(5, 5, 1, &one, Ids(5).data(), Ids{0, 1, 2, 3, 4, 5}.data(), weights.data(),
-                     &out[0].bits));
+                     reinterpret_cast<fbgemm::bfloat16*>(out.data())));
   EXPECT_TRUE(same_bits(to_floats(out), std::array{258.0F, -258.0F, 256.0F, NAN, -INFINITY}));
 }
 

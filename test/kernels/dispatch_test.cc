@@ -117,13 +117,15 @@ TEST(Int8Product, IsTheFastestThatTheInstructionSetHas) {
     std::string_view small_layer;
     std::string_view large_layer;
   };
-  const std::map<std::string_view, Products> expected = {{"avx2", {"widening", "winograd"}},    //
-                                                         {"avx_vnni", {"vnni", "vnni"}},        //
-                                                         {"avx512", {"widening", "widening"}},  //
-                                                         {"avx512_vnni", {"vnni", "vnni"}},     //
-                                                         {"neon", {"smlal", "smlal"}},          //
-                                                         {"neon_dot", {"sdot", "sdot"}},        //
-                                                         {"neon_i8mm", {"usmmla", "usmmla"}}};
+  const std::map<std::string_view, Products> expected = {
+      {"avx2", {"widening", "winograd"}},    //
+      {"avx_vnni", {"vnni", "vnni"}},        //
+      {"avx512", {"widening", "widening"}},  //
+      {"avx512_vnni", {"vnni", "vnni"}},     //
+      {"amx", {"vnni", "vnni"}},             // For small batches.
+      {"neon", {"smlal", "smlal"}},          //
+      {"neon_dot", {"sdot", "sdot"}},        //
+      {"neon_i8mm", {"usmmla", "usmmla"}}};
   for (const IsaFacts& isa : kIsaTable) {
     if (isa.isa == Isa::reference) continue;
     SCOPED_TRACE(isa.name);

@@ -151,3 +151,18 @@ def test_cross_layer():
     assert np.array_equal(layer.cross(x, x0, x), x0 * layer(x) + x)
     with pytest.raises(ValueError, match="x0 has the shape"):
         layer.cross(x, x0[0], x)
+
+
+def test_a_chain_gives_the_bits_of_its_layers(floats):
+    first = qj.Linear(floats(7, 12), activation="relu", out_dtype="float16")
+    second, x = qj.Linear(floats(12, 7), floats(12), weight_type="int4"), floats(2, 150, 12)
+    chain = qj.LinearChain([first, second, first])
+    assert np.array_equal(chain(x), first(second(first(x))))
+    assert repr(chain).startswith("LinearChain(12 -> 7 -> 12 -> 7, ")
+    once = second.cross(first(x), x, x)
+    network = qj.LinearChain([first, second] * 2, cross_every=2)
+    assert np.array_equal(network(x[:, ::2]), second.cross(first(once), x, once)[:, ::2])
+    with pytest.raises(ValueError, match="layer 1 takes 12 values"):
+        qj.LinearChain([first, first])
+    with pytest.raises(TypeError, match="must be a Linear"):
+        qj.LinearChain([chain])

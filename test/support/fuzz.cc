@@ -29,7 +29,9 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
   override_cpu_facts({.l1_bytes = random.pick<std::size_t>({512, 4096, 32 << 10}),
                       .l2_bytes = random.pick<std::size_t>({1, 16 << 10, 1 << 20}),
                       .miss_queue = random.pick({MissQueue::deep, MissQueue::shallow,
-                                                 MissQueue::lossy, MissQueue::deeper_in_l2})});
+                                                 MissQueue::lossy, MissQueue::deeper_in_l2}),
+                      .least_tile_rows = seed % 4 == 0 ? real.least_tile_rows : 1,
+                      .least_tile_cost = 1});
   try {
     body(random);
   } catch (const std::exception& error) {

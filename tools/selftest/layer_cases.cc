@@ -3,7 +3,7 @@
 
 #include <quantjit/batch_norm.h>
 #include <quantjit/conv2d.h>
-#include <quantjit/linear.h>
+#include <quantjit/linear_chain.h>
 
 #include "base/checks.h"
 #include "selftest/battery.h"
@@ -67,6 +67,30 @@ void run_integer_kinds(Trial& trial, Int8Mode mode) {
     if (type == WeightType::int8 || type == WeightType::int4)
       run_linear_layers(trial, kind.options, {});
   }
+}
+
+/// These are large enough for AMX, and the second for its schedule for long rows.
+void run_tall_layers(Trial& trial) {
+  for (const LinearKind& kind : std::span(kLinearKinds).first(6))
+    multiply(trial, {141, 70}, 37, kind.options);
+  multiply(trial, {1100, 40}, 35, {});
+}
+
+void run_cross_network(Trial& trial) {
+  constexpr std::size_t kRows = 9;
+  std::vector<Linear> layers;
+  for (const LinearShape shape : {LinearShape{40, 7}, {7, 40}, {40, 40}, {40, 40}}) {
+    const std::vector<float> weights = trial.inputs.floats(shape.inputs * shape.outputs);
+    layers.push_back(trial.plan(Linear::create(shape, weights, {}, trial.placed(LinearOptions()))));
+  }
+  const LinearChain chain = unwrap(LinearChain::create(layers, {.cross_every = 2}));
+  Tensor in(trial.inputs.floats(kRows * 40), FloatType::float32);
+  Tensor out(kRows * 40, FloatType::float32);
+  cuda::Staging& staged = trial.staged;
+  trial.finish(chain.run(
+      staged(in.view()), kRows, staged(out.view()),
+      {.executor = trial.executor, .scratch = staged.scratch(chain.scratch_size(kRows))}));
+  trial.digest.add(out.view());
 }
 
 void normalize(Trial& trial, std::size_t channels, BatchShape shape, BatchNormOptions options) {
@@ -164,6 +188,8 @@ void add_linear_cases(std::vector<Case>& cases) {
     }
   }
   cases.push_back({"linear large", [](Trial& trial) { multiply(trial, {256, 100}, 110, {}); }});
+  cases.push_back({"linear tall", run_tall_layers});
+  cases.push_back({"linear chain", run_cross_network});
   for (const Int8Mode mode : {Int8Mode::balanced, Int8Mode::fast}) {
     cases.push_back({concat("linear ", spelling(mode)),
                      [mode](Trial& trial) { run_integer_kinds(trial, mode); }});

@@ -12,6 +12,7 @@ class ActivationQuantizer {
  public:
   ActivationQuantizer(Emitter& e, const ActivationSpec& spec)
       : e_(e),
+        spec_(spec),
         layout_(spec.layout),
         type_(spec.type),
         in_(e.gp()),
@@ -114,7 +115,7 @@ class ActivationQuantizer {
     // Storing the codes limits them to a byte. A lower top code takes a step of its own.
     const bool limits_codes = top_code() < 255;
     const Vec top = limits_codes ? e_.constant(top_code()) : Vec{};
-    const std::size_t bytes_per_code = layout_.format().code_bytes * layout_.format().row_group;
+    const std::size_t bytes_per_code = layout_.format().code_bytes * spec_.row_group();
     for_blocks(e_, {in_, type_, count}, at(codes_), 8 * bytes_per_code,
                [&](std::span<const Vec> values, std::size_t /*count*/, Mem out) {
                  for (const Vec value : values) {
@@ -124,12 +125,19 @@ class ActivationQuantizer {
                  }
                  if (layout_.has_zero_points) subtract_codes(code_sum, values, grid);
                  layout_.product->store_activations(e_, out, values);
+                 pad_tile(out, values.size() * e_.lanes());
                });
     layout_.product->store_product_term(e_, codes_, count,
                                         at(terms_) + offsetof(SegmentTerms, product_term));
     store_terms(grid, code_sum);
     e_.add(in_, count * size_of(type_));
     e_.add(codes_, count * bytes_per_code);
+  }
+
+  void pad_tile(Mem codes, std::size_t stored) {
+    if (stored >= spec_.tile_depth) return;
+    e_.store(codes + stored, e_.constant(0.0F), FloatType::float32,
+             (spec_.tile_depth - stored) / sizeof(float));
   }
 
   // Lanes past the row's end hold a zero, whose code is the zero point, so they add nothing.
@@ -162,6 +170,7 @@ class ActivationQuantizer {
   }
 
   Emitter& e_;
+  const ActivationSpec& spec_;
   const Int8Layout& layout_;
   FloatType type_;
   Gp in_;

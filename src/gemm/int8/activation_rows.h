@@ -22,16 +22,20 @@ class ActivationRows {
     std::size_t rows;
   };
 
-  ActivationRows(Isa isa, const jit::Int8Layout& layout, float input_factor)
-      : row_group_(layout.format().row_group),
-        depth_(layout.format().depth),
-        code_row_bytes_(layout.code_row_bytes()),
-        term_row_bytes_(layout.term_row_bytes()),
-        input_factor_(input_factor) {
-    for (const FloatType type : enumerators<FloatType>())
-      kernels_[static_cast<std::size_t>(type)] = jit::activation_quantizer(isa, {type, layout});
+  ActivationRows(Isa isa, const jit::Int8Layout& layout, float input_factor,
+                 std::size_t tile_depth = 0)
+      : term_row_bytes_(layout.term_row_bytes()), input_factor_(input_factor) {
+    jit::ActivationSpec spec{.layout = layout, .tile_depth = tile_depth};
+    row_group_ = spec.row_group();
+    depth_ = spec.depth();
+    code_row_bytes_ = spec.code_row_bytes();
+    for (const FloatType type : enumerators<FloatType>()) {
+      spec.type = type;
+      kernels_[static_cast<std::size_t>(type)] = jit::activation_quantizer(isa, spec);
+    }
   }
 
+  std::size_t code_row_bytes() const { return code_row_bytes_; }
   std::size_t scratch_size(std::size_t rows) const {
     return terms_offset(rows) + rows * term_row_bytes_;
   }

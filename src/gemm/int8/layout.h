@@ -23,6 +23,9 @@ struct SegmentTerms {
   std::int32_t product_term;  ///< For the Int8Product's own use.
 };
 
+/// For AMX, the codes of this many rows are interleaved, a tile's depth at a time.
+constexpr std::size_t kTiledRows = 32;
+
 /// Quantized activations lie in two arrays, with a row in each for every row of the input:
 ///
 ///     codes   | K codes in the product's format, padded to whole steps |

@@ -18,6 +18,8 @@ unsigned cpu_features() {
   return features;
 }
 
+bool request_tiles() { return false; }
+
 std::unique_ptr<Emitter> make_emitter(Isa isa) {
   const IsaFacts& facts = facts_of(isa);
   if (facts.has(kNeon)) return std::make_unique<NeonEmitter>(facts);

@@ -1,6 +1,10 @@
 #include "jit/target.h"
 
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
 
 #include "jit/x86/vector_emitter.h"
 
@@ -15,7 +19,25 @@ bool has_avx_vnni() {
   return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & 1U << 4) != 0;
 }
 
+// For arch_prctl, from Linux 5.16 on.
+constexpr int kGetSupportedState = 0x1021;
+constexpr int kRequestState = 0x1023;
+constexpr unsigned kTileData = 18;
+
+/// Linux supports this state only if the CPU has AMX and no hypervisor hides it.
+bool has_tiles() {
+  std::uint64_t supported = 0;
+  return syscall(SYS_arch_prctl, kGetSupportedState, &supported) == 0 &&
+         (supported >> kTileData & 1) != 0;
+}
+
 }  // namespace
+
+bool request_tiles() {
+  static constinit std::atomic<bool> is_granted = false;
+  if (!is_granted && syscall(SYS_arch_prctl, kRequestState, kTileData) == 0) is_granted = true;
+  return is_granted;
+}
 
 // asmjit's detection also checks that the operating system saves the registers.
 unsigned cpu_features() {
@@ -25,6 +47,7 @@ unsigned cpu_features() {
   if (cpu.hasAVX512_F() && cpu.hasAVX512_BW() && cpu.hasAVX512_DQ() && cpu.hasAVX512_VL())
     features |= kAvx512;
   if (cpu.hasAVX512_VNNI()) features |= kAvx512Vnni;
+  if (cpu.hasAVX512_VNNI() && has_tiles()) features |= kAmx;
   if (has_avx_vnni()) features |= kAvxVnni;
   return features;
 }

@@ -57,6 +57,7 @@ class CudaLinear final : public LinearEngine {
         bias_(cuda::padded_bias(gpu, stored_->bias)) {}
 
   std::size_t scratch_size(std::size_t rows) const override { return product_->scratch_size(rows); }
+  RowBlocking row_blocking() const override { return {4096, 128}; }
   std::size_t packed_size() const override { return product_->packed_size() + bias_.size_bytes(); }
   LinearWeights unpack() const override { return *stored_; }
 

@@ -16,6 +16,8 @@ from quantjit.torch._layers.nested import map_nested
 from quantjit.torch._runtime.binding import Binding, Target
 from quantjit.torch._runtime.private import is_intercepted
 
+_CPU = torch.device("cpu")
+
 
 def has_activation(plan: qj.Linear) -> bool:
     return (plan._core.option("clamp_min"), plan._core.option("clamp_max")) != (-inf, inf)
@@ -68,6 +70,12 @@ class Linear(Product):
             return map_nested(partial(self.run, binding), input, 1)
         result = operators.linear(binding, input, None, None, self._sizes, binding.dtype)
         return result if result.dtype is dtype else result.to(dtype)
+
+    def takes_over_from(self, before: "Linear | None") -> bool:
+        """Whether a chain may run this layer next, without its call and its checks."""
+        fits = before is None or before._sizes[1] == self._sizes[0]
+        is_float32 = self._dtype is self._binding.dtype is torch.float32
+        return fits and is_float32 and self._place == _CPU
 
     def fuses_cross(self, input: Tensor, x0: Tensor) -> bool:
         is_float32 = x0.dtype == self._result_type(input) == self._binding.dtype == torch.float32

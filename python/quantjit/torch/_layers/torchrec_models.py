@@ -13,8 +13,10 @@ from torchrec.modules import crossnet, mlp
 
 import quantjit as qj
 from quantjit.torch._graph import operators
+from quantjit.torch._layers.chains import may_chain, run_chain
 from quantjit.torch._layers.collections import EmbeddingBagCollection
 from quantjit.torch._layers.dense import Linear
+from quantjit.torch._layers.sequential import WithRelu
 from quantjit.torch._layers.sources import extra_attributes, linear_of
 from quantjit.torch._runtime.binding import Binding, Target
 from quantjit.torch._runtime.moving import mover
@@ -32,7 +34,24 @@ class CrossNet(crossnet.LowRankCrossNet):
         self.V_kernels = nn.ModuleList(linear_of(v, None) for v in source.V_kernels)
         self.W_kernels = nn.ModuleList(map(linear_of, source.W_kernels, source.bias))
 
+    def _links(self) -> list[Binding] | None:
+        """The plans of all layers, if one chain may run them."""
+        lists = (self._modules[name]._modules.values() for name in ("V_kernels", "W_kernels"))
+        links, before = [], None
+        for layer in (layer for pair in zip(*lists, strict=True) for layer in pair):
+            if (
+                type(layer) is not Linear
+                or is_intercepted(layer)
+                or not layer.takes_over_from(before)
+            ):
+                return None
+            links.append(layer._binding)
+            before = layer
+        return links
+
     def forward(self, input: Tensor) -> Tensor:
+        if may_chain(input) and (links := self._links()):
+            return run_chain(links, input, cross_every=2)
         crossed = input
         for down, up in zip(self.V_kernels, self.W_kernels, strict=True):
             narrow = down(crossed)
@@ -43,15 +62,18 @@ class CrossNet(crossnet.LowRankCrossNet):
         return crossed
 
 
-class Perceptron(mlp.Perceptron):
+class Perceptron(mlp.Perceptron, WithRelu):
     """Its layer applies the ReLU, unless something would see the difference."""
 
-    def forward(self, input: Tensor) -> Tensor:
+    def fused_layer(self) -> Any:
         layer = self._modules["_linear"]
         fuses = type(layer) is Linear and layer.with_relu is not None and not is_intercepted(layer)
-        if fuses and self._activation_fn is torch.relu:
+        return layer if fuses and self._activation_fn is torch.relu else None
+
+    def forward(self, input: Tensor) -> Tensor:
+        if (layer := self.fused_layer()) is not None:
             return layer.run(layer.with_relu, input)
-        return self._activation_fn(layer(input))
+        return self._activation_fn(self._linear(input))
 
 
 class SparseArch(dlrm.SparseArch):

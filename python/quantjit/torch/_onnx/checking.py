@@ -69,9 +69,10 @@ class Check:
         if fault := self._fault(session, self._example, self._example_outputs):
             raise _wrong_graph(self._example, fault)
         for request in self._variants.without_content():
-            if fault := self._fault(
-                session, request, self._reference.outputs_for(request), may_refuse=True
-            ):
+            expected = self._reference.outputs_for(request)
+            if expected and any(output.isnan().any() for output in expected):
+                expected = None  # PyTorch's own paths disagree on attention without keys.
+            if fault := self._fault(session, request, expected, may_refuse=True):
                 raise _wrong_graph(request, f"with an input of zeros, {fault}")
 
     def conditions(self, session: Session) -> list[Condition]:

@@ -28,6 +28,7 @@ class Target:
     label: str = ""  # For the profiler.
     features: Sequence[str] = ()  # For each lookup of a collection, the feature that it reads.
     parameters: dict[object, Tensor] = field(init=False, default_factory=dict)  # Read by graphs.
+    chain: tuple[Any, Any] = field(init=False, default=(None, None))  # See run_chain.
 
     @cached_property
     def plan(self) -> Any:
