@@ -58,4 +58,4 @@ def test_a_dcn_runs_its_mlps_and_its_cross_network_as_chains(lengths):
     model, request = convert(WHOLE_MODELS["dlrm_dcn"][0](), precision=INT8), dlrm_request(200)
     assert torch.equal(model(*request), layer_by_layer(model, *request))
     layers = sum(isinstance(module, nn.Linear) for module in model.modules())
-    assert len(lengths) <= 4 and sum(lengths) == layers
+    assert len(lengths) == 3 and sum(lengths) == layers - 1  # The last layer stands alone.

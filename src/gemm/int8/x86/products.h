@@ -9,14 +9,16 @@
 namespace quantjit::jit {
 
 /// `vpdpbusd`, which adds four byte products to each 32-bit sum.
-class VnniProduct final : public StepwiseProduct {
+class VnniProduct final : public Int8Product {
  public:
-  constexpr VnniProduct() : StepwiseProduct({.name = "vnni", .depth = 4}) {}
+  constexpr VnniProduct() : Int8Product({.name = "vnni", .depth = 4}) {}
 
   void store_activations(Emitter& e, Mem codes, std::span<const Vec> values) const override;
+  void add_segment(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
 
  private:
-  void add_step(Emitter& e, const SegmentOperands& operands, const Tile& sums) const override;
+  void add_group(X86Emitter& x, const SegmentOperands& operands, std::size_t group,
+                 std::optional<Vec> high_halves, const Tile& sums) const;
 };
 
 /// Without VNNI the only byte product is `vpmaddubsw`, whose sums have 16 bits. Where the weights
