@@ -145,8 +145,9 @@ def trace(
             program = _program(flat, example, nodes, sizes)
         except GuardOnDataDependentSymNode as error:
             raise ValueError(
-                "the model's code branches on a value in a tensor, or on a size that comes from one, which a "
-                "graph cannot follow; the error above shows where. Pad to a fixed length, or use torch.where"
+                "the model's code branches on a value in a tensor, or on a size that comes from "
+                "one, which a graph cannot follow; the error above shows where. Pad to a fixed "
+                "length, or use torch.where"
             ) from error
     with redirect_stdout(None):  # The optimizer reports its work there.
         exported: Any = torch.onnx.export(program, opset_version=_OPSET, verbose=False)

@@ -1,7 +1,7 @@
 """Integer arithmetic that is right for every int64.
 
-PyTorch's exporter divides integers in floating point. ONNX Runtime's Div and Mod kill the process for a
-divisor of zero.
+PyTorch's exporter divides integers in floating point. ONNX Runtime's Div and Mod kill the process
+for a divisor of zero.
 """
 
 from collections.abc import Callable
