@@ -17,7 +17,7 @@ make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
 is_any_autocast_enabled = torch._C._is_any_autocast_enabled
 is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 is_jit_tracing = torch._C._is_tracing
-assume = torch._check
+assume: Any = torch._check
 clone_on_write = torch._lazy_clone
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -76,7 +76,7 @@ def is_watched() -> bool:
     return forward_ad._current_level >= 0
 
 
-def is_intercepted(module: nn.Module) -> bool:
+def is_intercepted(module: Any) -> bool:
     """Whether a hook or a patched `forward` expects to see the module's own call."""
     return bool(
         module._forward_hooks

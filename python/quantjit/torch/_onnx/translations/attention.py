@@ -54,7 +54,8 @@ def _attention(
     if attn_mask is None:
         result = _ATTENTION(*inputs, None, dropout_p, is_causal, **named)
     else:
-        result = _masked(*inputs, _with_four_axes(attn_mask, leading), dropout_p=dropout_p, **named)
+        inputs.append(_with_four_axes(attn_mask, leading))
+        result = _masked(*inputs, dropout_p=dropout_p, **named)
     return result if query.dim() == 4 else result.reshape(*query.shape[:-1], value.shape[-1])
 
 
