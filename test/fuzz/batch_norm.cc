@@ -18,7 +18,9 @@ class Script {
                  play.choice<FloatType>(),
                  play.activation(),
                  play.isa(),
-                 {}},
+                 {},
+                 play.up_to(1),
+                 0},
         channels_(std::min(options_.channels, kMostFuzzedChannels)),
         batch_(play.size(0, 9)),
         spatial_(play.size(0, channels_ < 5 ? 1500 : 40)),
@@ -65,7 +67,9 @@ class Script {
                                 play_.or_any(0.1F),
                                 statistics.data(),
                                 statistics.data() + channels_,
-                                play_.flip() ? accumulate(layer.handle, run) : nullptr};
+                                play_.flip() ? accumulate(layer.handle, run) : nullptr,
+                                play_.up_to(1),
+                                0};
     const qj_floats out = play_.output(in_.size, options_.type);
     if (play_.ok(qj_batch_norm_training_run(layer.handle, in_, batch_, spatial_, out, &step, &run,
                                             play_.error()))) {
