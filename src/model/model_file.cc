@@ -95,7 +95,7 @@ struct ModelFile::Impl : model::Catalog {
       fail(StatusCode::unsupported, "a live table stays on the CPU");
     const TensorBytes rows = placed(stored, options.memory);
     const auto own = unwrap(EmbeddingTable::from_packed(rows.bytes, spec, rows.owner));
-    if (is_live) return LiveRows::taking_over(own);
+    if (is_live) return LiveRows::taking_over(own).table();
     if (options.memory == TableMemory::pinned) return unwrap(own.pin());
     const bool is_on_demand =
         options.memory == TableMemory::mapped && is_mapped(stored, options.memory);

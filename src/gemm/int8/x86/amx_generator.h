@@ -34,7 +34,7 @@ inline std::size_t amx_depth(const Int8Layout& layout) {
 struct alignas(4096) AmxWorkspace {
   static constexpr std::size_t kBlockValues = kTiledRows * kAmxBlockColumns;
 
-  std::array<std::int8_t, 2 * 64 * kAmxBlockColumns> widened;  ///< Two steps of 4-bit weights.
+  std::array<std::int8_t, 2 * kAmxBlockColumns * 64> widened;  ///< Two steps of 4-bit weights.
   std::array<std::int32_t, kBlockValues> sums;
   std::array<float, kBlockValues> totals;  ///< Over all segments.
 };
