@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN quantjit NB_SUPPRESS_WARNINGS NOMINSIZE
   src/array.cc src/batch_norm.cc src/collector.cc src/conv2d.cc src/dlpack.cc src/gil.cc src/interaction.cc
   src/linear.cc src/live_tables.cc src/lookups.cc src/model_files.cc src/module.cc src/options.cc
-  src/place.cc src/tables.cc)
+  src/place.cc src/tables.cc src/top_k.cc)
 target_link_libraries(_core PRIVATE quantjit_internal nlohmann_json::nlohmann_json Python::NumPy -Wl,--exclude-libs,ALL)
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})

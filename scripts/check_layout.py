@@ -17,7 +17,7 @@ LAYERS = [
     ["ref", "threads"],
     ["jit", "cuda"],
     ["gemm", "rows"],
-    ["embedding", "linear", "conv", "batch_norm", "interaction"],
+    ["embedding", "top_k", "linear", "conv", "batch_norm", "interaction"],
     ["c_api", "compat", "model"],
     ["rewrite"],
 ]

@@ -4,7 +4,7 @@ set(sources
 
   ref/batch_norm.cc ref/conv2d.cc ref/embedding.cc ref/float8.cc ref/floats.cc ref/headroom.cc
   ref/inline_rows.cc ref/interaction.cc ref/linear.cc ref/quantize_row.cc ref/quantize_weights.cc
-  ref/row_geometry.cc
+  ref/row_geometry.cc ref/top_k.cc
 
   threads/cpu_budget.cc threads/default_pool.cc
 
@@ -21,13 +21,17 @@ set(sources
   rows/access.cc rows/column_spreads.cc rows/live/live_rows.cc rows/live/live_table.cc
   rows/live/overlay_search.cc rows/quantize/float8_quantizer.cc rows/quantize/inline_quantizer.cc
   rows/quantize/quantize_generator.cc rows/quantize/row_packer.cc rows/quantize/row_quantizer.cc
-  rows/table.cc rows/table_spec.cc
+  rows/cuda/device_status.cc rows/request_fault.cc rows/table.cc rows/table_spec.cc
 
-  embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc embedding/cuda/device_status.cc
+  embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc
   embedding/cuda/engine.cc embedding/cuda/row_kind.cc embedding/dequantize.cc embedding/diagnose.cc
   embedding/embedding.cc embedding/kernel/bag_pooler.cc embedding/kernel/id_window.cc
   embedding/kernel/lookahead.cc embedding/kernel/lookup_generator.cc embedding/kernel/lookup_kernel.cc
   embedding/kernel/row_walker.cc embedding/kernel/slices.cc embedding/lookup_plan.cc
+
+  top_k/best_rows.cc top_k/cpu_engine.cc top_k/cuda/engine.cc top_k/filters.cc
+  top_k/kernel/prefilter_generator.cc top_k/kernel/score_generator.cc top_k/kernel/stage_generator.cc
+  top_k/prefilter.cc top_k/scan.cc top_k/scorer.cc top_k/spans.cc top_k/top_k.cc
 
   linear/blocked_engine.cc linear/chain.cc linear/cross_stage.cc linear/cuda/engine.cc
   linear/cuda/integer_product.cc linear/float_engine.cc linear/int8_engine.cc linear/jit_engines.cc
@@ -44,7 +48,7 @@ set(sources
   interaction/pair_generator.cc
 
   c_api/batch_norm.cc c_api/conv2d.cc c_api/device.cc c_api/embedding.cc c_api/interaction.cc
-  c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/runtime.cc
+  c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/runtime.cc c_api/top_k.cc
 
   compat/fbgemm_generate.cc compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc compat/fbgemm_remap.cc
   compat/fbgemm_row_copy.cc
@@ -58,7 +62,8 @@ set(x86_sources
   gemm/int8/x86/choice.cc gemm/int8/x86/vnni_product.cc gemm/int8/x86/widening_product.cc
   gemm/int8/x86/winograd_product.cc interaction/x86/transpose.cc jit/x86/avx2_emitter.cc
   jit/x86/avx512_emitter.cc jit/x86/scalar_emitter.cc jit/x86/target.cc jit/x86/tiles.cc
-  jit/x86/vector_emitter.cc linear/x86/amx_engine.cc rows/x86/float8_decoder.cc rows/x86/row_decoder.cc)
+  jit/x86/vector_emitter.cc linear/x86/amx_engine.cc rows/x86/float8_decoder.cc rows/x86/row_decoder.cc
+  top_k/x86/amx_prefilter.cc)
 set(neon_sources
   gemm/int8/neon/products.cc interaction/neon/transpose.cc jit/neon/neon_emitter.cc
   jit/neon/scalar_emitter.cc jit/neon/target.cc rows/neon/float8_decoder.cc rows/neon/row_decoder.cc)
@@ -70,9 +75,12 @@ include(../cmake/EmbedFiles.cmake)
 quantjit_embed_kernel_files(quantjit_objects
   cuda/kernel_types.h cuda/pipeline.cuh cuda/primitives.cuh cuda/reductions.cuh cuda/values.cuh
   gemm/cuda/args.h gemm/cuda/float_tile.cuh gemm/cuda/results.cuh
+  rows/cuda/args.h rows/cuda/decoder.cuh rows/cuda/faults.cuh rows/request_fault.h
   embedding/cuda/args.h embedding/cuda/entries.cuh embedding/cuda/long_bags.cuh
   embedding/cuda/lookup.cuh embedding/cuda/request.cuh embedding/cuda/rows.cuh
-  embedding/cuda/short_bags.cuh embedding/lookup_fault.h
+  embedding/cuda/short_bags.cuh
+  top_k/bound.h top_k/cuda/args.h top_k/cuda/prepare.cuh top_k/cuda/scan.cuh top_k/cuda/select.cuh
+  top_k/cuda/survivors.cuh top_k/ranking.h
   linear/cuda/args.h linear/cuda/code_tile.cuh linear/cuda/float_layer.cuh
   linear/cuda/integer_layer.cuh linear/cuda/quantize.cuh
   conv/cuda/args.h conv/cuda/conv.cuh conv/cuda/patches.cuh

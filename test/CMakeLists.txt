@@ -3,7 +3,7 @@ add_compile_options(-O1) # Compiling the tests takes longer than running them.
 
 add_library(test_support STATIC
   support/embedding_case.cc support/expect.cc support/fuzz.cc support/guarded_buffer.cc
-  support/isas.cc support/jobs.cc support/main.cc)
+  support/isas.cc support/jobs.cc support/main.cc support/search_case.cc)
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON) # Some bring their own.
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC quantjit_internal GTest::gtest)
@@ -26,7 +26,7 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/float8_rows_test.cc kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
     kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc kernels/linear_chain_test.cc
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
-    kernels/quantize_test.cc kernels/raw_ids_test.cc)
+    kernels/quantize_test.cc kernels/raw_ids_test.cc kernels/top_k_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
     model/file_system_test.cc model/own_copy_test.cc model/reader_test.cc
@@ -47,7 +47,7 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
     server/code_memory_test.cc server/compat_cache_test.cc server/cpu_quota_test.cc server/live_table_test.cc
     server/process.cc server/table_memory_test.cc server/threads_test.cc)
-foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction) # Slow, so side by side.
+foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction top_k) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
 endforeach()
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers do.

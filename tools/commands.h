@@ -28,6 +28,8 @@ struct BenchRequest {
   std::string path = {};
   std::size_t batch = 256;
   std::size_t lookups = 20;
+  std::vector<std::string> searched;  ///< The tables that get a top-k search instead of lookups.
+  std::size_t k = 100;
   std::size_t image = 56;
   std::string memory = "resident";
   double seconds = 2;

@@ -70,6 +70,12 @@ void add_bench(CLI::App& app, BenchRequest& request, std::size_t& threads) {
   command->add_option("--batch", request.batch, "Samples in a call")->check(CLI::Range(1, 1 << 20));
   command->add_option("--lookups", request.lookups, "Lookups of each sample in each table")
       ->check(CLI::Range(1, 1 << 20));
+  command
+      ->add_option("--search", request.searched,
+                   "Time a top-k search in this table instead of lookups. May be repeated")
+      ->allow_extra_args(false);
+  command->add_option("-k", request.k, "Results of each search")
+      ->check(CLI::Range(std::size_t{1}, TopK::kLargestK));
   command->add_option("--image", request.image, "The height and width of a convolution's input")
       ->check(CLI::Range(1, 1 << 14));
   command->add_option("--memory", request.memory, "How tables are loaded")

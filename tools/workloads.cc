@@ -2,6 +2,8 @@
 
 #include <random>
 
+#include <quantjit/top_k.h>
+
 #include "base/checks.h"
 #include "model/access.h"
 #include "ref/floats.h"
@@ -63,6 +65,22 @@ Workload lookups(const EmbeddingBag& bag, const BenchRequest& request) {
           bag.table()};
 }
 
+Workload search(const TopK& plan, std::size_t batch, std::size_t k) {
+  const Values queries(batch, plan.table().spec().dim);
+  const Values scores(batch, k);
+  const std::size_t bytes = plan.scratch_size(batch, k, {.executor = &default_pool()});
+  return {.name = "",
+          .kind = "",
+          .isa = plan.isa(),
+          .run =
+              [=, rows = std::vector<std::int64_t>(batch * k),
+               scratch = std::vector<std::byte>(bytes)]() mutable {
+                unwrap(plan.run(queries.any(), batch, k, scores.floats(), rows,
+                                {.executor = &default_pool(), .scratch = scratch}));
+              },
+          .table = plan.table()};
+}
+
 Workload product(const Linear& layer, std::size_t batch) {
   const Values in(batch, layer.shape().inputs);
   const Values out(batch, layer.shape().outputs, layer.options().output.type);
@@ -111,6 +129,10 @@ bool is_spare_norm(const ModelFile& file, const ModelEntry& entry) {
          (entry.name.ends_with(".channels_last") || entry.name.ends_with(".unfolded"));
 }
 
+bool is_searched(const BenchRequest& request, const std::string& name) {
+  return std::ranges::count(request.searched, name) != 0;
+}
+
 Workload workload_of(const ModelFile& file, const ModelEntry& entry, const BenchRequest& request) {
   const std::string& name = entry.name;
   if (entry.kind == EntryKind::linear) return product(unwrap(file.linear(name)), request.batch);
@@ -125,7 +147,9 @@ Workload workload_of(const ModelFile& file, const ModelEntry& entry, const Bench
                          has_images ? request.image * request.image : 1);
   }
   const LoadOptions load{*find_enumerator<TableMemory>(request.memory)};
-  return lookups(unwrap(file.embedding_bag(name, load)), request);
+  const EmbeddingBag bag = unwrap(file.embedding_bag(name, load));
+  if (!is_searched(request, name)) return lookups(bag, request);
+  return search(unwrap(TopK::create(bag.table())), request.batch, request.k);
 }
 
 }  // namespace
@@ -140,9 +164,15 @@ std::vector<Workload> workloads_of(const ModelFile& file, const BenchRequest& re
                                       [&] { return workload_of(file, entry, request); });
     workload.name = entry.name;
     workload.kind = concat(spelling(entry.kind), " ", entry.format);
+    if (is_searched(request, entry.name)) workload.kind += concat(" top-", request.k);
     workloads.push_back(std::move(workload));
   }
   require(!workloads.empty(), "the file has no tables or layers");
+  for (const std::string& name : request.searched) {
+    const auto found = std::ranges::find(workloads, name, &Workload::name);
+    require(found != workloads.end() && found->table, "the file has no table ",
+            model::in_quotes(name), " to search");
+  }
   return workloads;
 }
 

@@ -9,6 +9,7 @@ from itertools import chain
 
 import gpu_layers
 import gpu_lookups
+import gpu_searches
 import torch
 from gpu_timing import copy_bandwidth
 from timing import report
@@ -24,6 +25,7 @@ def main() -> None:
         "create": gpu_layers.creations,
         "lookups": lambda: gpu_lookups.single_tables(bandwidth),
         "collection": lambda: iter([("DCNv2 batch=2048", gpu_lookups.dcn_tables())]),
+        "top_k": gpu_searches.searches,
         "linear": gpu_layers.linear_layers,
         "conv2d": gpu_layers.convolutions,
         "streaming": lambda: chain.from_iterable(cases(bandwidth) for cases in streams),

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import quantjit as qj
 
 ROUNDS = 21
-CHOOSING_ROUNDS = 11
 PR_SET_THP_DISABLE = 41
 Counters = Mapping[str, float | str]
 Run = Callable[[Any], object]
@@ -74,19 +73,21 @@ def _race(runs: list[Run], fresh_input: Callable[[], Any], rounds: int) -> list[
     return times
 
 
-def fastest(runs: Mapping[str, Run], fresh_input: Callable[[], Any]) -> str:
+def fastest(runs: Mapping[str, Run], fresh_input: Callable[[], Any], rounds: int = ROUNDS) -> str:
     if len(runs) == 1:
         return next(iter(runs))
-    trials = _race(list(runs.values()), fresh_input, CHOOSING_ROUNDS)
+    trials = _race(list(runs.values()), fresh_input, rounds // 2 + 1)
     seconds = dict(zip(runs, map(median, trials), strict=True))
     print("; ".join(f"{name}: {1000 * value:.3g} ms" for name, value in seconds.items()))
     return min(seconds, key=seconds.__getitem__)
 
 
-def compare(ours: Run, peers: Mapping[str, Run], fresh_input: Callable[[], Any]) -> Speed:
+def compare(
+    ours: Run, peers: Mapping[str, Run], fresh_input: Callable[[], Any], rounds: int = ROUNDS
+) -> Speed:
     """The fastest peer is chosen in rounds of its own, so that no lucky round counts twice."""
-    peer = fastest(peers, fresh_input)
-    own, theirs = _race([ours, peers[peer]], fresh_input, ROUNDS)
+    peer = fastest(peers, fresh_input, rounds)
+    own, theirs = _race([ours, peers[peer]], fresh_input, rounds)
     ratio = median(their / our for their, our in zip(theirs, own, strict=True))
     return Speed(peer, ratio, 1000 * median(own))
 

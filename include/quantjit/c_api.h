@@ -172,7 +172,7 @@ QUANTJIT_API void qj_device_status_free(qj_device_status* status);
 typedef struct qj_run_options {
   size_t struct_size;
   const qj_executor* executor;
-  void* scratch; /* Linear layers and training. */
+  void* scratch; /* Linear layers, training and searches. */
   size_t scratch_size;
   size_t in_stride;  /* Linear layers and dot interactions. */
   size_t out_stride; /* The same, and lookups. */
@@ -185,7 +185,7 @@ typedef struct qj_run_options {
   const float* first; /* Dot interactions. */
   size_t first_size;
   void* stream;                   /* Plans for a GPU. */
-  const qj_device_status* status; /* Lookups on a GPU. */
+  const qj_device_status* status; /* Lookups and searches on a GPU. */
 } qj_run_options;
 
 /* Tables. Each kind of handle has a `free` that takes NULL too. A handle keeps alive whatever it
@@ -485,6 +485,45 @@ QUANTJIT_API size_t qj_batch_norm_training_scratch_size(const qj_batch_norm_trai
 QUANTJIT_API int32_t qj_batch_norm_training_isa(const qj_batch_norm_training* layer);
 QUANTJIT_API void qj_batch_norm_training_free(qj_batch_norm_training* layer);
 QUANTJIT_API qj_moments qj_moments_merge(qj_moments first, qj_moments second);
+
+/* Exact top-k search in a table. */
+
+typedef struct qj_top_k qj_top_k;
+
+typedef struct qj_top_k_options {
+  size_t struct_size;
+  int32_t isa;
+  int32_t reserved;
+  qj_device device;
+} qj_top_k_options;
+
+enum { QJ_MASK_BYTES, QJ_MASK_BITS };
+
+typedef struct qj_search {
+  size_t struct_size;
+  qj_const_floats queries; /* Required, as are `batch` and `k`. */
+  size_t batch;
+  size_t k;
+  const void* allow;
+  size_t allow_size; /* In bytes. */
+  int32_t allow_format;
+  int32_t reserved;
+  qj_indices exclude;
+  qj_indices exclude_offsets;
+} qj_search;
+
+QUANTJIT_API qj_status qj_top_k_create(const qj_table* table, const qj_top_k_options* options,
+                                       qj_top_k** plan, qj_error* error);
+/* `scores` and `rows` both have room for `size` results. */
+QUANTJIT_API qj_status qj_top_k_run(const qj_top_k* plan, const qj_search* search, float* scores,
+                                    int64_t* rows, size_t size, const qj_run_options* options,
+                                    qj_error* error);
+/* Of the options, only the executor counts. */
+QUANTJIT_API qj_status qj_top_k_scratch_size(const qj_top_k* plan, const qj_search* search,
+                                             const qj_run_options* options, size_t* size,
+                                             qj_error* error);
+QUANTJIT_API int32_t qj_top_k_isa(const qj_top_k* plan);
+QUANTJIT_API void qj_top_k_free(qj_top_k* plan);
 
 /* Dot interactions. */
 

@@ -36,15 +36,15 @@ struct GpuInfo {
 /// The GPUs by their index. If there is none, the error says why.
 QUANTJIT_API Result<std::vector<GpuInfo>> cuda_devices();
 
-/// A lookup on a GPU returns before it has seen its indices, so it leaves what it finds wrong here.
+/// A lookup or a search on a GPU returns before it has seen its inputs, and leaves its errors here.
 /// Copies share their state. Use one status for each stream, and call `collect` before you move it
 /// to another stream. With `cudaStreamPerThread`, that means one for each thread.
 class QUANTJIT_API DeviceStatus {
  public:
   static Result<DeviceStatus> create(Device device);
 
-  /// Waits for the stream, or for the whole GPU if the lookups were queued on another. Returns the
-  /// error that the CPU would have given for the first lookup that failed since the last `collect`.
+  /// Waits for the stream, or for the whole GPU if the calls were queued on another. Returns the
+  /// error that the CPU would have given for the first call that failed since the last `collect`.
   Status collect(CudaStream stream) const;
 
   // Declaring the copy operations disables moves, which would leave an empty handle behind.

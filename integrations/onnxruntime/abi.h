@@ -18,7 +18,7 @@ struct KernelContext;
 struct Value;
 struct TensorInfo;
 
-enum class Element { any = 0, float32 = 1, uint8 = 2, int32 = 6, int64 = 7 };
+enum class Element { any = 0, float32 = 1, uint8 = 2, int32 = 6, int64 = 7, boolean = 9 };
 enum class Presence { required, optional, variadic };
 enum class ErrorCode { fail = 1, invalid_argument = 2 };
 

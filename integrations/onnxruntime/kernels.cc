@@ -11,8 +11,6 @@
 namespace quantjit::onnx {
 namespace {
 
-std::int64_t as_dimension(std::size_t size) { return static_cast<std::int64_t>(size); }
-
 std::span<const float> weights_of(const Call& call, const Tensor& indices) {
   const std::optional<Tensor> weights = call.optional_input(3);
   require(!weights || weights->shape == indices.shape,
@@ -20,11 +18,8 @@ std::span<const float> weights_of(const Call& call, const Tensor& indices) {
   return weights ? weights->floats() : std::span<const float>();
 }
 
-/// The scratch memory only grows, so a thread soon stops allocating.
 LinearRunOptions run_options(Call& call, std::size_t scratch_size) {
-  thread_local std::vector<std::byte> scratch;
-  if (scratch.size() < scratch_size) scratch.resize(scratch_size);
-  return {.executor = &call, .scratch = scratch};
+  return {.executor = &call, .scratch = Call::scratch(scratch_size)};
 }
 
 Shape result_shape(const Tensor& in, const LinearShape& layer) {
@@ -256,18 +251,24 @@ std::span<const Operator> operators() {
   using enum abi::Element;
   static constexpr std::array kFloats = {uint8, float32, float32, float32};
   static constexpr std::array kLookups = {uint8, any, any, float32};
+  static constexpr std::array kSearch = {uint8, float32, any, any, any};
+  static constexpr std::array kMatrixSearch = {float32, float32, any, any, any};
+  static constexpr std::array kFound = {float32, int64};
   static constexpr std::array kIntegers = {int64, int64};
-  static constexpr std::array<Operator, 9> kOperators = {
+  static constexpr std::array<Operator, 12> kOperators = {
       {{"Linear", kFloats, 2, make_kernel<LinearKernel>},
        {"LinearChain", std::span(kFloats).first(2), 2, make_kernel<LinearChainKernel>},
        {"EmbeddingBag", kLookups, 2, make_kernel<BagKernel>},
        {"EmbeddingBagCollection", kLookups, 3, make_kernel<CollectionKernel>},
+       {"TopK", kSearch, 2, make_search_kernel, kFound},
+       {"TopKInMatrix", kMatrixSearch, 2, make_matrix_search_kernel, kFound},
+       {"TableProduct", std::span(kFloats).first(2), 2, make_table_product_kernel},
        {"DotInteraction", std::span(kFloats).last(2), 2, make_kernel<InteractionKernel>},
        {"Conv2d", std::span(kFloats).first(2), 2, make_kernel<ConvKernel>},
        {"BatchNorm", std::span(kFloats).first(2), 2, make_kernel<NormKernel>},
-       {"Integer", kIntegers, 2, make_integer_kernel, int64},
-       {"Require", std::span(kLookups).first(2), 1, make_require_kernel, int64,
-        abi::Presence::variadic}}};
+       {"Integer", kIntegers, 2, make_integer_kernel, std::span(kIntegers).first(1)},
+       {"Require", std::span(kLookups).first(2), 1, make_require_kernel,
+        std::span(kIntegers).first(1), abi::Presence::variadic}}};
   return kOperators;
 }
 

@@ -1,6 +1,7 @@
 // The operators of the domain ai.quantjit. docs/onnx.md lists their inputs and attributes.
 #pragma once
 
+#include <array>
 #include <memory>
 
 #include "runtime.h"
@@ -16,14 +17,19 @@ class Kernel {
 };
 
 struct Operator {
+  static constexpr std::array kOneFloatTensor = {abi::Element::float32};
+
   const char* name;
   std::span<const abi::Element> inputs;
   std::size_t required_inputs;
   std::unique_ptr<Kernel> (*make)(const Node& node);
-  abi::Element output = abi::Element::float32;
+  std::span<const abi::Element> outputs = kOneFloatTensor;
   abi::Presence other_inputs = abi::Presence::optional;
 };
 
+std::unique_ptr<Kernel> make_search_kernel(const Node& node);
+std::unique_ptr<Kernel> make_matrix_search_kernel(const Node& node);
+std::unique_ptr<Kernel> make_table_product_kernel(const Node& node);
 std::unique_ptr<Kernel> make_integer_kernel(const Node& node);
 std::unique_ptr<Kernel> make_require_kernel(const Node& node);
 

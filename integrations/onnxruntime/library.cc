@@ -47,8 +47,8 @@ abi::CustomOp custom_op_functions() {
           .provider = [](Op) -> const char* { return nullptr; },
           .input_type = [](Op op, std::size_t i) { return operator_of(op).inputs[i]; },
           .input_count = [](Op op) { return operator_of(op).inputs.size(); },
-          .output_type = [](Op op, std::size_t) { return operator_of(op).output; },
-          .output_count = [](Op) { return std::size_t{1}; },
+          .output_type = [](Op op, std::size_t i) { return operator_of(op).outputs[i]; },
+          .output_count = [](Op op) { return operator_of(op).outputs.size(); },
           .unused_compute = nullptr,
           .destroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); },
           .input_presence =

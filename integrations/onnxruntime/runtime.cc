@@ -108,14 +108,20 @@ Tensor Call::input(std::size_t index) const {
   return *std::move(tensor);
 }
 
-std::pair<void*, std::size_t> Call::allocate_output(const Shape& shape) const {
+std::pair<void*, std::size_t> Call::allocate_output(const Shape& shape, std::size_t index) const {
   abi::Value* value = nullptr;
-  must(invoke_api(abi::kGetOutput, context_, std::size_t{0}, shape.data(), shape.size(), &value));
+  must(invoke_api(abi::kGetOutput, context_, index, shape.data(), shape.size(), &value));
   void* data = nullptr;
   must(invoke_api(abi::kGetTensorMutableData, value, &data));
   const std::int64_t count =
       std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
   return {data, static_cast<std::size_t>(count)};
+}
+
+std::span<std::byte> Call::scratch(std::size_t size) {
+  thread_local std::vector<std::byte> memory;
+  if (memory.size() < size) memory.resize(size);
+  return memory;
 }
 
 // Asking for no batches lets the pool hand out the tasks one by one.

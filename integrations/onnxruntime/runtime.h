@@ -40,6 +40,7 @@ inline void require(bool condition, const char* message) {
 
 using Shape = std::vector<std::int64_t>;
 
+inline std::int64_t as_dimension(std::size_t size) { return static_cast<std::int64_t>(size); }
 std::string text_of(const Shape& shape);
 
 struct Tensor {
@@ -83,15 +84,18 @@ class Call final : public Executor {
   std::optional<Tensor> optional_input(std::size_t index) const;
   Tensor input(std::size_t index) const;
   template <class T = float>
-  std::span<T> output(const Shape& shape) const {
-    const auto [data, count] = allocate_output(shape);
+  std::span<T> output(const Shape& shape, std::size_t index = 0) const {
+    const auto [data, count] = allocate_output(shape, index);
     return {static_cast<T*>(data), count};
   }
+
+  /// The memory belongs to the thread and only grows, so a thread soon stops allocating.
+  static std::span<std::byte> scratch(std::size_t size);
 
   void parallel_for(std::size_t count, Task task) override;
 
  private:
-  std::pair<void*, std::size_t> allocate_output(const Shape& shape) const;
+  std::pair<void*, std::size_t> allocate_output(const Shape& shape, std::size_t index) const;
 
   abi::KernelContext* context_;
 };

@@ -21,6 +21,7 @@ from quantjit._live_table import LiveTable
 from quantjit._model_file import ModelEntry, ModelFile, apply_delta, load, save
 from quantjit._runtime import available_isas, get_num_threads, onnx_library, set_num_threads
 from quantjit._table import EmbeddingTable
+from quantjit._top_k import TopK
 
 __version__: str = _core.version
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "LocalConv2d",
     "ModelEntry",
     "ModelFile",
+    "TopK",
     "apply_delta",
     "available_isas",
     "batch_norm",

@@ -93,16 +93,28 @@ def _raw_ids(value: object, name: str) -> Array:
     return integers(value, name, np.int64, IndexError)
 
 
+def _mask(value: object, name: str) -> Array:
+    array = as_array(value, name)
+    if array.dtype not in (np.bool_, np.uint8):
+        raise TypeError(f"{name} must hold {_cuda.KINDS['mask']}, not {array.dtype}")
+    return _contiguous(array, array.dtype)
+
+
 convert_on_gpu = _cuda.convert
 
 
 def convert(
-    value: object, role: Literal["floats", "float32", "indices", "ids"], name: str
+    value: object, role: Literal["floats", "float32", "mask", "indices", "ids"], name: str
 ) -> Array:
+    if role == "mask":
+        return _mask(value, name)
     if role == "ids":
         return _raw_ids(value, name)
     if role == "indices":
         return integers(
-            value, name, np.int64, IndexError if name in ("indices", "ids") else ValueError
+            value,
+            name,
+            np.int64,
+            IndexError if name in ("indices", "ids", "exclude") else ValueError,
         )
     return floats(value, name, keep_16_bits=role == "floats")

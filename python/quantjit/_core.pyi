@@ -91,6 +91,15 @@ class LinearChain:
     def create(layers: list[Linear], cross_every: int, /) -> LinearChain: ...
     def run(self, x: object, out: object) -> Any: ...
 
+class TopK(_WithOptions):
+    largest_k: int
+    table: Table
+    @staticmethod
+    def create(table: Table, /, **options: object) -> TopK: ...
+    def run(
+        self, queries: object, k: int, allow: object, exclude: object, exclude_offsets: object
+    ) -> tuple[Any, Any]: ...
+
 class Interaction(_WithOptions):
     features: int
     dim: int

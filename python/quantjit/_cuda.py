@@ -17,7 +17,11 @@ from quantjit import _core
 Device = object
 
 _DLPACK_CUDA = 2
-_FLOAT_ROLES = {"floats": "float32, float16 or bfloat16", "float32": "float32"}
+KINDS = {
+    "floats": "float32, float16 or bfloat16",
+    "float32": "float32",
+    "mask": "bool, or bits packed in uint8",
+}
 # In the order of Element in python/src/array.h.
 _ELEMENTS = ("float32", "float16", "bfloat16", "float64", "int32", "int64", "int8", "uint8")
 
@@ -141,9 +145,13 @@ def convert(value: Any, role: str, name: str) -> Any:
     """A copy on the GPU of a tensor that the kernels cannot use in place."""
     wants_integers = role in ("indices", "ids")
     if not _is_torch(value):
-        kind = "int32 or int64" if wants_integers else _FLOAT_ROLES[role]
+        kind = "int32 or int64" if wants_integers else KINDS[role]
         raise TypeError(f"{name} must be contiguous and hold {kind}, unless it is a PyTorch tensor")
     torch = sys.modules["torch"]
+    if role == "mask":
+        if value.dtype not in (torch.bool, torch.uint8):
+            raise TypeError(f"{name} must hold {KINDS[role]}, not {value.dtype}")
+        return value.contiguous()
     if wants_integers and (value.is_floating_point() or value.dtype == torch.bool):
         raise TypeError(f"{name} must hold integers, not {value.dtype}")
     if wants_integers:

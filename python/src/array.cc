@@ -13,10 +13,11 @@
 namespace quantjit::python {
 namespace {
 
-constexpr std::array kElementNames = {"float32", "float16", "bfloat16", "float64",        "int32",
-                                      "int64",   "int8",    "uint8",    "of another type"};
-constexpr std::array kTypeNumbers = {NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_FLOAT64,
-                                     NPY_INT32,   NPY_INT64,   NPY_INT8,   NPY_UINT8};
+constexpr std::array kElementNames = {"float32", "float16",        "bfloat16", "float64",
+                                      "int32",   "int64",          "int8",     "uint8",
+                                      "bool",    "of another type"};
+constexpr std::array kTypeNumbers = {NPY_FLOAT32, NPY_FLOAT16, NPY_NOTYPE, NPY_FLOAT64, NPY_INT32,
+                                     NPY_INT64,   NPY_INT8,    NPY_UINT8,  NPY_BOOL};
 
 PyArrayObject* as_numpy(nb::handle array) { return reinterpret_cast<PyArrayObject*>(array.ptr()); }
 
@@ -49,6 +50,7 @@ PyArray_Descr* descriptor_of(nb::dlpack::dtype type) {
            nb::dlpack::dtype{static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(bits), 1};
   };
   if (is(Code::Bfloat, 16)) return descriptor_of(Element::bfloat16);
+  if (is(Code::Bool, 8)) return descriptor_of(Element::boolean);
   constexpr std::array<std::pair<Code, std::array<int, 4>>, 3> kBySize = {
       {{Code::Float, {NPY_NOTYPE, NPY_FLOAT16, NPY_FLOAT32, NPY_FLOAT64}},
        {Code::Int, {NPY_INT8, NPY_INT16, NPY_INT32, NPY_INT64}},
@@ -70,6 +72,7 @@ Element element_in(PyArrayObject* array) {
 }
 
 bool suits(Element element, Role role) {
+  if (role == Role::mask) return element == Element::boolean || element == Element::uint8;
   if (role >= Role::indices) return element == Element::int32 || element == Element::int64;
   return role == Role::floats ? element <= Element::bfloat16 : element == Element::float32;
 }
@@ -164,7 +167,7 @@ Array Array::input(nb::handle value, Role role, const char* name, Rows rows, Con
   array.name_ = name;
   const nb::object borrowed = borrow_from(value, name, device);
   if (array.adopt(borrowed, rows) && suits(array.element_, role)) return array;
-  constexpr std::array kRoles = {"floats", "float32", "indices", "ids"};
+  constexpr std::array kRoles = {"floats", "float32", "mask", "indices", "ids"};
   const bool is_borrowed = device.is_cpu() && !borrowed.is_none();
   const nb::object copy = call_helper(device.is_cpu() ? "convert" : "convert_on_gpu",
                                       is_borrowed ? nb::handle(borrowed) : value,

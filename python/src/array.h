@@ -20,11 +20,22 @@ namespace quantjit::python {
 namespace nb = nanobind;
 
 /// The first three have the values of FloatType.
-enum class Element { float32, float16, bfloat16, float64, int32, int64, int8, uint8, other };
+enum class Element {
+  float32,
+  float16,
+  bfloat16,
+  float64,
+  int32,
+  int64,
+  int8,
+  uint8,
+  boolean,
+  other
+};
 
-/// Which elements an argument may hold: any float type, float32 only, or int32 or int64. `ids`
-/// are indices that may also come as uint64, whose bits are then taken as int64.
-enum class Role { floats, float32, indices, ids };
+/// Which elements an argument may hold: any float type, float32 only, bool or uint8, or int32 or
+/// int64. `ids` are indices that may also come as uint64, whose bits are then taken as int64.
+enum class Role { floats, float32, mask, indices, ids };
 /// Whether a matrix may have gaps between its rows, as a slice of a wider one does.
 enum class Rows { adjacent, strided };
 

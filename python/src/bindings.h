@@ -62,6 +62,7 @@ void bind_descriptions(nb::module_& module);
 void bind_tables(nb::module_& module);
 void bind_live_tables(nb::module_& module);
 void bind_lookups(nb::module_& module);
+void bind_top_k(nb::module_& module);
 void bind_linear(nb::module_& module);
 void bind_interaction(nb::module_& module);
 void bind_batch_norm(nb::module_& module);

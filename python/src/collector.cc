@@ -26,11 +26,23 @@ Collector::Collector(Device device)
 
 Collector& Collector::of_thread(const Place& place) {
   require(!is_capturing(place),
-          "a lookup waits for its errors, which a CUDA graph cannot capture; "
+          "a lookup or a search waits for its errors, which a CUDA graph cannot capture; "
           "capture it inside `with quantjit.DeviceStatus()`");
   // Between calls these hold no Python objects, so a thread may end without the GIL.
   thread_local std::map<int, Collector> own;
   return own.try_emplace(place.device().index, place.device()).first->second;
+}
+
+void Collector::queue(const Place& place, const Array& totals, const Call& call) {
+  const nb::object entered = entered_collector();
+  Collector& collector = entered.is_none() ? of_thread(place) : nb::cast<Collector&>(entered);
+  const std::span<std::size_t> counters = collector.counters_for(totals, place);
+  const Status queued = [&] {
+    const GilRelease release;
+    return call(collector.status_, counters);
+  }();
+  if (entered.is_none()) collector.collect(place.stream());
+  unwrap(queued);
 }
 
 std::span<std::size_t> Collector::counters_for(const Array& totals, const Place& place) {

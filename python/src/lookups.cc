@@ -100,19 +100,14 @@ class Request {
 
   template <class Plan>
   void run_on_gpu(const Plan& plan, const Array& out, const Array& totals) const {
-    const nb::object entered = entered_collector();
-    Collector& collector =
-        entered.is_none() ? Collector::of_thread(place_) : nb::cast<Collector&>(entered);
-    const LookupRunOptions options{.out_stride = out.row_stride(),
-                                   .skipped_per_table = collector.counters_for(totals, place_),
-                                   .stream = place_.stream(),
-                                   .status = &collector.status()};
-    const Status queued = [&] {
-      const GilRelease release;
-      return plan.run(lookups_, out.floats(), options);
-    }();
-    if (entered.is_none()) collector.collect(place_.stream());
-    unwrap(queued);
+    Collector::queue(place_, totals,
+                     [&](const DeviceStatus& status, std::span<std::size_t> counts) {
+                       return plan.run(lookups_, out.floats(),
+                                       {.out_stride = out.row_stride(),
+                                        .skipped_per_table = counts,
+                                        .stream = place_.stream(),
+                                        .status = &status});
+                     });
   }
 
   void imply_offsets(OffsetFormat format) {

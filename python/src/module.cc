@@ -62,6 +62,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_live_tables(module);
   bind_lookups(module);
   bind_linear(module);
+  bind_top_k(module);
   bind_interaction(module);
   bind_batch_norm(module);
   bind_conv2d(module);

@@ -35,6 +35,7 @@ nb::dict all_descriptions() {
   structs["DequantizeOptions"] = description_of<DequantizeOptions>();
   structs["EmbeddingBagOptions"] = description_of<EmbeddingBagOptions>();
   structs["UpdateOptions"] = description_of<UpdateOptions>();
+  structs["TopKOptions"] = description_of<TopKOptions>();
   structs["LinearOptions"] = description_of<LinearOptions>();
   structs["DotInteractionOptions"] = description_of<DotInteractionOptions>();
   structs["Conv2dOptions"] = description_of<Conv2dOptions>();

@@ -27,14 +27,15 @@ constexpr const char* kProgression = "progression";
 
 nb::dlpack::dtype dlpack_type(Element element) {
   using Code = nb::dlpack::dtype_code;
-  constexpr std::array<std::pair<Code, std::uint8_t>, 8> kTypes = {{{Code::Float, 32},
+  constexpr std::array<std::pair<Code, std::uint8_t>, 9> kTypes = {{{Code::Float, 32},
                                                                     {Code::Float, 16},
                                                                     {Code::Bfloat, 16},
                                                                     {Code::Float, 64},
                                                                     {Code::Int, 32},
                                                                     {Code::Int, 64},
                                                                     {Code::Int, 8},
-                                                                    {Code::UInt, 8}}};
+                                                                    {Code::UInt, 8},
+                                                                    {Code::Bool, 8}}};
   require(element != Element::other, "a GPU takes no arrays of this type");
   const auto [code, bits] = kTypes[static_cast<std::size_t>(element)];
   return {static_cast<std::uint8_t>(code), bits, 1};

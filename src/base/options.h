@@ -6,6 +6,7 @@
 
 #include <quantjit/interaction.h>
 #include <quantjit/model_file.h>
+#include <quantjit/top_k.h>
 
 #include "base/description.h"
 #include "base/isa_table.h"
@@ -155,6 +156,16 @@ inline constexpr auto kFields<DotInteractionOptions> = fields(  //
     field("first_feature", &DotInteractionOptions::first_feature),
     field("isa", &DotInteractionOptions::isa).not_stored(),  //
     field("device_", &DotInteractionOptions::device));
+
+// Top-k.
+
+template <>
+inline constexpr auto kSpellings<MaskFormat> = spelled("bytes", "bits");
+
+template <>
+inline constexpr auto kFields<TopKOptions> = fields(  //
+    field("isa", &TopKOptions::isa).not_stored(),     //
+    field("device_", &TopKOptions::device));
 
 // Convolution.
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "base/checks.h"
 #include "base/cpu_facts.h"
@@ -28,6 +29,24 @@ class Scratch {
  private:
   std::unique_ptr<std::byte[]> own_;  // NOLINT(*-c-arrays): unlike a vector, it is not zeroed
   std::byte* data_;
+};
+
+/// Cuts scratch memory into arrays that each start on a cache line. Without memory it only counts,
+/// so the code that lays a workspace out also tells its size.
+class Carver {
+ public:
+  explicit Carver(std::byte* memory = nullptr) : memory_(memory) {}
+
+  template <class T>
+  T* take(std::size_t count) {
+    const std::size_t start = std::exchange(used_, round_up(used_ + count * sizeof(T), kCacheLine));
+    return memory_ == nullptr ? nullptr : reinterpret_cast<T*>(memory_ + start);
+  }
+  std::size_t used() const { return used_; }
+
+ private:
+  std::byte* memory_;
+  std::size_t used_ = 0;
 };
 
 inline void require_scratch_apart(ByteRange scratch, ByteRange read, ByteRange written) {

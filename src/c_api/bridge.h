@@ -25,6 +25,9 @@ struct qj_embedding_bag {
 struct qj_collection {
   quantjit::EmbeddingBagCollection value;
 };
+struct qj_top_k {
+  quantjit::TopK value;
+};
 struct qj_linear {
   quantjit::Linear value;
 };
@@ -160,6 +163,8 @@ struct RunOptions : qj_run_options {
   }
 
   CudaStream cuda_stream() const { return static_cast<CudaStream>(stream); }
+
+  const DeviceStatus* device_status() const { return status != nullptr ? &status->value : nullptr; }
 
   std::optional<CrossTerms> cross() const {
     if (cross_x0 == nullptr && cross_x == nullptr) return std::nullopt;

@@ -29,7 +29,7 @@ qj_status run_lookups(const Handle* handle, const qj_lookups* given, qj_floats o
          run.skipped,
          {run.skipped_per_table, run.skipped_per_table_size},
          run.cuda_stream(),
-         run.status != nullptr ? &run.status->value : nullptr});
+         run.device_status()});
   });
 }
 

@@ -104,6 +104,10 @@ inline LinearOptions to_cpp(const qj_linear_options& given) {
           .device = to_cpp(given.device)};
 }
 
+inline TopKOptions to_cpp(const qj_top_k_options& given) {
+  return {.isa = isa_option(given.isa), .device = to_cpp(given.device)};
+}
+
 inline DotInteractionShape shape_of(const qj_dot_interaction_options& given) {
   return {.features = given.features, .dim = given.dim};
 }

@@ -36,7 +36,7 @@ class CopyingKernel final : public Kernel {
       if (i + kRowsAhead < count) prefetch(call, i + kRowsAhead, rows);
       const std::int64_t index = ref::load_index(call.indices, index_type_, i);
       if (static_cast<std::size_t>(index) >= rows)
-        report_fault({gpu::LookupFault::index, index, 0, rows, i}, {1, count, false});
+        report_fault({gpu::RequestFault::index, index, 0, rows, i}, {1, count, false});
       std::memcpy(static_cast<std::uint8_t*>(call.out) + i * out_stride_,
                   row_at(call, static_cast<std::size_t>(index)), width_);
     }

@@ -47,6 +47,7 @@ QJ_INLINE double fused(double a, double b, double c) { return __fma_rn(a, b, c);
 QJ_INLINE double square_root(double value) { return __dsqrt_rn(value); }
 QJ_INLINE U64 multiply_high(U64 a, U64 b) { return __umul64hi(a, b); }
 QJ_INLINE U32 count_bits(U32 value) { return __popc(value); }
+QJ_INLINE U32 lowest_set_bit(U64 value) { return __ffsll(value) - 1; }
 /// Each of the low four nibbles of `selector` picks one of the eight bytes of `low` and `high`.
 QJ_INLINE U32 pick_bytes(U32 low, U32 high, U32 selector) {
   return __byte_perm(low, high, selector);
@@ -119,6 +120,7 @@ QJ_INLINE void write_whole(Vector<U32, 4>* address, Vector<U32, 4> words) {
 
 // These return the old value.
 QJ_INLINE U64 atomic_add(U64* address, U64 value) { return atomicAdd(address, value); }
+QJ_INLINE U32 atomic_increment(U32* address) { return atomicAdd(address, 1); }
 QJ_INLINE U64 atomic_max(U64* address, U64 value) { return atomicMax(address, value); }
 QJ_INLINE U32 atomic_exchange(U32* address, U32 value) { return atomicExch(address, value); }
 QJ_INLINE void fence() { __threadfence(); }

@@ -17,7 +17,7 @@ namespace quantjit::cuda {
 Source::Source(std::string_view kernel_file)
     : text_(concat("#include \"", kernel_file, "\"\nusing namespace quantjit::gpu;\n")) {}
 
-void Source::define(std::string_view name, std::initializer_list<Constant> constants) {
+void Source::define(std::string_view name, const std::vector<Constant>& constants) {
   text_ += concat("struct ", name, " {\n");
   for (const Constant& constant : constants) {
     const bool is_wide = constant.value > std::numeric_limits<std::uint32_t>::max();

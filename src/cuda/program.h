@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -40,7 +39,7 @@ class Source {
   explicit Source(std::string_view kernel_file);
 
   /// Defines a struct that holds these constants.
-  void define(std::string_view name, std::initializer_list<Constant> constants);
+  void define(std::string_view name, const std::vector<Constant>& constants);
   /// Returns the kernel's number, counting from 0.
   std::size_t add_kernel(KernelSpec kernel);
 

@@ -6,43 +6,14 @@
 namespace quantjit {
 namespace {
 
-using gpu::LookupFault;
+using gpu::RequestFault;
 
-std::string describe_fault(const LookupFault& fault) {
-  switch (fault.kind) {
-    case LookupFault::first_offset:
-      return concat("bag 0: the first offset is ", fault.value, ", not 0");
-    case LookupFault::end_offset:
-      return concat("its end, offset ", fault.value, ", is outside [", fault.low, ", ", fault.high,
-                    "]; offsets must rise and stay within the indices");
-    case LookupFault::length:
-      return concat("length ", fault.value, " is outside [0, ", fault.high,
-                    "], the indices that remain");
-    case LookupFault::few_weights:
-      return concat("it has ", fault.value, " lookups, but there are ", fault.high,
-                    " positional weights");
-    case LookupFault::index:
-      return concat("index ", fault.value, " is outside [0, ", fault.high, ")");
-    case LookupFault::map_entry:
-      return concat("index ", fault.value, " maps to row ", fault.low, ", outside [0, ", fault.high,
-                    ")");
-    case LookupFault::coverage: break;
-  }
-  return concat("the offsets cover ", fault.value, " of the ", fault.high, " indices");
-}
-
-std::string locate_fault(const LookupFault& fault, const gpu::RequestShape& request) {
-  if (fault.kind == LookupFault::first_offset || fault.kind == LookupFault::coverage) return "";
-  return concat(request.tables == 1 ? "" : concat("table ", fault.bag / request.batch, ", "),
-                request.is_pooled ? "bag " : "lookup ", fault.bag % request.batch, ": ");
-}
-
-LookupFault bounds_fault(const Bags& bags, Boundary from, Boundary to) {
+RequestFault bounds_fault(const Bags& bags, Boundary from, Boundary to) {
   if (bags.are_lengths()) {
-    return {LookupFault::length, bags.offset(from.bag), 0, bags.index_count() - from.position,
+    return {RequestFault::length, bags.offset(from.bag), 0, bags.index_count() - from.position,
             from.bag};
   }
-  return {LookupFault::end_offset, static_cast<gpu::I64>(to.position),
+  return {RequestFault::end_offset, static_cast<gpu::I64>(to.position),
           static_cast<gpu::I64>(from.position), bags.index_count(), from.bag};
 }
 
@@ -53,12 +24,6 @@ std::int64_t index_at(const IndexSpan& indices, std::uint64_t position) {
 
 }  // namespace
 
-void report_fault(const LookupFault& fault, const gpu::RequestShape& request) {
-  const bool is_index = fault.kind == LookupFault::index || fault.kind == LookupFault::map_entry;
-  fail(is_index ? StatusCode::bad_index : StatusCode::invalid_argument,
-       locate_fault(fault, request), describe_fault(fault));
-}
-
 Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
                         std::optional<WeightFormat> weights, const Lookups& lookups,
                         const Bags& bags, Boundary from, const gpu::RequestShape& request) {
@@ -67,7 +32,7 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
     if (!bags.are_in_order(from, to)) report_fault(bounds_fault(bags, from, to), request);
     const std::uint64_t length = to.position - from.position;
     if (weights == WeightFormat::positional && length > lookups.weights.size()) {
-      report_fault({LookupFault::few_weights, static_cast<gpu::I64>(length), 0,
+      report_fault({RequestFault::few_weights, static_cast<gpu::I64>(length), 0,
                     lookups.weights.size(), from.bag},
                    request);
     }
@@ -75,9 +40,9 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
       const std::int64_t index = index_at(lookups.indices, i);
       const ref::Lookup lookup = ref::resolve(rules, table, index);
       if (lookup.kind == ref::Lookup::bad_index)
-        report_fault({LookupFault::index, index, 0, table.index_limit, from.bag}, request);
+        report_fault({RequestFault::index, index, 0, table.index_limit, from.bag}, request);
       if (lookup.kind == ref::Lookup::bad_map_entry)
-        report_fault({LookupFault::map_entry, index, lookup.row, table.rows, from.bag}, request);
+        report_fault({RequestFault::map_entry, index, lookup.row, table.rows, from.bag}, request);
     }
     from = to;
   }
@@ -89,7 +54,7 @@ void diagnose_coverage(const Bags& bags, Boundary last) {
     // The offsets of FBGEMM's callers may start above 0, and their indices start there too.
     const std::uint64_t first = bags.first().position;
     const auto covered = static_cast<gpu::I64>(last.position - first);
-    report_fault({LookupFault::coverage, covered, 0, bags.index_count() - first, 0}, {});
+    report_fault({RequestFault::coverage, covered, 0, bags.index_count() - first, 0}, {});
   }
   fail(StatusCode::invalid_argument, "the indices or offsets changed during the call");
 }

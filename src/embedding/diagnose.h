@@ -4,11 +4,9 @@
 #include <cstddef>
 
 #include "embedding/bags.h"
-#include "embedding/lookup_fault.h"
+#include "rows/request_fault.h"
 
 namespace quantjit {
-
-[[noreturn]] void report_fault(const gpu::LookupFault& fault, const gpu::RequestShape& request);
 
 /// Fails for the first bad bound or index in the `request.batch` bags from `from` on, which all
 /// belong to one table; or else returns the boundary after them.

@@ -47,7 +47,7 @@ void LookupPlan::run_on_cpu(const LookupCall& call) const {
   const LookupRunOptions& options = call.options;
   require_stream_suits({}, options.stream);
   if (const auto first = static_cast<gpu::I64>(call.bags.first().position); first != 0)
-    report_fault({gpu::LookupFault::first_offset, first, 0, 0, 0}, {});
+    report_fault({gpu::RequestFault::first_offset, first, 0, 0, 0}, {});
   std::ranges::fill(options.skipped_per_table, 0);
   const std::uint64_t skipped = engine_->run(call);
   if (skipped == kLookupFailed) diagnose(call);

@@ -142,6 +142,13 @@ class Emitter {
   virtual void fma(Vec dst, Vec a, Vec b, Vec c) = 0;
   /// Combines all lanes, in an order that varies by CPU, and leaves the result in each.
   virtual void reduce(VecOp op, Vec value) = 0;
+  /// One step in summing the lanes of many vectors at once. It cuts `a` and `b` into runs of
+  /// 2 * `half` lanes, and adds each run's upper half to its lower half. `a` becomes its own sums
+  /// followed by those of `b`. If `half` is 1 or 2, that happens within each four lanes.
+  virtual void add_halves(Vec a, Vec b, std::size_t half) = 0;
+  /// Stores the sign bits of one to four vectors, lowest bit first, and junk in the rest of the
+  /// last byte. It may overwrite the vectors.
+  virtual void store_signs(Mem mem, std::span<const Vec> values) = 0;
   /// These work in place, and equal the functions of the same names in ref/floats.h.
   virtual void at_least(Vec value, Vec bound) = 0;
   virtual void at_most(Vec value, Vec bound) = 0;

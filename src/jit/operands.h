@@ -75,6 +75,7 @@ enum class VecOp {
   sub_ints,
   mul_ints,
   and_bits,
+  xor_bits,
   sub_doubles
 };
 

@@ -51,12 +51,6 @@ class Pool {
   }
 
  private:
-  float code(const std::uint8_t* row, std::size_t i) const {
-    const std::size_t bit = (first_column_ + i) * rules_.row.bits;
-    const unsigned byte = row[rules_.row.values_offset + bit / 8];
-    return static_cast<float>((byte >> bit % 8) & ((1U << rules_.row.bits) - 1));
-  }
-
   void take_codes(const std::uint8_t* row, std::optional<float> weight, bool is_first) {
     const Terms terms = terms_of(row, rules_.row);
     float scale = terms.scale;
@@ -66,7 +60,8 @@ class Pool {
       bias *= *weight;
     }
     const auto update = [&](auto rule) {
-      for (std::size_t i = 0; i < count_; ++i) sums_[i] = rule(sums_[i], code(row, i));
+      for (std::size_t i = 0; i < count_; ++i)
+        sums_[i] = rule(sums_[i], stored_value(row, rules_.row, first_column_ + i));
     };
     if (is_first) {
       update([&](float /*sum*/, float code) { return std::fma(scale, code, bias); });
@@ -82,9 +77,7 @@ class Pool {
 
   void take_floats(const std::uint8_t* row, std::optional<float> weight, bool is_first) {
     for (std::size_t i = 0; i < count_; ++i) {
-      const std::size_t column = first_column_ + i;
-      const float value = rules_.row.is_float8() ? from_float8(row[column], rules_.row.float8)
-                                                 : load_float(row, rules_.row.float_type, column);
+      const float value = stored_value(row, rules_.row, first_column_ + i);
       if (is_first) {
         sums_[i] = weight ? value * *weight : value;
       } else if (rules_.mode == Pooling::max) {
@@ -121,14 +114,6 @@ class Pool {
   bool empty_ = true;
 };
 
-const std::uint8_t* address_of(const Table& table, std::size_t row, std::size_t stride) {
-  const std::size_t entry = table.overlay == nullptr ? 0 : table.overlay->find(row);
-  if (entry == 0) return table.data + row * stride;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the stand-in lies in another allocation
-  return reinterpret_cast<const std::uint8_t*>(reinterpret_cast<std::uintptr_t>(table.data) +
-                                               table.overlay->entries[entry].offset);
-}
-
 std::optional<std::uint64_t> pool_columns(const PoolingRules& rules, const Table& table,
                                           const Bag& bag, std::size_t first_column, void* out) {
   Pool pool(rules, first_column);
@@ -160,6 +145,22 @@ Terms terms_of(const std::uint8_t* row, const RowGeometry& geometry) {
   const void* terms = is_inline ? static_cast<const void*>(&bits) : row + geometry.terms_offset;
   const FloatType type = is_inline ? FloatType::bfloat16 : geometry.float_type;
   return {load_float(terms, type, 0), load_float(terms, type, 1)};
+}
+
+float stored_value(const std::uint8_t* row, const RowGeometry& geometry, std::size_t column) {
+  if (geometry.is_float8()) return from_float8(row[column], geometry.float8);
+  if (!geometry.quantized()) return load_float(row, geometry.float_type, column);
+  const std::size_t bit = column * geometry.bits;
+  const unsigned byte = row[geometry.values_offset + bit / 8];
+  return static_cast<float>((byte >> bit % 8) & ((1U << geometry.bits) - 1));
+}
+
+const std::uint8_t* address_of(const Table& table, std::size_t row, std::size_t stride) {
+  const std::size_t entry = table.overlay == nullptr ? 0 : table.overlay->find(row);
+  if (entry == 0) return table.data + row * stride;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the stand-in lies in another allocation
+  return reinterpret_cast<const std::uint8_t*>(reinterpret_cast<std::uintptr_t>(table.data) +
+                                               table.overlay->entries[entry].offset);
 }
 
 Lookup resolve(const PoolingRules& rules, const Table& table, std::int64_t index) {

@@ -53,6 +53,10 @@ struct Terms {
   float bias;
 };
 Terms terms_of(const std::uint8_t* row, const RowGeometry& geometry);
+/// A quantized row's code, or a float row's value.
+float stored_value(const std::uint8_t* row, const RowGeometry& geometry, std::size_t column);
+/// Where the row lies, or its stand-in if the table's overlay has one.
+const std::uint8_t* address_of(const Table& table, std::size_t row, std::size_t stride);
 
 /// What one index stands for.
 struct Lookup {

@@ -317,6 +317,38 @@ static void test_batch_norm(qj_model_writer* writer) {
   qj_batch_norm_free(inference);
 }
 
+static void test_top_k(void) {
+  const float weights[] = {1, 0, 0, 2, 3, 3, -1, 5};
+  const float query[] = {1, 1};
+  const uint8_t allow[] = {0x7};
+  const int32_t seen[] = {2};
+  const qj_table_spec spec = {
+      .struct_size = sizeof spec, .rows = 4, .dim = 2, .format = QJ_ROWS_FLOAT32};
+  qj_search search = {.struct_size = sizeof search,
+                      .queries = IN(query),
+                      .batch = 1,
+                      .k = 3,
+                      .allow = allow,
+                      .allow_size = 1,
+                      .allow_format = QJ_MASK_BITS,
+                      .exclude = {seen, 1, QJ_INT32}};
+  float scores[3];
+  int64_t rows[3];
+  size_t scratch = 0;
+  qj_table* table = NULL;
+  qj_top_k* plan = NULL;
+  OK(qj_table_quantize(IN(weights), &spec, NULL, &table, &error));
+  OK(qj_top_k_create(table, NULL, &plan, &error));
+  qj_table_free(table);
+  OK(qj_top_k_run(plan, &search, scores, rows, 3, NULL, &error));
+  CHECK(rows[0] == 1 && scores[0] == 2 && rows[1] == 0 && scores[1] == 1 && rows[2] == -1);
+  OK(qj_top_k_scratch_size(plan, &search, NULL, &scratch, &error));
+  CHECK(scratch > 0 && qj_top_k_isa(plan) != 0);
+  search.k = 4;
+  FAILS(qj_top_k_run(plan, &search, scores, rows, 3, NULL, &error), QJ_INVALID_ARGUMENT, "short");
+  qj_top_k_free(plan);
+}
+
 static void test_batch_norm_defaults(void) {
   const qj_batch_norm_options options = {.struct_size = sizeof options, .channels = 1};
   const float in[] = {9.999F, 10.001F};
@@ -426,6 +458,7 @@ int main(void) {
   test_convolutions(writer);
   test_batch_norm(writer);
   test_batch_norm_defaults();
+  test_top_k();
   test_loading(writer);
   test_older_and_newer_callers();
   qj_model_writer_free(writer);

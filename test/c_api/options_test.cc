@@ -25,6 +25,7 @@ void for_each_conversion(const Make& make, Executor* executor, const Visit& visi
   visit(c_api::dequantize_options(make(qj_quantize_options{}), executor));
   visit(c_api::update_options(make(qj_update_options{}), executor));
   visit(to_cpp(make(qj_embedding_bag_options{})));
+  visit(to_cpp(make(qj_top_k_options{})));
   visit(c_api::shape_of(make(qj_linear_options{})));
   visit(to_cpp(make(qj_linear_options{})));
   visit(c_api::shape_of(make(qj_dot_interaction_options{})));
@@ -158,6 +159,7 @@ TEST(COptions, EveryEnumeratorHasAConstantWithItsValue) {
   const std::vector<Constants> enums = c_enums();
   expect_constants<IndexType>(enums);
   expect_constants<EntryKind>(enums);
+  expect_constants<MaskFormat>(enums);
   for_each_conversion(kZeroed, nullptr, [&](const auto& options) {
     for_each_field(options, [&]<class T>(const FieldName& /*field*/, const T& /*value*/,
                                          const auto&...) { expect_constants<T>(enums); });

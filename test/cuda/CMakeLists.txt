@@ -19,7 +19,7 @@ endforeach()
 # It needs a GPU or the emulator, so scripts/test runs it, and CTest does not.
 add_executable(cuda_test EXCLUDE_FROM_ALL
   batch_norm_test.cc conv2d_test.cc interaction_test.cc kernels_test.cc linear_test.cc
-  lookup_errors_test.cc lookup_test.cc runtime_test.cc support.cc)
+  lookup_errors_test.cc lookup_test.cc runtime_test.cc support.cc top_k_test.cc)
 target_link_libraries(cuda_test PRIVATE test_support)
 
 add_library(kernel_files_for_lint OBJECT EXCLUDE_FROM_ALL emulator/kernel_files.cc)

@@ -22,6 +22,14 @@ TEST(GpuKernels, CompileForLookups) {
   EXPECT_TRUE(EmbeddingBagCollection::create(bags).ok());
 }
 
+TEST(GpuKernels, CompileForSearches) {
+  for (const TableSpec& spec :
+       {TableSpec{1, 128}, {1, 45, RowFormat::int4}, {1, 64, RowFormat::float16}}) {
+    const EmbeddingTable table = must(EmbeddingTable::quantize(ones(spec.dim), spec));
+    EXPECT_EQ(TopK::create(table, {.device = kGpu}).status().message(), "");
+  }
+}
+
 TEST(GpuKernels, CompileForLinearLayers) {
   for (const LinearOptions& options : {LinearOptions{.device = kGpu},
                                        {.device = Device::cuda(is_emulated() ? 1 : 0)},

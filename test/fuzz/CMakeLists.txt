@@ -4,7 +4,7 @@ target_link_libraries(fuzz_harness PUBLIC test_support)
 
 add_custom_target(fuzzers)
 add_dependencies(tests fuzzers)
-foreach(name embedding linear batch_norm conv2d interaction model_file compat)
+foreach(name embedding top_k linear batch_norm conv2d interaction model_file compat)
   add_executable(fuzz_${name} ${name}.cc)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_harness -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})

@@ -141,6 +141,25 @@ Result<Job> interaction_job(const JobSpec& job) {
       {plan->isa(), plan->isa_reason()}, batch * plan->outputs(), runner(batch), runner(batch + 1)};
 }
 
+Result<Job> top_k_job(const JobSpec& job) {
+  const TableSpec spec{job.large ? 5000U : 2U, job.large ? 16 : 1 + job.shape % 97, RowFormat::int8,
+                       RowLayout::pytorch, job.large ? 0 : 105 + job.shape / 97};
+  const std::size_t batch = job.large ? 9 : 1;
+  const auto table =
+      EmbeddingTable::quantize(Random(1).gaussians(spec.rows * spec.dim), spec, {.isa = job.isa});
+  const auto plan = table.ok() ? TopK::create(*table, {job.isa}) : Result<TopK>(table.status());
+  if (!plan.ok()) return plan.status();
+  const auto runner = [&, search = *plan](std::size_t count) {
+    return [=, queries = Random(2).gaussians(batch * spec.dim)](std::span<float> out,
+                                                                Executor* executor) {
+      std::array<std::byte, 1 << 18> scratch;  // NOLINT(*-member-init)
+      std::array<std::int64_t, 20> rows{};
+      return search.run(queries, count, 2, out, rows, {.executor = executor, .scratch = scratch});
+    };
+  };
+  return Job{{plan->isa(), plan->isa_reason()}, 2 * batch, runner(batch), runner(batch + 1)};
+}
+
 }  // namespace
 
 std::vector<float> Job::result(Executor* executor) const {
@@ -156,7 +175,8 @@ std::vector<Operator> operators() {
           {"conv2d", conv_job<false>},
           {"local_conv2d", conv_job<true>},
           {"batch_norm", batch_norm_job},
-          {"interaction", interaction_job}};
+          {"interaction", interaction_job},
+          {"top_k", top_k_job}};
 }
 
 }  // namespace quantjit::test

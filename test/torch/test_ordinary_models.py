@@ -30,7 +30,7 @@ class Retriever(nn.Module):
         return self.head(self.items(ids))
 
     def scores(self, ids):
-        return self(ids) @ self.items.weight.T + self.head.bias[0]
+        return self(ids) @ self.items.weight[1:].T + self.head.bias[0]
 
 
 def test_any_method_may_read_a_weight():

@@ -110,6 +110,7 @@ struct NamedOutput {
 std::span<const NamedOutput> output_formats();
 
 void add_embedding_cases(std::vector<Case>& cases);
+void add_top_k_cases(std::vector<Case>& cases);
 void add_linear_cases(std::vector<Case>& cases);
 void add_batch_norm_cases(std::vector<Case>& cases);
 void add_interaction_cases(std::vector<Case>& cases);

@@ -126,3 +126,6 @@
 {"table tbe int2", 0x178feb4a5ba93ccf},
 {"table tbe int4", 0xa4047ad5f8a5d159},
 {"table tbe int8", 0x3c0648e1d98c61c0},
+{"top-k float16", 0x107907f1e8de790b},
+{"top-k int4 filtered", 0x01cbe9ac153f1c0e},
+{"top-k int8", 0x0297e0dce7adde78},

@@ -79,7 +79,7 @@ class Selftest {
  public:
   Selftest() {
     for (const auto add : {add_embedding_cases, add_linear_cases, add_batch_norm_cases,
-                           add_conv2d_cases, add_interaction_cases})
+                           add_conv2d_cases, add_interaction_cases, add_top_k_cases})
       add(cases_);
     for (const Case& test : cases_) recorded_.push_back(recorded_digest(test.name));
   }

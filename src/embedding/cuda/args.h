@@ -12,7 +12,7 @@
 // Blocks run in that order, so tables with long bags and tables with short ones share the GPU.
 #pragma once
 
-#include "embedding/lookup_fault.h"
+#include "rows/cuda/args.h"
 
 namespace quantjit::gpu {
 
@@ -26,14 +26,6 @@ constexpr U32 kStripBags = kLookupThreads / kLeastTeam;
 constexpr U32 kMostLengthRuns = 4096;
 constexpr U32 kLeastLengthRun = 512;
 constexpr U32 kMostLengthsWithoutRuns = 2048;
-
-struct FaultRecord {
-  U64 call;        ///< The number of the first call that failed.
-  U64 precedence;  ///< The greatest among that call's faults, which is that of the CPU's fault.
-  U32 lock;
-  LookupFault fault;
-  RequestShape request;
-};
 
 /// A bag's number, counted over all tables, and the positions of its indices.
 struct Bag {
@@ -62,13 +54,13 @@ struct RunSlot {
   Array<float, kWarpSize * kMostValuesPerLane> sums;
 };
 
-/// The GPU's part of a DeviceStatus. It starts as zeros.
+/// It lies in a DeviceStatus, and starts as zeros.
 struct LookupWorkspace {
-  FaultRecord record;
   U64 slots_taken;
   Array<U64, kMostLengthRuns> run_sums;
   Array<RunSlot, kRunSlots> slots;
 };
+static_assert(sizeof(LookupWorkspace) <= kStatusWorkspaceBytes);
 
 struct LookupTable {
   const U8* rows;
@@ -92,12 +84,6 @@ struct LookupPart {
   U32 kind;  ///< Which of the kernel's kinds of rows the table has.
 };
 
-struct Integers {
-  const void* data;
-  U64 count;
-  bool are_wide;
-};
-
 struct LookupArgs {
   LookupTable only_table;
   const LookupPart* parts;  ///< For several tables.
@@ -115,9 +101,8 @@ struct LookupArgs {
   U64* skipped;
   U64* skipped_per_table;
   LookupWorkspace* workspace;
-  U32* has_failed;  ///< In the host's memory, so that collecting a good status copies nothing.
-  U64 call;
-  U32* has_huge_bags;  ///< In the host's memory too. Once it is set, later calls put runs off.
+  FaultSink faults;
+  U32* has_huge_bags;  ///< In the host's memory. Once it is set, later calls put runs off.
   U32 longest_short_bag;
   bool may_put_off;
   LookupPhase phase;

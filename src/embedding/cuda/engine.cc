@@ -6,8 +6,9 @@
 
 #include "base/checks.h"
 #include "base/plan_access.h"
-#include "embedding/cuda/device_status.h"
+#include "embedding/cuda/args.h"
 #include "embedding/cuda/row_kind.h"
+#include "rows/cuda/device_status.h"
 #include "rows/modulus.h"
 
 namespace quantjit {
@@ -85,10 +86,6 @@ struct LookupLayout {
   std::size_t shared_bytes = 0;
 };
 
-gpu::Integers integers_of(IndexSpan span) {
-  return {span.data(), span.size(), span.type() == IndexType::int64};
-}
-
 /// 0 if the blocks can sum all the lengths before their own bags themselves.
 gpu::U32 length_run(const Bags& bags) {
   if (!bags.pooled() || !bags.are_lengths() || bags.count() <= gpu::kMostLengthsWithoutRuns)
@@ -114,7 +111,9 @@ class CudaLookupEngine final : public LookupEngine {
     check_buffers(call);
     gpu::LookupArgs args = args_for(call);
     CudaStream stream = call.options.stream;
-    const auto lock = PlanAccess::impl(*call.options.status).enlist(args, program_.gpu(), stream);
+    const auto& status = PlanAccess::impl(*call.options.status);
+    const auto lock = status.enlist(args.faults, program_.gpu(), stream);
+    args.workspace = reinterpret_cast<gpu::LookupWorkspace*>(status.workspace.data());
     if (args.run_length != 0) {
       program_.launch(LookupLayout::kSumLengths, ceil_div(call.bags.count(), args.run_length),
                       stream, args);

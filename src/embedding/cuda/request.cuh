@@ -3,13 +3,9 @@
 
 #include "cuda/reductions.cuh"
 #include "embedding/cuda/args.h"
+#include "rows/cuda/faults.cuh"
 
 namespace quantjit::gpu {
-
-QJ_INLINE I64 integer_at(const Integers& integers, U64 i) {
-  if (integers.are_wide) return read_only(static_cast<const I64*>(integers.data) + i);
-  return read_only(static_cast<const int*>(integers.data) + i);
-}
 
 /// Those at `first`, `first + kStep` and so on, for as long as `place`, counted alike, is below
 /// `end`.
@@ -34,26 +30,8 @@ QJ_INLINE Array<I64, kSpan / kStep> integers_at(const Integers& integers, U64 fi
 /// The CPU finds faults in the order of their bags, and within a bag in this order.
 enum FaultOrder : U32 { kFirstOffsetOrder, kBoundsOrder, kWeightsOrder, kFirstIndexOrder };
 
-QJ_NOINLINE inline void record_fault(const LookupArgs& args, LookupFault fault, U64 order) {
-  FaultRecord& record = args.workspace->record;
-  const U64 failed_call = static_cast<volatile U64&>(record.call);
-  if (failed_call != 0 && failed_call != args.call) return;
-  const U64 precedence = ~(fault.bag << 32 | least<U64>(order, 0xffffffff));
-  if (atomic_max(&record.precedence, precedence) >= precedence) return;
-  for (bool is_done = false; !is_done;) {
-    if (static_cast<volatile U64&>(record.precedence) != precedence) return;
-    if (atomic_exchange(&record.lock, 1) != 0) continue;
-    fence();
-    if (static_cast<volatile U64&>(record.precedence) == precedence) {
-      record.call = args.call;
-      record.fault = fault;
-      record.request = args.request;
-      *args.has_failed = 1;
-    }
-    fence();
-    atomic_exchange(&record.lock, 0);
-    is_done = true;
-  }
+QJ_NOINLINE inline void record_fault(const LookupArgs& args, RequestFault fault, U64 order) {
+  record_fault(args.faults, args.request, fault, order);
 }
 
 QJ_INLINE U64 block_sum(const Integers& integers, U64 begin, U64 end, U64 own = 0) {
@@ -89,9 +67,9 @@ QJ_INLINE U64 sum_lengths_before(const LookupArgs& args, U64 bag) {
 QJ_INLINE void check_first_offset(const LookupArgs& args) {
   const bool is_stated = args.request.is_pooled && !args.are_lengths && args.offsets.count != 0;
   if (const I64 first = is_stated ? integer_at(args.offsets, 0) : 0; first != 0)
-    record_fault(args, {LookupFault::first_offset, first, 0, 0, 0}, kFirstOffsetOrder);
+    record_fault(args, {RequestFault::first_offset, first, 0, 0, 0}, kFirstOffsetOrder);
   if (args.request.batch == 0 && args.indices.count != 0)
-    record_fault(args, {LookupFault::coverage, 0, 0, args.indices.count, 0}, kBoundsOrder);
+    record_fault(args, {RequestFault::coverage, 0, 0, args.indices.count, 0}, kBoundsOrder);
 }
 
 /// The unchecked bounds. With lengths, `known` is a bag at most a few before, and where it starts.
@@ -120,15 +98,15 @@ QJ_INLINE Bag checked_bag(const LookupArgs& args, Bag bag) {
     const auto begin = static_cast<I64>(bag.begin);
     record_fault(args,
                  args.are_lengths
-                     ? LookupFault{LookupFault::length, length, 0, count - bag.begin, bag.number}
-                     : LookupFault{LookupFault::end_offset, end, begin, count, bag.number},
+                     ? RequestFault{RequestFault::length, length, 0, count - bag.begin, bag.number}
+                     : RequestFault{RequestFault::end_offset, end, begin, count, bag.number},
                  kBoundsOrder);
     return {bag.number, 0, 0};
   }
   if (bag.number + 1 == args.request.tables * args.request.batch && bag.end != count)
-    record_fault(args, {LookupFault::coverage, end, 0, count, bag.number + 1}, kBoundsOrder);
+    record_fault(args, {RequestFault::coverage, end, 0, count, bag.number + 1}, kBoundsOrder);
   if (args.are_weights_positional && bag.end - bag.begin > args.weight_count) {
-    record_fault(args, {LookupFault::few_weights, length, 0, args.weight_count, bag.number},
+    record_fault(args, {RequestFault::few_weights, length, 0, args.weight_count, bag.number},
                  kWeightsOrder);
     return {bag.number, 0, 0};
   }
@@ -159,7 +137,7 @@ QJ_INLINE Lookup resolve(const LookupTable& table, I64 index) {
 QJ_NOINLINE inline void note_bad_index(const LookupArgs& args, const LookupTable& table, I64 index,
                                        U64 bag, U64 place) {
   if (!table.skips_bad_indices) {
-    return record_fault(args, {LookupFault::index, index, 0, table.index_limit, bag},
+    return record_fault(args, {RequestFault::index, index, 0, table.index_limit, bag},
                         kFirstIndexOrder + place);
   }
   if (args.skipped != nullptr) atomic_add(args.skipped, 1);

@@ -4,18 +4,10 @@
 
 #include "base/checks.h"
 #include "embedding/cuda/args.h"
+#include "rows/cuda/row_constants.h"
 
 namespace quantjit {
 namespace {
-
-constexpr std::size_t kWidestLoad = 16;
-
-std::size_t alignment_of(const BagDesc& desc) {
-  const ref::RowGeometry& row = desc.rules.row;
-  const std::size_t all = kWidestLoad | reinterpret_cast<std::uintptr_t>(desc.rows.data) |
-                          row.stride | row.values_offset | row.bytes_of(row.dim);
-  return std::size_t{1} << std::countr_zero(all);
-}
 
 /// A lane takes as much as one load gives it, unless that would leave half of a least team idle.
 std::size_t values_per_lane(const ref::RowGeometry& row, std::size_t alignment) {
@@ -31,7 +23,7 @@ std::size_t values_per_lane(const ref::RowGeometry& row, std::size_t alignment) 
 RowKind::RowKind(const BagDesc& desc)
     : row(desc.rules.row),
       takes_max(desc.rules.mode == Pooling::max),
-      alignment(alignment_of(desc)),
+      alignment(row_alignment(row, desc.rows.data)),
       values(values_per_lane(row, alignment)),
       team(std::clamp<std::size_t>(std::bit_ceil(ceil_div(row.dim, values)), gpu::kLeastTeam,
                                    gpu::kWarpSize)),
@@ -42,20 +34,11 @@ std::size_t RowKind::parts() const {
 }
 
 void RowKind::define_in(cuda::Source& source, std::string_view name) const {
-  source.define(name, {{"kDim", row.dim},
-                       {"kBits", row.bits},
-                       {"kFloatType", row.float_type},
-                       {"kFloat8ExponentBits", row.float8.exponent_bits},
-                       {"kHasInlineTerms", row.has_inline_terms()},
-                       {"kValuesOffset", row.values_offset},
-                       {"kTermsOffset", row.terms_offset},
-                       {"kStride", row.stride},
-                       {"kAlignment", alignment},
-                       {"kTakesMax", takes_max},
-                       {"kValues", values},
-                       {"kTeam", team},
-                       {"kInFlight", in_flight},
-                       {"kParts", parts()}});
+  source.define(name, row_constants(row, alignment, values,
+                                    {{"kTakesMax", takes_max},
+                                     {"kTeam", team},
+                                     {"kInFlight", in_flight},
+                                     {"kParts", parts()}}));
 }
 
 }  // namespace quantjit

@@ -112,8 +112,9 @@ void NeonEmitter::copy(Vec dst, Vec value) {
 }
 
 void NeonEmitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
-  if (op == VecOp::and_bits) {
-    as_.and_(b16(dst), b16(a), b16(b));
+  if (op == VecOp::and_bits || op == VecOp::xor_bits) {
+    as_.emit(op == VecOp::and_bits ? a64::Inst::kIdAnd_v : a64::Inst::kIdEor_v, b16(dst), b16(a),
+             b16(b));
     return;
   }
   if (op == VecOp::sub_doubles) {
@@ -143,6 +144,29 @@ void NeonEmitter::reduce(VecOp op, Vec value) {
   apply(op, value, value, other);
   as_.rev64(s4(other), s4(value));
   apply(op, value, value, other);
+}
+
+void NeonEmitter::add_halves(Vec a, Vec b, std::size_t half) {
+  if (half == 1) return static_cast<void>(as_.faddp(s4(a), s4(a), s4(b)));
+  const Scope scope(*this);
+  const Vec upper = vec();
+  as_.zip2(v(upper).d2(), v(a).d2(), v(b).d2());
+  as_.zip1(v(a).d2(), v(a).d2(), v(b).d2());
+  add(a, a, upper);
+}
+
+// Gathers each lane's top byte, turns its sign into the lane's own bit, and adds up each eight.
+void NeonEmitter::store_signs(Mem mem, std::span<const Vec> values) {
+  const Scope scope(*this);
+  const auto nth = [&](std::size_t i) { return values[std::min(i, values.size() - 1)]; };
+  const Vec signs = values[0];
+  for (std::size_t i = 0; i < values.size(); i += 2)
+    as_.uzp2(v(nth(i)).h8(), v(nth(i)).h8(), v(nth(i + 1)).h8());
+  as_.uzp2(b16(signs), b16(signs), b16(nth(2)));
+  as_.sshr(b16(signs), b16(signs), 7);
+  apply(VecOp::and_bits, signs, signs, byte_constants([](unsigned i) { return 1U << i % 8; }));
+  for (int step = 0; step < 3; ++step) as_.addp(b16(signs), b16(signs), b16(signs));
+  store_bytes(mem, signs, ceil_div(values.size(), 2));
 }
 
 // fmax and fmin would order zeros by their sign, which x86 cannot do as cheaply.

@@ -24,6 +24,8 @@ class NeonEmitter final : public A64ScalarEmitter {
   void apply(VecOp op, Vec dst, Vec a, Vec b) override;
   void fma(Vec dst, Vec a, Vec b, Vec c) override;
   void reduce(VecOp op, Vec value) override;
+  void add_halves(Vec a, Vec b, std::size_t half) override;
+  void store_signs(Mem mem, std::span<const Vec> values) override;
   void at_least(Vec value, Vec bound) override;
   void at_most(Vec value, Vec bound) override;
   void maximum(Vec value, Vec other) override;

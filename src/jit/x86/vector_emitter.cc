@@ -119,7 +119,7 @@ void X86Emitter::apply(VecOp op, Vec dst, Vec a, Vec b) {
   constexpr std::array kInstructions = {
       x86::Inst::kIdVaddps,  x86::Inst::kIdVsubps, x86::Inst::kIdVmulps, x86::Inst::kIdVdivps,
       x86::Inst::kIdVminps,  x86::Inst::kIdVmaxps, x86::Inst::kIdVpaddd, x86::Inst::kIdVpsubd,
-      x86::Inst::kIdVpmulld, x86::Inst::kIdVandps, x86::Inst::kIdVsubpd};
+      x86::Inst::kIdVpmulld, x86::Inst::kIdVandps, x86::Inst::kIdVxorps, x86::Inst::kIdVsubpd};
   as_.emit(kInstructions[static_cast<std::size_t>(op)], full(dst), full(a), full(b));
 }
 
@@ -142,6 +142,33 @@ void X86Emitter::reduce(VecOp op, Vec value) {
       as_.vpermilps(full(other), full(value), group == 2 ? 0b01'00'11'10 : 0b10'11'00'01);
     }
     apply(op, value, value, other);
+  }
+}
+
+void X86Emitter::add_halves(Vec a, Vec b, std::size_t half) {
+  const Scope scope(*this);
+  const Vec upper = vec();
+  if (half == 4 && lanes() == 8) {
+    as_.vperm2f128(full(upper), full(a), full(b), 0x31);
+    as_.vinsertf128(full(a), full(a), xmm(b), 1);
+  } else {
+    const asmjit::InstId shuffle = half >= 4 ? x86::Inst::kIdVshuff32x4 : x86::Inst::kIdVshufps;
+    const bool takes_pairs = half == 2 || half == 8;
+    as_.emit(shuffle, full(upper), full(a), full(b), takes_pairs ? 0b11'10'11'10 : 0b11'01'11'01);
+    as_.emit(shuffle, full(a), full(a), full(b), takes_pairs ? 0b01'00'01'00 : 0b10'00'10'00);
+  }
+  add(a, a, upper);
+}
+
+void X86Emitter::store_signs(Mem mem, std::span<const Vec> values) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (isa().has(kAvx512)) {
+      as_.vpmovd2m(x86::k1, full(values[i]));
+      as_.kmovw(native(mem + 2 * i, 2), x86::k1);
+    } else {
+      as_.vmovmskps(kScratch.r32(), full(values[i]));
+      as_.mov(native(mem + i, 1), kScratch.r8());
+    }
   }
 }
 

@@ -5,3 +5,4 @@
 #include "interaction/cuda/pairs.cuh"
 #include "linear/cuda/float_layer.cuh"
 #include "linear/cuda/integer_layer.cuh"
+#include "top_k/cuda/scan.cuh"

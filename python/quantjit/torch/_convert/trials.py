@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from quantjit.torch._convert import plans
 from quantjit.torch._convert.assembly import table_module
@@ -61,10 +61,12 @@ class Usage:
         with intercepting(self._count):
             self.result = run(model, inputs)
 
-    def _count(self, operator: Operator, target: Target, arguments: Sequence[Any]) -> Tensor:
+    def _count(self, operator: Operator, target: Target, arguments: Sequence[Any]) -> Any:
         first = arguments[0]
         if operator.name == "parameter":
             self.reads[target.name] += first == 0
+        elif operator.name in ("top_k", "table_product"):
+            self.reads[target.name] += 1
         elif operator.name == "embedding_bag_collection":
             names = self._columns[target.name]
             for name, lengths in zip(names, arguments[1].view(len(names), -1), strict=True):

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from quantjit._arrays import Array
 from quantjit.torch._runtime import private
 from quantjit.torch._runtime.binding import Binding, Target, target_of
 from quantjit.torch._runtime.deferred import with_values
@@ -23,7 +22,8 @@ from quantjit.torch._runtime.tensors import tensor_of
 CALL_ERRORS = (IndexError, ValueError, TypeError)
 RANDOM = torch.Tag.nondeterministic_seeded
 Result = tuple[Sequence[Any], torch.dtype]  # A shape and a type.
-Handler = Callable[["Operator", Target, Sequence[Any]], Tensor]
+Results = Any  # A tensor, or a tuple of them.
+Handler = Callable[["Operator", Target, Sequence[Any]], Results]
 
 _library = torch.library.Library("quantjit", "DEF")
 
@@ -73,7 +73,7 @@ def _keep_shapes(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     ctx.shapes = [x.shape if getattr(x, "requires_grad", False) else None for x in inputs]
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
     (key,) = ctx.saved_tensors
     return tuple(None if s is None else _refuse_gradient(key, gradient, s) for s in ctx.shapes)
 
@@ -100,11 +100,14 @@ class Operator:
     not replace the result by a constant, even if the arguments are constant.
     """
 
+    _RETURNS = "Tensor"
+    _tensors_of: Callable[[Any], Any] = staticmethod(tensor_of)
+
     def __init__(
         self,
         schema: str,
-        describe: Callable[..., Result],
-        compute: Callable[..., Array | Tensor],
+        describe: Callable[..., Any],
+        compute: Callable[..., Any],
         reads_tables: bool = False,
     ) -> None:
         self.name, self.describe, self._compute = schema.partition("(")[0], describe, compute
@@ -112,14 +115,14 @@ class Operator:
         tags = [torch.Tag.pt2_compliant_tag] + reads_tables * [RANDOM]
         name = f"quantjit::{self.name}"
         torch.library.define(
-            name, f"({schema.partition('(')[2]} -> Tensor", lib=_library, tags=tags
+            name, f"({schema.partition('(')[2]} -> {self._RETURNS}", lib=_library, tags=tags
         )
         torch.library.impl(name, ("cpu", "cuda"), self._kernel, lib=_library)
         torch.library.register_fake(name, self._fake, lib=_library)
         torch.library.register_autograd(name, _backward, setup_context=_keep_shapes, lib=_library)
         self.dispatch = getattr(torch.ops.quantjit, self.name).default
 
-    def __call__(self, binding: Binding, *arguments: Any) -> Tensor:
+    def __call__(self, binding: Binding, *arguments: Any) -> Results:
         if is_dynamo_compiling():
             return self._call_in_graph(binding, arguments)
         if _interception.handler is not None:
@@ -134,21 +137,21 @@ class Operator:
             raise RuntimeError("a converted model cannot be traced; use torch.export")
         return self._call_in_graph(binding, arguments)
 
-    def _call_in_graph(self, binding: Binding, arguments: Sequence[Any]) -> Tensor:
-        result: Tensor = self.dispatch(binding.key, *arguments)
+    def _call_in_graph(self, binding: Binding, arguments: Sequence[Any]) -> Results:
+        result: Results = self.dispatch(binding.key, *arguments)
         return result
 
-    def run(self, target: Target, *arguments: Any) -> Tensor:
+    def run(self, target: Target, *arguments: Any) -> Results:
         try:
             if not is_profiled():
-                return tensor_of(self._compute(target, *arguments))
+                return self._tensors_of(self._compute(target, *arguments))
             with torch.profiler.record_function(target.label):
-                return tensor_of(self._compute(target, *arguments))
+                return self._tensors_of(self._compute(target, *arguments))
         except CALL_ERRORS as error:
             name_in(error, target.name)
             raise
 
-    def _kernel(self, key: Tensor, *arguments: Any) -> Tensor:
+    def _kernel(self, key: Tensor, *arguments: Any) -> Results:
         tensors = arguments[: self.tensor_count]
         if private.tracks_tangents() and any(
             x is not None and x.is_floating_point() for x in tensors
@@ -157,7 +160,7 @@ class Operator:
         data = (x.detach() if x is not None and x.requires_grad else x for x in tensors)
         return self.run(target_of(key), *data, *arguments[self.tensor_count :])
 
-    def _fake(self, key: Tensor, *arguments: Any) -> Tensor:
+    def _fake(self, key: Tensor, *arguments: Any) -> Any:
         shape, dtype = self.describe(*arguments)
         device = arguments[0].device if self.tensor_count else key.device
         return key.new_empty(shape, dtype=dtype, device=device)

@@ -32,5 +32,9 @@ class ExportedWeight(Weight):
         return function(*args, **kwargs)
 
 
-# A model may return a weight as it is. Its values then join the graph as the result is flattened.
-register_pytree_node(ExportedWeight, lambda w: ([w.computed()], None), lambda x, _: next(iter(x)))
+def flatten_to_values(kind: type[Weight]) -> None:
+    """A model may return a weight. Its values then join the graph as the result is flattened."""
+    register_pytree_node(kind, lambda w: ([w.computed()], None), lambda x, _: next(iter(x)))
+
+
+flatten_to_values(ExportedWeight)

@@ -24,7 +24,7 @@ def naming_features(error: Exception, names: Sequence[str]) -> Exception:
     )
 
 
-def _require_size(x: Tensor, axis: int, size: int) -> None:
+def require_size(x: Tensor, axis: int, size: int) -> None:
     if x.dim() == 0 or x.shape[axis] != size:
         raise ValueError(
             f"the input has the shape {tuple(x.shape)}, but axis {axis} must be {size}"
@@ -32,7 +32,7 @@ def _require_size(x: Tensor, axis: int, size: int) -> None:
 
 
 def _linear_result(x: Tensor, _: Any, __: Any, sizes: list[int], dtype: torch.dtype) -> Result:
-    _require_size(x, -1, sizes[0])
+    require_size(x, -1, sizes[0])
     return [*x.shape[:-1], sizes[1]], dtype
 
 
@@ -98,7 +98,7 @@ def _conv_result(x: Tensor, outputs: int, overhang: list[int], stride: list[int]
 
 
 def _interaction_result(first: Tensor, others: Tensor, features: int) -> Result:
-    _require_size(others, 1, features - 1)
+    require_size(others, 1, features - 1)
     return [first.shape[0], first.shape[1] + features * (features - 1) // 2], torch.float32
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from quantjit.torch._graph import operators
 from quantjit.torch._graph.dispatch import CALL_ERRORS, name_in
 from quantjit.torch._graph.exported import ExportedWeight
+from quantjit.torch._graph.table_weight import ExportedTableWeight, TableWeight
 from quantjit.torch._layers.sources import extra_attributes, is_quantized, join
 from quantjit.torch._runtime.binding import Binding, Target
 from quantjit.torch._runtime.deferred import Placeholder, RecentWeight, Weight
@@ -122,7 +123,9 @@ class Converted(nn.Module):
     def _values(self, name: str, shape: Sequence[int]) -> Tensor:
         return operators.parameter(self._binding, self._PARAMETERS.index(name), shape, self._dtype)
 
-    def _weight_like(self, name: str, shape: Sequence[int], values: Callable[[], Tensor]) -> Any:
+    def _weight_like(
+        self, name: str, shape: Sequence[int], values: Callable[[], Tensor], binding: Binding
+    ) -> Any:
         if torch.compiler.is_dynamo_compiling():
             return values().to(self._place)
 
@@ -131,8 +134,12 @@ class Converted(nn.Module):
                 self._warn_of_cost()
             return values().to(self._place)
 
-        kind = ExportedWeight if torch.compiler.is_compiling() else Weight
-        return kind.of(join(self.source_name, name), shape, self._dtype, self._place, compute)
+        parts = join(self.source_name, name), shape, self._dtype, self._place, compute
+        if not binding.reads_table:
+            return (ExportedWeight if torch.compiler.is_compiling() else Weight).of(*parts)
+        weight = (ExportedTableWeight if torch.compiler.is_compiling() else TableWeight).of(*parts)
+        weight.binding = binding
+        return weight
 
     def _warn_of_cost(self) -> None:
         if not self._has_warned:
@@ -156,10 +163,10 @@ class Converted(nn.Module):
         if shape is None:
             return None
         if name != "weight" or torch.compiler.is_compiling():
-            return self._weight_like(name, shape, values)
+            return self._weight_like(name, shape, values, self._binding)
         # Handing out one object while it is unread makes `a.weight is b.weight` tell a tie.
         if (weight := self.recent_weight.unread()) is None:
-            weight = self.recent_weight.keep(self._weight_like(name, shape, values))
+            weight = self.recent_weight.keep(self._weight_like(name, shape, values, self._binding))
         return weight
 
     # Changes.

@@ -23,19 +23,20 @@ def table_suffix(position: int, table: str) -> str:
     return f".{position}.{table}"
 
 
-class _TableView(NamedTuple):
+class TableView(NamedTuple):
     """Stands in for the module in which TorchRec keeps a table's weight."""
 
     weight: Tensor
     num_embeddings: int
     embedding_dim: int
+    binding: Binding
 
 
-class _TableViews(Mapping[str, _TableView]):
+class _TableViews(Mapping[str, TableView]):
     def __init__(self, collection: "Collection") -> None:
         self._collection = collection
 
-    def __getitem__(self, table: str) -> _TableView:
+    def __getitem__(self, table: str) -> TableView:
         return self._collection._view_of(table)
 
     def __iter__(self) -> Iterator[str]:
@@ -91,10 +92,10 @@ class Collection(Lookup):
         super()._change_plans(change)
         self.by_table = changed
 
-    def _view_of(self, table: str) -> _TableView:
-        shape = self._table_shapes[table]
-        values = partial(operators.parameter, self.by_table[table], 0, shape, self._dtype)
-        return _TableView(self._weight_like(table, shape, values), *shape)
+    def _view_of(self, table: str) -> TableView:
+        shape, binding = self._table_shapes[table], self.by_table[table]
+        values = partial(operators.parameter, binding, 0, shape, self._dtype)
+        return TableView(self._weight_like(table, shape, values, binding), *shape, binding)
 
     def _gather(self, features: Any, names: list[str], weighted: bool) -> Lookups:
         try:

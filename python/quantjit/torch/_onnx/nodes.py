@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from quantjit import EmbeddingBag
 from quantjit.torch._graph.dispatch import Operator
+from quantjit.torch._graph.retrieval import Search
 from quantjit.torch._layers.collections import EmbeddingBagCollection, EmbeddingCollection
 from quantjit.torch._layers.sources import SEQUENCES
 from quantjit.torch._layers.tables import Table
@@ -22,6 +23,9 @@ _NODES = {
     "embedding_bag": "EmbeddingBag",
     "embedding_bag_collection": "EmbeddingBagCollection",
     "dot_interaction": "DotInteraction",
+    "top_k": "TopK",
+    "top_k_in_matrix": "TopKInMatrix",
+    "table_product": "TableProduct",
     "conv2d": "Conv2d",
     "batch_norm": "BatchNorm",
 }
@@ -67,27 +71,39 @@ class Nodes:
         self.entries: dict[str, Any] = {}
         self.tables: dict[str, list[str]] = {}  # The features that read each.
 
-    def add(self, called: Operator, target: Target, arguments: Sequence[Any]) -> Tensor:
+    def add(self, called: Operator, target: Target, arguments: Sequence[Any]) -> Any:
         if called.name == "parameter":  # The graph holds the values as a constant.
             with outside_tracers():
                 return called.run(target, *arguments)
         operator, inputs = called.name, list(arguments[: called.tensor_count])
-        shape, dtype = called.describe(*arguments)
-        if dtype != torch.float32 or any(
-            x is not None and x.is_floating_point() and x.dtype != dtype for x in inputs
+        results = called.describe(*arguments)
+        shapes, dtypes = zip(*(results if isinstance(called, Search) else [results]), strict=True)
+        if dtypes[0] != torch.float32 or any(
+            x is not None and x.is_floating_point() and x.dtype != torch.float32 for x in inputs
         ):
             raise TypeError(
                 f"{target.name or 'the model'} must take and give float32 to be exported"
             )
-        attributes: dict[str, Any] = {"target": len(self._targets)}
-        self._targets.append(target)
-        if operator == "embedding_bag_collection":
-            attributes |= {"keys": arguments[3], "order": arguments[4]}
-        elif operator == "dot_interaction":
-            attributes |= {"features": target.plan._core.features, "dim": target.plan._core.dim}
+        attributes = self._first_attributes(called, target, arguments)
+        name = f"{DOMAIN}::{_NODES[operator]}"
+        if isinstance(called, Search):
+            return torch.onnx.ops.symbolic_multi_out(
+                name, inputs, attributes, dtypes=dtypes, shapes=shapes, version=1
+            )
         return torch.onnx.ops.symbolic(
-            f"{DOMAIN}::{_NODES[operator]}", inputs, attributes, dtype=dtype, shape=shape, version=1
+            name, inputs, attributes, dtype=dtypes[0], shape=shapes[0], version=1
         )
+
+    def _first_attributes(self, called: Operator, target: Target, arguments: Any) -> dict[str, Any]:
+        if called.name == "dot_interaction":
+            return {"features": target.plan._core.features, "dim": target.plan._core.dim}
+        attributes = {"k": arguments[-1]} if isinstance(called, Search) else {}
+        if called.name == "embedding_bag_collection":
+            attributes = {"keys": arguments[3], "order": arguments[4]}
+        if target.source is None:
+            return attributes
+        self._targets.append(target)
+        return attributes | {"target": len(self._targets) - 1}
 
     def _entry(self, name: str, plan: Any) -> str:
         """A module may run several plans, such as with and without a ReLU. Tied bags are one."""
@@ -108,8 +124,6 @@ class Nodes:
             if node.domain != DOMAIN or "target" not in node.attributes:
                 continue
             number = node.attributes.pop("target").value
-            if node.op_type == "DotInteraction":
-                continue
             attributes = self._attributes_of(number)
             for name, text in attributes.items():
                 node.attributes[name] = ir.AttrString(name, text)

@@ -31,8 +31,9 @@ def _disturbed(values: Tensor) -> Tensor:
     return values * (1 + _DISTURBANCE * torch.randn_like(values))
 
 
-def _run_disturbed(called: Operator, target: Target, arguments: Sequence[Any]) -> Tensor:
-    return _disturbed(called.run(target, *tree_map_only(Tensor, _disturbed, arguments)))
+def _run_disturbed(called: Operator, target: Target, arguments: Sequence[Any]) -> Any:
+    results = called.run(target, *tree_map_only(Tensor, _disturbed, arguments))
+    return tree_map_only(Tensor, _disturbed, results)
 
 
 def _start(model: FlatModel) -> None:

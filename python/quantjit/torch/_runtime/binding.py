@@ -29,6 +29,7 @@ class Target:
     features: Sequence[str] = ()  # For each lookup of a collection, the feature that it reads.
     parameters: dict[object, Tensor] = field(init=False, default_factory=dict)  # Read by graphs.
     chain: tuple[Any, Any] = field(init=False, default=(None, None))  # See run_chain.
+    derived: dict[str, Any] = field(init=False, default_factory=dict)  # More plans on its table.
 
     @cached_property
     def plan(self) -> Any:
@@ -55,11 +56,13 @@ class Binding:
         plan = getattr(target.source, "folded", target.source)
         self.dtype: torch.dtype = getattr(torch, "float32" if plan is None else out_type_of(plan))
         self.reads_table = isinstance(plan, qj.EmbeddingBag)
+        self.has_row_map = self.reads_table and len(plan._core.row_map) != 0
 
     def replace_plan(self, plan: Any) -> None:
         """Graphs that hold the key run the new plan from now on."""
         self.target.source = self.target.plan = plan
         self.target.parameters.clear()
+        self.target.derived.clear()
 
     def changed(self, change: Callable[[Any], Any]) -> "Binding":
         """A new key for a changed plan. Graphs that hold the old key keep the old plan."""

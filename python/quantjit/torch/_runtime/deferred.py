@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from quantjit.torch._runtime import private
 # Where these operators take a weight as this argument, they want only its type and device.
 _WANT_NO_VALUES = {"type_as": 1, "new_empty": 0, "new_zeros": 0, "new_ones": 0, "new_full": 0}
 _NEED_NO_WEIGHTS = ("new", "type_as", "to", "requires_grad")
+Self = TypeVar("Self", bound="Weight")
 
 
 class Weight(Tensor):
@@ -28,14 +29,14 @@ class Weight(Tensor):
 
     @classmethod
     def of(
-        cls,
+        cls: type[Self],
         label: str,
         shape: Sequence[int],
         dtype: torch.dtype,
         device: torch.device,
         compute: Callable[[], Tensor],
         strides: Sequence[int] | None = None,
-    ) -> "Weight":
+    ) -> Self:
         weight = private.make_wrapper_subclass(cls, shape, strides, dtype=dtype, device=device)
         weight._label, weight._compute, weight._cached = label, compute, None
         return weight

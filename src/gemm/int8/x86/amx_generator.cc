@@ -1,8 +1,7 @@
 #include "gemm/int8/x86/amx_generator.h"
 
 #include "gemm/int8/x86/amx_epilogue.h"
-#include "jit/x86/tiles.h"
-#include "jit/x86/vector_emitter.h"
+#include "jit/x86/tile_operands.h"
 
 namespace quantjit::jit {
 namespace {
@@ -48,16 +47,6 @@ class AmxGenerator {
  private:
   enum Address { kCodes, kTerms, kPanel, kOut };  // The members of AmxBlock.
 
-  static x86::Tmm sum_tile(std::size_t half, std::size_t vector) {
-    return x86::tmm(static_cast<std::uint32_t>(kFirstSumTile + 2 * half + vector));
-  }
-  static x86::Tmm code_tile(std::size_t half) {
-    return x86::tmm(static_cast<std::uint32_t>(kFirstCodeTile + half));
-  }
-  static x86::Tmm weight_tile(std::size_t vector) {
-    return x86::tmm(static_cast<std::uint32_t>(kFirstWeightTile + vector));
-  }
-
   bool is_int4() const { return layout_.bits == 4; }
   std::size_t step_bytes() const { return depth_ / 4 * run_bytes_ * layout_.bits / 8; }
 
@@ -66,13 +55,6 @@ class AmxGenerator {
     const Gp value = x_.gp(from);
     x_.add(value, more);
     x_.store(to, value);
-  }
-
-  /// A tile's address names its stride by a register.
-  x86::Mem rows_at(Mem first, std::size_t stride) {
-    x_.assembler().mov(X86Emitter::kScratch, stride);
-    return x86::ptr(X86Emitter::native(first.base), X86Emitter::kScratch, 0,
-                    static_cast<std::int32_t>(first.offset));
   }
 
   /// Calls `body` for the upper half of the block's rows, and for the lower one if it has any.
@@ -97,7 +79,7 @@ class AmxGenerator {
       for_each_half([&](std::size_t half) {
         for (std::size_t i = 0; i < vectors_; ++i) {
           const Mem corner = sums + half * kTileRowCount * kStride + i * kTileRowBytes;
-          x_.assembler().tilestored(rows_at(corner, kStride), sum_tile(half, i));
+          x_.assembler().tilestored(tile_at(x_, corner, kStride), sum_tile(half, i));
         }
       });
       epilogue_.enqueue(weights_, inputs, segment_terms_, block_[kOut]);
@@ -135,12 +117,12 @@ class AmxGenerator {
 
   void step(std::size_t finished_rows, bool widens_next) {
     for_each_half([&](std::size_t half) {
-      load(code_tile(half), rows_at(at(codes_) + half * kTileRowCount * depth_, depth_),
+      load(code_tile(half), tile_at(x_, at(codes_) + half * kTileRowCount * depth_, depth_),
            spec_.keeps_weights);
       for (std::size_t i = 0; i < vectors_; ++i) {
         if (half == 0) {
           const Mem first = at(is_int4() ? widened_ : weights_) + i * kTileRowBytes;
-          load(weight_tile(i), rows_at(first, run_bytes_), !spec_.keeps_weights && !is_int4());
+          load(weight_tile(i), tile_at(x_, first, run_bytes_), !spec_.keeps_weights && !is_int4());
         }
         x_.assembler().tdpbusd(sum_tile(half, i), code_tile(half), weight_tile(i));
       }

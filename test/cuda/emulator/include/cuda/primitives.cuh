@@ -54,6 +54,7 @@ inline double fused(double a, double b, double c) { return __builtin_fma(a, b, c
 inline double square_root(double value) { return __builtin_sqrt(value); }
 inline U64 multiply_high(U64 a, U64 b) { return static_cast<U64>(__uint128_t{a} * b >> 64); }
 inline U32 count_bits(U32 value) { return static_cast<U32>(__builtin_popcount(value)); }
+inline U32 lowest_set_bit(U64 value) { return static_cast<U32>(__builtin_ctzll(value)); }
 
 inline U32 pick_bytes(U32 low, U32 high, U32 selector) {
   const U64 bytes = U64{high} << 32 | low;
@@ -97,6 +98,7 @@ T replaced(T* address, T value) {
   return old;
 }
 inline U64 atomic_add(U64* address, U64 value) { return replaced(address, *address + value); }
+inline U32 atomic_increment(U32* address) { return replaced(address, *address + 1); }
 inline U64 atomic_max(U64* address, U64 value) {
   return replaced(address, greatest(*address, value));
 }

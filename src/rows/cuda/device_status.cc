@@ -1,7 +1,6 @@
-#include "embedding/cuda/device_status.h"
+#include "rows/cuda/device_status.h"
 
 #include "base/validate.h"
-#include "embedding/diagnose.h"
 
 namespace quantjit {
 namespace {
@@ -15,9 +14,12 @@ std::pair<CudaStream, std::thread::id> identity_of(CudaStream stream) {
 }  // namespace
 
 DeviceStatus::Impl::Impl(const cuda::Gpu& owner)
-    : gpu(owner), workspace(owner, std::vector<gpu::LookupWorkspace>(1)), has_failed(owner) {}
+    : gpu(owner),
+      record(owner, std::vector<gpu::FaultRecord>(1)),
+      workspace(owner, std::vector<gpu::U8>(gpu::kStatusWorkspaceBytes)),
+      has_failed(owner) {}
 
-std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::LookupArgs& args,
+std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::FaultSink& sink,
                                                         const cuda::Gpu& runner,
                                                         CudaStream stream) const {
   require(&runner == &gpu, "the status is for cuda:", gpu.index,
@@ -26,9 +28,7 @@ std::unique_lock<std::mutex> DeviceStatus::Impl::enlist(gpu::LookupArgs& args,
   require(served.value_or(identity_of(stream)) == identity_of(stream),
           "the status has served another stream since it was last collected");
   served = identity_of(stream);
-  args.workspace = workspace.data();
-  args.has_failed = has_failed.address();
-  args.call = ++calls;
+  sink = {record.data(), has_failed.address(), ++calls};
   return lock;
 }
 
@@ -40,10 +40,9 @@ void DeviceStatus::Impl::collect(CudaStream stream) const {
   served.reset();
   if (!has_failed.is_set()) return;
   constexpr gpu::FaultRecord kNoFault{};
-  gpu::FaultRecord* record = &workspace.data()->record;
   gpu::FaultRecord found{};
-  cuda::copy_bytes(gpu, &found, record, sizeof(found));
-  cuda::copy_bytes(gpu, record, &kNoFault, sizeof(kNoFault));
+  cuda::copy_bytes(gpu, &found, record.data(), sizeof(found));
+  cuda::copy_bytes(gpu, record.data(), &kNoFault, sizeof(kNoFault));
   has_failed.clear();
   report_fault(found.fault, found.request);
 }
