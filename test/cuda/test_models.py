@@ -204,3 +204,14 @@ def test_a_call_waits_for_a_producer_on_a_side_stream():
     layer, x = qj.Linear(torch.randn(5, 12), device="cuda"), torch.randn(3, 12).cuda()
     expected = layer(x)
     assert torch.equal(torch.from_dlpack(layer(SideStreamArray(x))), expected)
+
+
+@torch.no_grad()
+def test_a_table_is_searched_and_multiplied_on_the_gpu():
+    table, queries, allow = nn.Embedding(3000, 32), torch.randn(5, 32), torch.rand(3000) < 0.5
+    for module in (table, qj.torch.convert(table)):
+        expected = *qj.torch.top_k(module, queries, 9, allow=allow), queries @ module.weight.T
+        module.cuda()
+        found = qj.torch.top_k(module, queries.cuda(), 9, allow=allow.cuda())
+        torch.testing.assert_close([x.cpu() for x in found], list(expected[:2]), rtol=0, atol=0)
+        torch.testing.assert_close((queries.cuda() @ module.weight.T).cpu(), expected[2])

@@ -188,3 +188,15 @@ def test_a_producer_is_told_which_stream_will_read_its_array():
     layer, x = qj.Linear(gaussians(5, 12)), gaussians(3, 12)
     assert np.array_equal(down(layer.to("cuda")(producer := Producer(up(x)))), layer(x))
     assert producer.streams == [1]  # The protocol's name for the default stream.
+
+
+def test_a_search_gives_the_cpus_results_and_errors():
+    on_cpu, queries = qj.TopK(TABLE), gaussians(2, 3, 8)
+    filters = {"allow": RANDOM.random(30) < 0.5, "exclude": RANDOM.integers(-1, 30, (2, 3, 4))}
+    search = on_cpu.to("cuda")
+    found = search(up(queries), 20, **{name: up(x) for name, x in filters.items()})
+    for own, expected in zip(found, on_cpu(queries, 20, **filters), strict=True):
+        np.testing.assert_array_equal(down(own), expected)
+    queries[1, 0, 2] = np.inf
+    with pytest.raises(ValueError, match="query 3: its value 2 is inf"):
+        search(up(queries), 1)
