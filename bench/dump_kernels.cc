@@ -8,6 +8,8 @@
 #include "gemm/float/tile_generator.h"
 #include "gemm/int8/panel_generator.h"
 #include "gemm/int8/x86/amx_generator.h"
+#include "top_k/kernel/score_generator.h"
+#include "top_k/prefilter.h"
 
 int main(int argc, char** argv) {
   using namespace quantjit;
@@ -21,6 +23,9 @@ int main(int argc, char** argv) {
                              .index_type = IndexType::int32,
                              .lookahead = choose_lookahead(row, Residence::memory, 0)});
   }
+  const ref::RowGeometry searched = ref::geometry_of({.dim = 128});
+  jit::score_kernel(isa, {.row = searched, .has_one_query = true, .prefetches = true});
+  Prefilter::create(isa == Isa::amx ? Isa::avx512_vnni : isa, searched);
   const IsaFacts& facts = facts_of(isa);
   // These get the products of the modes accurate, balanced and fast, and of 4-bit weights.
   for (const auto& [bits, top_activation, code] :

@@ -17,6 +17,7 @@ WALKER = "embedding/kernel/row_walker.cc"
 IDS = "embedding/kernel/id_window.cc"
 INLINE = "rows/quantize/inline_quantizer.cc"
 FLOAT8 = "rows/x86/float8_decoder.cc"
+BOUND = "top_k/bound.h"
 KEPT = "compat/fbgemm_generate.cc"
 FAULTS = [
     Fault(
@@ -293,6 +294,19 @@ FAULTS = [
         "value == 0 && std::signbit(value)",
         "value != value",
         "GpuConv2d.*",
+    ),
+    Fault("top-k: bound forgets rounding", BOUND, "top_code * (lost + ", "top_code * (0 * lost + "),
+    Fault("top-k: bound has no margin", BOUND, "0x1p-19 * magnitude(steps) +", ""),
+    Fault("top-k: bound trusts any row", "top_k/prefilter.cc", "flaws |= ", "flaws &= "),
+    Fault("top-k: ties go to the last row", "top_k/ranking.h", "~row;", "row;"),
+    Fault("top-k: overlay ignored", "top_k/scan.cc", "overlay != nullptr &&", "false &&"),
+    Fault("top-k: chunks in order", "top_k/ranking.h", "count * 618 / 1000 + 1", "1"),
+    Fault(
+        "GPU: search rounds narrow codes in order",
+        "top_k/cuda/prepare.cuh",
+        "weights[place_of(i)]",
+        "weights[i]",
+        "GpuSearch.*",
     ),
     Fault(
         "GPU: plane boundary off by one",

@@ -75,6 +75,7 @@ BY_ISA = {
         ("int4 widened one step late", AMX, "if (widens_next) widen", "if (false) widen"),
         ("tile not padded", "gemm/int8/activation_generator.cc", "stored >= spec_", "64 >= spec_"),
         ("totals start at 1", "gemm/int8/x86/amx_epilogue.cc", "constant(-0.0F)", "constant(1)"),
+        ("search without starts", "top_k/x86/amx_prefilter.cc", "Bytes, 0)", "Bytes, 256)"),
         ("weights a row short", "jit/x86/tiles.cc", "depth / 4 :", "depth / 4 - 1 :"),
     ],
     "avx512_vnni": [

@@ -16,10 +16,13 @@ namespace quantjit::bound {
 /// In wider rows the integer sum could overflow.
 constexpr gpu::U32 kWidestRow = 1 << 14;
 
-/// The bound holds if the scale is not negative, and both terms are less than 2^40.
-constexpr bool holds_for_row(gpu::U32 scale_bits, gpu::U32 bias_bits) {
-  constexpr gpu::U32 kLimit = (127 + 40) << 23;
-  return gpu::greatest(scale_bits, bias_bits & 0x7fffffff) < kLimit;
+/// The bound holds for a row if its scale is not negative, and both terms are less than 2^40. Then
+/// this is 0. `terms` has the scale's bits in its low half, and the bias's in its high half.
+constexpr gpu::U64 flaws_of_row(gpu::U64 terms) {
+  constexpr gpu::U64 kBothHalves = 0x100000001;
+  constexpr gpu::U64 kRoomBelowTopBit = 0x80000000 - ((127 + 40) << 23);
+  terms &= ~gpu::U64{0} >> 1;
+  return (terms | (terms + kRoomBelowTopBit * kBothHalves)) & 0x80000000 * kBothHalves;
 }
 
 constexpr double magnitude(double value) { return value < 0 ? -value : value; }

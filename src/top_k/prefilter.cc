@@ -102,17 +102,18 @@ void Prefilter::pack_query(std::span<const float> query, float sum, const Panels
 
 bool Prefilter::test(const Panels& panels, const Workspace& workspace, const RowSpan& span,
                      const RowSpan& upcoming) const {
-  const jit::StageArgs args{span.addresses.data(), span.count, workspace.codes, workspace.terms};
+  constexpr std::size_t kStep = ref::kScoreLanes;
+  const jit::StageArgs args{span.addresses.data(), round_up(span.count, kStep), workspace.codes,
+                            workspace.terms};
   (*stage_)(&args);
-  std::uint32_t failures = 0;
-  for (const auto& [scale, bias] : std::span(workspace.terms, span.count)) {
-    failures |= bound::holds_for_row(std::bit_cast<std::uint32_t>(scale),
-                                     std::bit_cast<std::uint32_t>(bias))
-                    ? 0U
-                    : 1U;
+  std::uint64_t flaws = 0;
+  for (std::size_t first = 0; first < args.count; first += kStep) {
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < kStep; ++i)
+      flaws |= bound::flaws_of_row(std::bit_cast<std::uint64_t>(workspace.terms[first + i]));
   }
-  if (failures == 0) test_panels(panels, workspace, span.count, upcoming);
-  return failures == 0;
+  if (flaws == 0) test_panels(panels, workspace, span.count, upcoming);
+  return flaws == 0;
 }
 
 void Prefilter::test_panels(const Panels& panels, const Workspace& workspace, std::size_t count,

@@ -47,6 +47,7 @@ class Prefilter {
   /// The queries lie as jit::query_sum_index describes, `stride` floats apart.
   void pack(const float* queries, std::size_t stride, const Panels& panels) const;
   /// Fills `workspace.discarded`. It returns false instead if the bound fails for one of the rows.
+  /// The span is padded as for the score kernel.
   bool test(const Panels& panels, const Workspace& workspace, const RowSpan& span,
             const RowSpan& upcoming) const;
 

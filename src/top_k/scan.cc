@@ -20,6 +20,29 @@ void pad_to_vectors(List& list, std::size_t count) {
             list[count - 1]);
 }
 
+/// Lists the rows that survive with one of the `queries`, and returns how many. A branch on each
+/// row would often be mispredicted, so it has none. It first picks out the runs of rows that have
+/// any.
+std::size_t list_survivors(const std::uint64_t* discarded, std::size_t rows, std::uint64_t queries,
+                           std::uint32_t* list) {
+  constexpr std::uint32_t kRun = 4;
+  std::array<std::uint32_t, kLongestSpan / kRun> runs;  // NOLINT(*-member-init)
+  std::size_t run_count = 0;
+  for (std::uint32_t first = 0; first < rows; first += kRun) {
+    const std::uint64_t* run = discarded + first;
+    runs[run_count] = first;
+    run_count += (~(run[0] & run[1] & run[2] & run[3]) & queries) != 0 ? 1U : 0U;
+  }
+  std::size_t count = 0;
+  for (const std::uint32_t first : std::span(runs).first(run_count)) {
+    for (std::uint32_t row = first; row < first + kRun; ++row) {
+      list[count] = row;
+      count += (~discarded[row] & (row < rows ? queries : 0)) != 0 ? 1U : 0U;
+    }
+  }
+  return count;
+}
+
 void redirect_to_overlay(RowSpan& span, const SearchDesc& desc, const ref::Overlay* overlay) {
   const ref::Table table{.data = desc.table.packed().data(), .overlay = overlay};
   for (std::size_t i = 0; overlay != nullptr && i < span.count; ++i)
@@ -108,12 +131,8 @@ void Scan::choose_survivors(const RowSpan& span, std::size_t panel) {
   const std::size_t first = panel * width;
   const std::uint64_t in_panel = ~std::uint64_t{0} >> (64 - std::min(width, group_->count - first));
   const std::uint64_t* discarded = workspace_.discarded + panel * kLongestSpan;
-  // A branch on each row would often be mispredicted, so those with survivors are listed first.
-  std::size_t count = 0;
-  for (std::uint32_t row = 0, rows = static_cast<std::uint32_t>(span.count); row < rows; ++row) {
-    lists_->survivors[count] = row;
-    count += (~discarded[row] & in_panel) != 0 ? 1U : 0U;
-  }
+  const std::size_t count =
+      list_survivors(discarded, span.count, in_panel, lists_->survivors.data());
   RowSpan& chosen = lists_->chosen;
   for (const std::uint32_t row : std::span(lists_->survivors).first(count)) {
     if (chosen.count + width > kLongestSpan) score_chosen_pairs();

@@ -52,18 +52,20 @@ void SpanReader::add_rows(RowSpan& span, std::uint64_t word) const {
   const auto first = static_cast<std::uint32_t>(next_);
   const std::uint8_t* address = table_ + next_ * stride_;
   const std::size_t stride = stride_;
-  std::uint32_t count = 0;
-  if (~word == 0) {  // The compiler turns this loop into vector instructions.
-    for (; count < kWordRows; ++count) {
-      numbers[count] = first + count;
-      addresses[count] = address + count * stride;
-    }
-  } else {
-    for (; word != 0; word &= word - 1, ++count) {
-      const auto bit = static_cast<std::uint32_t>(std::countr_zero(word));
-      numbers[count] = first + bit;
-      addresses[count] = address + bit * stride;
-    }
+  if (~word == 0) {  // These loops are so simple that the compiler turns them into vectors.
+#pragma GCC unroll 4
+    for (std::uint32_t i = 0; i < kWordRows; ++i) numbers[i] = first + i;
+#pragma GCC unroll 4
+    for (std::size_t i = 0, offset = 0; i < kWordRows; ++i, offset += stride)
+      addresses[i] = address + offset;
+    span.count += kWordRows;
+    return;
+  }
+  std::size_t count = 0;
+  for (; word != 0; word &= word - 1, ++count) {
+    const auto bit = static_cast<std::uint32_t>(std::countr_zero(word));
+    numbers[count] = first + bit;
+    addresses[count] = address + bit * stride;
   }
   span.count += count;
 }

@@ -67,6 +67,7 @@ FUNCTIONS = [
         lambda: [MATRIX.astype(np.int8), 1.0],
         omitted=("weight_type", "weight_scales", "weight_range"),
     ),
+    Function(qj.TopK, ["TopKOptions"], lambda: [TABLE]),
     Function(qj.DotInteraction, ["DotInteractionOptions"], lambda: [3, 4]),
     Function(qj.Conv2d, ["Conv2dOptions"], lambda: [np.ones((2, 2, 1, 1))], {"layout": "nhwc"}),
     Function(

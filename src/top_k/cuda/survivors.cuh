@@ -128,7 +128,7 @@ class Survivors {
     U64 bits = 0;
     QJ_UNROLL
     for (U32 i = 0; i < kRows; ++i) {
-      if (bound::holds_for_row(as_bits(terms[i].scale), as_bits(terms[i].bias)))
+      if (bound::flaws_of_row(U64{as_bits(terms[i].bias)} << 32 | as_bits(terms[i].scale)) == 0)
         bits |= U64{signs[i]} << 16 * i;
     }
     return bits;

@@ -112,13 +112,23 @@ class ScoreGenerator {
       const Emitter::Scope spread(e_);
       e_.store(terms(term) + lane * sizeof(float), e_.spread(value), FloatType::float32, 1);
     };
-    const RowTerms found = codes_->load_terms(at(quarter.rows[i]) + row_.terms_offset, {});
-    keep(kScale, found.scale);
-    keep(kBias, found.bias);
-    if (spec_.has_one_query) return;
-    const Vec sum{found.scale.id};
-    e_.load(sum, query_sum(quarter.queries[i]), FloatType::float32, 1);
-    keep(kQuerySum, sum);
+    const auto copy = [&](Term term, Mem from) {
+      const Emitter::Scope own(e_);
+      const Vec value = e_.vec();
+      e_.load(value, from, FloatType::float32, 1);
+      keep(term, value);
+    };
+    const Mem stored = at(quarter.rows[i]) + row_.terms_offset;
+    if (!spec_.has_one_query) copy(kQuerySum, query_sum(quarter.queries[i]));
+    if (row_.float_type ==
+        FloatType::float32) {  // A decoder would broadcast them, which costs more.
+      copy(kScale, stored);
+      copy(kBias, stored + sizeof(float));
+    } else {
+      const RowTerms found = codes_->load_terms(stored, {});
+      keep(kScale, found.scale);
+      keep(kBias, found.bias);
+    }
   }
 
   Mem query_sum(Gp query) const { return at(query) + query_sum_index(row_.dim) * sizeof(float); }

@@ -10,7 +10,7 @@ import quantjit as qj
 from quantjit.torch._graph.dispatch import Operator, Result
 from quantjit.torch._graph.operators import require_size
 from quantjit.torch._runtime.binding import Target
-from quantjit.torch._runtime.tensors import dtype_name, tensor_of
+from quantjit.torch._runtime.tensors import dtype_name
 
 _FILTERS = "Tensor? allow, Tensor? exclude, Tensor? exclude_offsets"
 # A block of dequantized rows stays in a CPU's L2. A GPU needs more to be kept busy.
@@ -77,9 +77,11 @@ def _table_product(target: Target, x: Tensor, shape: Sequence[int]) -> Tensor:
     queries = x.reshape(-1, dim)
     columns = result.view(len(queries), rows)
     step = max(_BLOCK_VALUES[x.device.type] // dim, 1)
-    for first in range(0, rows, step):
-        block = tensor_of(read(torch.arange(first, min(first + step, rows), device=x.device)))
-        torch.mm(queries, block.T, out=columns[:, first : first + step])
+    values = x.new_empty(min(step, rows), dim)
+    numbers = torch.arange(rows, device=x.device)
+    for ids, out in zip(numbers.split(step), columns.split(step, 1), strict=True):
+        block = values if len(ids) == len(values) else values[: len(ids)]
+        torch.mm(queries, read(ids, out=block).T, out=out)
     return result
 
 
