@@ -1,7 +1,7 @@
 find_package(benchmark REQUIRED)
 
 add_library(bench_support STATIC
-  support/compare.cc support/fbgemm_lookup.cc support/image_peers.cc support/linear_peers.cc
+  support/beside_writer.cc support/compare.cc support/fbgemm_lookup.cc support/image_peers.cc support/linear_peers.cc
   support/lookup_case.cc support/main.cc support/peaks.cc support/tables.cc support/touch.cc)
 target_include_directories(bench_support PUBLIC .)
 target_link_libraries(bench_support PUBLIC quantjit_internal benchmark::benchmark)
@@ -24,6 +24,7 @@ quantjit_benchmark(EmbeddingVariantsBenchmark embedding_variants.cc)
 quantjit_benchmark(EmbeddingModelsBenchmark embedding_models.cc)
 quantjit_benchmark(FbgemmCallersBenchmark fbgemm_callers.cc)
 quantjit_benchmark(LiveTableBenchmark live_tables.cc)
+quantjit_benchmark(KeyedTableBenchmark keyed_tables.cc)
 quantjit_benchmark(ResidentBenchmark resident.cc)
 quantjit_benchmark(QuantizerBenchmark quantizers.cc)
 quantjit_benchmark(LinearBenchmark linear.cc)
@@ -32,6 +33,10 @@ quantjit_benchmark(Conv2dBenchmark conv2d.cc)
 quantjit_benchmark(ModelFileBenchmark model_file.cc)
 quantjit_benchmark(GenerationBenchmark generation.cc)
 quantjit_benchmark(ScalingBenchmark scaling.cc)
+if(QUANTJIT_PEERS_DIR)
+  find_package(absl REQUIRED PATHS "${QUANTJIT_PEERS_DIR}" NO_DEFAULT_PATH)
+  target_link_libraries(KeyedTableBenchmark PRIVATE absl::flat_hash_map)
+endif()
 
 add_executable(dump_kernels dump_kernels.cc)
 target_link_libraries(dump_kernels PRIVATE quantjit_internal)

@@ -1,22 +1,13 @@
 // Live tables and raw ids, each against plain lookups in a fixed table on the same pages.
-#include <atomic>
-#include <chrono>
-#include <numeric>
-#include <thread>
-
 #include <quantjit/live_table.h>
 
 #include "base/error.h"
-#include "support/compare.h"
+#include "support/beside_writer.h"
 #include "support/data.h"
 #include "support/lookup_case.h"
 
 namespace quantjit::bench {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr std::size_t kRowsPerSecond = 100'000;
 
 EmbeddingTable fixed_table(std::size_t rows, std::size_t dim) {
   return shared_table({.rows = rows, .dim = dim}, has_huge_pages() ? Pages::huge : Pages::small);
@@ -79,64 +70,21 @@ EmbeddingTable seen_as_fixed(const LiveTable& live) {
   return must(EmbeddingTable::from_packed(live.table().packed(), live.table().spec()));
 }
 
-/// Updates random rows at a steady rate for as long as it lives.
-class Writer {
- public:
-  Writer(const LiveTable& live, std::size_t rows_per_update)
-      : thread_([this, live, rows_per_update](const std::stop_token& stop) {
-          const std::vector<float> weights(rows_per_update * live.table().spec().dim, 0.5F);
-          std::vector<std::int64_t> ids(rows_per_update);
-          std::mt19937_64 random(rows_per_update);
-          for (auto due = start_; !stop.stop_requested();) {
-            for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random());
-            must(live.update(ids, weights, {.id_mapping = IdMapping::modulo}));
-            rows_ += rows_per_update;
-            std::this_thread::sleep_until(
-                due += std::chrono::microseconds(rows_per_update * 1'000'000 / kRowsPerSecond));
-          }
-        }) {}
-
-  double rows_per_second() const {
-    return static_cast<double>(rows_) /
-           std::chrono::duration<double>(Clock::now() - start_).count();
-  }
-
- private:
-  Clock::time_point start_ = Clock::now();
-  std::atomic<std::size_t> rows_ = 0;
-  std::jthread thread_;
-};
-
-void time_requests(Requests& requests, const EmbeddingBag& bag, std::vector<double>& times) {
-  for (const auto end = Clock::now() + std::chrono::milliseconds(100); Clock::now() < end;) {
-    requests.draw();
-    const auto start = Clock::now();
-    requests.run(bag);
-    times.push_back(std::chrono::duration<double>(Clock::now() - start).count());
-  }
-}
-
 void serve_under_a_writer(benchmark::State& state, std::size_t rows_per_update) {
   const LiveTable live = must(LiveTable::create(fixed_table(kRanking.rows, 64)));
   const std::array bags = {plan_for(seen_as_fixed(live)), plan_for(live)};
   Requests requests(kRanking, 64);
-  std::array<std::vector<double>, 2> times;
-  double rate = 0;
-  while (state.KeepRunning()) {
-    time_requests(requests, bags[0], times[0]);
-    const Writer writer(live, rows_per_update);
-    time_requests(requests, bags[1], times[1]);
-    rate += writer.rows_per_second() / static_cast<double>(state.max_iterations);
-    state.SetIterationTime(times[1].back());
-  }
-  for (std::vector<double>& series : times) std::ranges::sort(series);
-  const auto mean = [](const auto& series) {
-    return std::reduce(series.begin(), series.end()) / static_cast<double>(series.size());
+  const std::vector<float> weights(rows_per_update * 64, 0.5F);
+  std::vector<std::int64_t> ids(rows_per_update);
+  std::mt19937_64 random(rows_per_update);
+  const auto write = [&] {
+    for (std::int64_t& id : ids) id = static_cast<std::int64_t>(random());
+    must(live.update(ids, weights, {.id_mapping = IdMapping::modulo}));
   };
-  const auto p99 = [](const auto& series) { return series[series.size() * 99 / 100]; };
-  state.counters["rows/s"] = rate;
-  state.counters["p99 ratio"] = p99(times[1]) / p99(times[0]);
-  state.counters["x plain"] = mean(times[0]) / mean(times[1]);
+  compare_beside_writer(
+      state,
+      {[&] { requests.run(bags[0]); }, [&] { requests.run(bags[1]); }, [&] { requests.draw(); }},
+      write, rows_per_update);
 }
 
 void update_rows(benchmark::State& state, std::size_t count) {

@@ -15,6 +15,7 @@ class Fault(NamedTuple):
 VECTORS = "jit/x86/vector_emitter.cc"
 WALKER = "embedding/kernel/row_walker.cc"
 IDS = "embedding/kernel/id_window.cc"
+KEYS = "embedding/key_translator.cc"
 INLINE = "rows/quantize/inline_quantizer.cc"
 FLOAT8 = "rows/x86/float8_decoder.cc"
 BOUND = "top_k/bound.h"
@@ -43,6 +44,9 @@ FAULTS = [
     ),
     Fault("look-ahead trusts a bad index", WALKER, "if (checks_indices()) e_", "if (false) e_"),
     Fault("remainder not corrected", IDS, "e_.apply(IntOp::min, id, r_.spare);", ""),
+    Fault("remainder ignores the sign", IDS, "e_.add(id, r_.spare);", ""),
+    Fault("keys: likely row trusted", KEYS, " && RowSlots::key_beside(row) == key", ""),
+    Fault("keys: overlay ignored", KEYS, " && !view_.is_redirected(key)", ""),
     Fault(
         "pair sums restart",
         "interaction/pair_generator.cc",
@@ -299,7 +303,7 @@ FAULTS = [
     Fault("top-k: bound has no margin", BOUND, "0x1p-19 * magnitude(steps) +", ""),
     Fault("top-k: bound trusts any row", "top_k/prefilter.cc", "flaws |= ", "flaws &= "),
     Fault("top-k: ties go to the last row", "top_k/ranking.h", "~row;", "row;"),
-    Fault("top-k: overlay ignored", "top_k/scan.cc", "overlay != nullptr &&", "false &&"),
+    Fault("top-k: overlay ignored", "top_k/spans.cc", "table.overlay != nullptr &&", "false &&"),
     Fault("top-k: chunks in order", "top_k/ranking.h", "count * 618 / 1000 + 1", "1"),
     Fault(
         "GPU: search rounds narrow codes in order",

@@ -21,15 +21,17 @@ set(sources
   rows/access.cc rows/column_spreads.cc rows/live/live_rows.cc rows/live/live_table.cc
   rows/live/overlay_search.cc rows/quantize/float8_quantizer.cc rows/quantize/inline_quantizer.cc
   rows/quantize/quantize_generator.cc rows/quantize/row_packer.cc rows/quantize/row_quantizer.cc
+  rows/keyed/key_index.cc rows/keyed/keyed_rows.cc rows/keyed/keyed_table.cc rows/keyed/row_slots.cc
   rows/cuda/device_status.cc rows/request_fault.cc rows/table.cc rows/table_spec.cc
 
   embedding/bag_desc.cc embedding/cpu_engine.cc embedding/cpu_table.cc
   embedding/cuda/engine.cc embedding/cuda/row_kind.cc embedding/dequantize.cc embedding/diagnose.cc
   embedding/embedding.cc embedding/kernel/bag_pooler.cc embedding/kernel/id_window.cc
   embedding/kernel/lookahead.cc embedding/kernel/lookup_generator.cc embedding/kernel/lookup_kernel.cc
-  embedding/kernel/row_walker.cc embedding/kernel/slices.cc embedding/lookup_plan.cc
+  embedding/kernel/row_walker.cc embedding/kernel/slices.cc embedding/key_translator.cc
+  embedding/lookup_plan.cc
 
-  top_k/best_rows.cc top_k/cpu_engine.cc top_k/cuda/engine.cc top_k/filters.cc
+  top_k/best_rows.cc top_k/cpu_engine.cc top_k/cuda/engine.cc top_k/filters.cc top_k/keyed_spans.cc top_k/leaders.cc
   top_k/kernel/prefilter_generator.cc top_k/kernel/score_generator.cc top_k/kernel/stage_generator.cc
   top_k/prefilter.cc top_k/scan.cc top_k/scorer.cc top_k/spans.cc top_k/top_k.cc
 
@@ -48,13 +50,14 @@ set(sources
   interaction/pair_generator.cc
 
   c_api/batch_norm.cc c_api/conv2d.cc c_api/device.cc c_api/embedding.cc c_api/interaction.cc
-  c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/runtime.cc c_api/top_k.cc
+  c_api/linear.cc c_api/live_table.cc c_api/model.cc c_api/delta.cc c_api/runtime.cc c_api/top_k.cc
 
   compat/fbgemm_generate.cc compat/fbgemm_lookup.cc compat/fbgemm_quantize.cc compat/fbgemm_remap.cc
   compat/fbgemm_row_copy.cc
 
   model/apply_delta.cc model/catalog.cc model/delta.cc model/elements.cc model/entry_parts.cc
-  model/files.cc model/json.cc model/layout.cc model/model_file.cc model/model_rows.cc
+  model/delta_writer.cc model/files.cc model/json.cc model/keyed_entries.cc model/stored_table.cc
+  model/layout.cc model/model_file.cc model/model_rows.cc
   model/model_writer.cc model/safetensors_reader.cc model/safetensors_writer.cc)
 
 set(x86_sources

@@ -24,12 +24,12 @@ test_program(kernels LINK test_support ARGS --gtest_brief=1 SOURCES
     kernels/embedding_cases_test.cc kernels/embedding_collection_test.cc
     kernels/embedding_errors_test.cc kernels/embedding_fuzz_test.cc kernels/emitter_test.cc
     kernels/float8_rows_test.cc kernels/floats_test.cc kernels/inline_rows_test.cc kernels/interaction_test.cc
-    kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc kernels/linear_chain_test.cc
+    kernels/keyed_table_test.cc kernels/linear_epilogues_test.cc kernels/linear_cases_test.cc kernels/linear_chain_test.cc
     kernels/linear_fuzz_test.cc kernels/linear_modes_test.cc kernels/live_table_test.cc
     kernels/quantize_test.cc kernels/raw_ids_test.cc kernels/top_k_test.cc)
 
 test_program(model LINK test_support nlohmann_json::nlohmann_json ARGS --gtest_brief=1 SOURCES
-    model/file_system_test.cc model/own_copy_test.cc model/reader_test.cc
+    model/file_system_test.cc model/keyed_files_test.cc model/own_copy_test.cc model/reader_test.cc
     model/record_test.cc model/round_trip_test.cc
     model/serving_test.cc model/version2_test.cc server/process.cc)
 target_compile_definitions(model_test PRIVATE QUANTJIT_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
@@ -46,7 +46,7 @@ target_compile_definitions(c_options_test PRIVATE QUANTJIT_C_HEADER="${PROJECT_S
 # Life in a process: threads, fork, sandboxes and memory.
 test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shapes* SOURCES
     server/code_memory_test.cc server/compat_cache_test.cc server/cpu_quota_test.cc server/live_table_test.cc
-    server/process.cc server/table_memory_test.cc server/threads_test.cc)
+    server/keyed_table_test.cc server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction top_k) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
 endforeach()

@@ -18,8 +18,7 @@ void inspect(const std::string& path, bool as_json);
 
 void quantize(const rewrite::QuantizeRequest& request, bool as_json);
 
-void diff(const std::string& old_path, const std::string& new_path, const std::string& out,
-          bool as_json);
+void diff(const rewrite::DiffRequest& request, bool as_json);
 /// An empty `out_path` replaces the base.
 void patch(const std::string& base_path, const std::string& delta_path, const std::string& out_path,
            bool as_json);

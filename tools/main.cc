@@ -52,14 +52,16 @@ void add_quantize(CLI::App& app, rewrite::QuantizeRequest& request) {
 
 using Paths = std::array<std::string, 3>;
 
-void add_delta_commands(CLI::App& app, Paths& paths) {
+void add_delta_commands(CLI::App& app, Paths& paths, bool& tables_only) {
   CLI::App* command = app.add_subcommand("diff", "Write the table rows in which two models differ");
   command->add_option("OLD", paths[0], "The model that is being served")->required();
   command->add_option("NEW", paths[1], "The same model with some rows changed")->required();
   command->add_option("DELTA", paths[2], "The file to write")->required();
+  command->add_flag("--tables-only", tables_only,
+                    "Leave out all else that differs, such as retrained dense layers, and list it");
   command = app.add_subcommand("patch", "Apply a delta to a model file");
   command->add_option("FILE", paths[0], "The model that the delta starts from")->required();
-  command->add_option("DELTA", paths[1], "What diff wrote")->required();
+  command->add_option("DELTA", paths[1], "What diff or a DeltaWriter wrote")->required();
   command->add_option("OUT", paths[2], "The file to write; by default FILE is replaced");
 }
 
@@ -89,6 +91,7 @@ void add_bench(CLI::App& app, BenchRequest& request, std::size_t& threads) {
 /// What the command line says. Each command reads its own members.
 struct Arguments {
   bool as_json = false;
+  bool tables_only = false;
   std::size_t threads = 0;
   std::size_t bench_threads = 1;
   Paths paths;
@@ -106,7 +109,7 @@ void add_commands(CLI::App& app, Arguments& given) {
                    "A safetensors file, the index of its shards, or their folder")
       ->required();
   add_quantize(app, given.quantizing);
-  add_delta_commands(app, given.paths);
+  add_delta_commands(app, given.paths, given.tables_only);
   add_bench(app, given.timing, given.bench_threads);
   app.add_subcommand("selftest",
                      "Check that each instruction set and GPU here gives this version's bits")
@@ -130,7 +133,7 @@ bool run_command(const std::string& command, const Arguments& given) {
   if (command == "info") info(given.as_json);
   if (command == "inspect") inspect(paths[0], given.as_json);
   if (command == "quantize") quantize(given.quantizing, given.as_json);
-  if (command == "diff") diff(paths[0], paths[1], paths[2], given.as_json);
+  if (command == "diff") diff({paths[0], paths[1], paths[2], given.tables_only}, given.as_json);
   if (command == "patch") patch(paths[0], paths[1], paths[2], given.as_json);
   if (command == "bench") bench(given.timing, given.as_json);
   const bool passed =
@@ -140,7 +143,7 @@ bool run_command(const std::string& command, const Arguments& given) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Prepares and examines models for quantjit's CPU kernels.", "quantjit");
+  CLI::App app("Prepares and examines models for quantjit's kernels.", "quantjit");
   app.set_version_flag("--version", qj_version());
   app.require_subcommand(1);
   app.footer("Exit status: 0 on success, 1 if the command failed, 2 for bad usage.");

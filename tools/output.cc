@@ -28,20 +28,6 @@ void print_json(const model::Json& value) {
   std::cout << value.dump(2, ' ', true, model::Json::error_handler_t::replace) << '\n';
 }
 
-void print_changes(const std::vector<rewrite::ChangedTable>& tables, std::size_t bytes,
-                   bool as_json) {
-  model::Json list = model::Json::array();
-  Rows rows = {{"table", "rows", "changed"}};
-  for (const rewrite::ChangedTable& table : tables) {
-    list.push_back(
-        {{"name", table.name}, {"rows", table.rows}, {"changed_rows", table.changed_rows}});
-    rows.push_back({table.name, concat(table.rows), concat(table.changed_rows)});
-  }
-  if (as_json) return print_json({{"tables", list}, {"bytes", bytes}});
-  print_table(rows);
-  print_table({{concat("Wrote ", size_text(bytes), ".")}});
-}
-
 std::string size_text(std::size_t bytes) {
   if (bytes < 1000) return concat(bytes, " B");
   constexpr std::array kUnits = {"kB", "MB", "GB", "TB"};

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "model/access.h"
-#include "rewrite/rewrite.h"
 
 namespace quantjit::tool {
 
@@ -15,10 +14,6 @@ using Rows = std::vector<std::vector<std::string>>;
 void print_table(const Rows& rows);
 /// In ASCII.
 void print_json(const model::Json& value);
-
-/// The report of a command that wrote a file of this size.
-void print_changes(const std::vector<rewrite::ChangedTable>& tables, std::size_t bytes,
-                   bool as_json);
 
 /// Such as "1.5 GB".
 std::string size_text(std::size_t bytes);

@@ -50,6 +50,30 @@ std::vector<std::string> notes_on(const rewrite::QuantizeReport& report) {
   return notes;
 }
 
+void print_changes(const rewrite::Changes& changes, bool as_json) {
+  const std::size_t bytes = std::filesystem::file_size(changes.written);
+  model::Json list = model::Json::array();
+  Rows rows = {{"table", "rows", "changed", "erased"}};
+  for (const rewrite::ChangedTable& table : changes.tables) {
+    list.push_back({{"name", table.name},
+                    {"rows", table.rows},
+                    {"changed_rows", table.changed_rows},
+                    {"erased_keys", table.erased_keys}});
+    rows.push_back(
+        {table.name, concat(table.rows), concat(table.changed_rows), concat(table.erased_keys)});
+  }
+  if (as_json) {
+    return print_json({{"tables", list},
+                       {"left_out", changes.left_out},
+                       {"rows_version", changes.version},
+                       {"bytes", bytes}});
+  }
+  print_table(rows);
+  for (const std::string& name : changes.left_out) print_table({{"Left out: " + name}});
+  print_table(
+      {{concat("Wrote ", size_text(bytes), ", for the rows' version ", changes.version, ".")}});
+}
+
 /// Returns `work(progress)`, and takes the line of progress away again.
 template <class Work>
 auto with_progress(const Work& work) {
@@ -83,17 +107,15 @@ void quantize(const rewrite::QuantizeRequest& request, bool as_json) {
   for (const std::string& note : notes_on(report)) print_table({{note}});
 }
 
-void diff(const std::string& old_path, const std::string& new_path, const std::string& out,
-          bool as_json) {
-  const rewrite::Changes changes = with_progress(
-      [&](const auto& progress) { return rewrite::diff(old_path, new_path, out, progress); });
-  print_changes(changes.tables, std::filesystem::file_size(changes.written), as_json);
+void diff(const rewrite::DiffRequest& request, bool as_json) {
+  print_changes(
+      with_progress([&](const auto& progress) { return rewrite::diff(request, progress); }),
+      as_json);
 }
 
 void patch(const std::string& base_path, const std::string& delta_path, const std::string& out_path,
            bool as_json) {
-  const rewrite::Changes changes = rewrite::patch(base_path, delta_path, out_path);
-  print_changes(changes.tables, std::filesystem::file_size(changes.written), as_json);
+  print_changes(rewrite::patch(base_path, delta_path, out_path), as_json);
 }
 
 }  // namespace quantjit::tool

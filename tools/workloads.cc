@@ -47,7 +47,10 @@ std::vector<std::int64_t> even_offsets(const EmbeddingBagOptions& options, std::
 Workload lookups(const EmbeddingBag& bag, const BenchRequest& request) {
   const EmbeddingBagOptions& options = bag.options();
   const TableSpec& spec = bag.table().spec();
-  const std::size_t limit = options.row_map.empty() ? spec.rows : options.row_map.size();
+  const auto keys = std::make_shared<std::vector<std::int64_t>>();
+  if (bag.table().is_keyed()) *keys = unwrap(unwrap(KeyedTable::of(bag.table())).contents()).keys;
+  const std::size_t limit =
+      options.row_map.empty() ? spec.rows + keys->size() : options.row_map.size();
   const std::size_t length = limit == 0 ? 0 : request.lookups;
   const auto indices = std::make_shared<std::vector<std::int64_t>>(request.batch * length);
   const Values out(options.mode == Pooling::none ? indices->size() : request.batch, spec.dim,
@@ -59,8 +62,10 @@ Workload lookups(const EmbeddingBag& bag, const BenchRequest& request) {
             unwrap(bag.run({*indices, offsets}, out.any(), {.executor = &default_pool()}));
           },
           [=, random = std::mt19937_64(limit)]() mutable {
-            for (std::int64_t& index : *indices)
-              index = static_cast<std::int64_t>(random() % limit);
+            for (std::int64_t& index : *indices) {
+              const std::size_t row = random() % limit;
+              index = keys->empty() ? static_cast<std::int64_t>(row) : (*keys)[row];
+            }
           },
           bag.table()};
 }

@@ -42,7 +42,8 @@ def cases(weights: Any, x: Any) -> Iterator[tuple[str, Counters]]:
     right = np.argsort(-(x @ weights.T), axis=1)[:, :K]
     theirs = {n: recall_of(in_ivf(index, n, x)[1], right) for n in range(1, CLUSTERS + 1)}
     masks = np.packbits(clusters == np.arange(CLUSTERS)[:, None], axis=1, bitorder="little")
-    int8, int4 = (qj.TopK(qj.EmbeddingTable.quantize(weights, f)) for f in ("int8", "int4"))
+    int8 = qj.TopK(qj.EmbeddingTable.quantize(weights, "int8"))
+    int4 = qj.TopK(qj.EmbeddingTable.quantize(weights, "int4"))
     searches: dict[str, Any] = {"int8": partial(int8, k=K), "int4": partial(int4, k=K)}
     for probes in (32, 8):
         searches[f"int8, {probes} clusters"] = partial(in_clusters, int8, centers, masks, probes)

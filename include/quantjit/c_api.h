@@ -75,7 +75,7 @@ enum { QJ_OFFSETS_STARTS, QJ_OFFSETS_STARTS_AND_END, QJ_OFFSETS_LENGTHS };
 enum { QJ_WEIGHTS_PER_LOOKUP, QJ_WEIGHTS_POSITIONAL };
 enum { QJ_PRUNING_NONE, QJ_PRUNING_MINUS_ONE };
 enum { QJ_BAD_INDEX_FAIL, QJ_BAD_INDEX_SKIP };
-enum { QJ_IDS_ROWS, QJ_IDS_MODULO };
+enum { QJ_IDS_ROWS, QJ_IDS_MODULO, QJ_IDS_SIGNED_MODULO };
 enum { QJ_LINEAR_INT8, QJ_LINEAR_INT4, QJ_LINEAR_FLOAT16, QJ_LINEAR_BFLOAT16, QJ_LINEAR_FLOAT32 };
 enum { QJ_SCALES_PER_CHANNEL, QJ_SCALES_PER_TENSOR };
 enum { QJ_SYMMETRIC, QJ_WITH_ZERO_POINTS };
@@ -96,7 +96,8 @@ enum {
   QJ_ENTRY_LINEAR,
   QJ_ENTRY_CONV2D,
   QJ_ENTRY_LOCAL_CONV2D,
-  QJ_ENTRY_BATCH_NORM
+  QJ_ENTRY_BATCH_NORM,
+  QJ_ENTRY_KEYED_TABLE
 };
 
 QUANTJIT_API const char* qj_isa_name(int32_t isa);
@@ -263,6 +264,31 @@ QUANTJIT_API qj_status qj_live_table_update_packed(const qj_table* live, qj_indi
  * it. */
 QUANTJIT_API qj_status qj_apply_delta(const char* path, const char* const* names,
                                       qj_table* const* tables, size_t count, qj_error* error);
+QUANTJIT_API qj_status qj_apply_delta_bytes(const void* contents, size_t size,
+                                            const char* const* names, qj_table* const* tables,
+                                            size_t count, qj_error* error);
+
+/* A checksum of some tables' names and rows, as a string. */
+typedef struct qj_rows_version {
+  char text[24];
+} qj_rows_version;
+
+QUANTJIT_API qj_status qj_tables_rows_version(const char* const* names, qj_table* const* tables,
+                                              size_t count, qj_rows_version* version,
+                                              qj_error* error);
+
+/* Keyed tables. One is a live table whose ids are keys, so an update inserts those that it lacks.
+ */
+
+/* `rows` has one row for each key. `default_row` is a table of one row, or NULL. */
+QUANTJIT_API qj_status qj_keyed_table_create(qj_indices keys, const qj_table* rows,
+                                             const qj_table* default_row, qj_table** keyed,
+                                             qj_error* error);
+QUANTJIT_API qj_status qj_keyed_table_erase(const qj_table* keyed, qj_indices keys,
+                                            qj_error* error);
+QUANTJIT_API qj_status qj_keyed_table_size(const qj_table* keyed, size_t* size, qj_error* error);
+QUANTJIT_API qj_status qj_keyed_table_contains(const qj_table* keyed, int64_t key, int32_t* found,
+                                               qj_error* error);
 
 /* Lookups. A getter returns 0 for a NULL handle. */
 
@@ -510,6 +536,9 @@ typedef struct qj_search {
   int32_t reserved;
   qj_indices exclude;
   qj_indices exclude_offsets;
+  const qj_indices* allow_keys; /* For a keyed table. NULL allows all keys. */
+  int32_t allows_keys_per_query;
+  int32_t reserved2;
 } qj_search;
 
 QUANTJIT_API qj_status qj_top_k_create(const qj_table* table, const qj_top_k_options* options,
@@ -631,6 +660,31 @@ QUANTJIT_API qj_status qj_model_writer_add_bytes(qj_model_writer* writer, const 
 QUANTJIT_API qj_status qj_model_writer_save(const qj_model_writer* writer, const char* path,
                                             qj_error* error);
 QUANTJIT_API void qj_model_writer_free(qj_model_writer* writer);
+
+/* Deltas from a trainer, and the way back to a file's rows. */
+
+typedef struct qj_delta_writer qj_delta_writer;
+
+QUANTJIT_API qj_status qj_delta_writer_create(const qj_model* base, qj_delta_writer** writer,
+                                              qj_error* error);
+QUANTJIT_API qj_status qj_delta_writer_update(qj_delta_writer* writer, const char* table,
+                                              qj_indices ids, qj_const_floats weights,
+                                              const qj_update_options* options, qj_error* error);
+QUANTJIT_API qj_status qj_delta_writer_erase(qj_delta_writer* writer, const char* table,
+                                             qj_indices keys, qj_error* error);
+QUANTJIT_API qj_status qj_delta_writer_update_default(qj_delta_writer* writer, const char* table,
+                                                      qj_const_floats weights,
+                                                      const qj_update_options* options,
+                                                      qj_error* error);
+/* `version` may be NULL. */
+QUANTJIT_API qj_status qj_delta_writer_write(qj_delta_writer* writer, const char* path,
+                                             qj_rows_version* version, qj_error* error);
+QUANTJIT_API void qj_delta_writer_free(qj_delta_writer* writer);
+
+QUANTJIT_API qj_status qj_model_restore(const qj_model* model, const char* const* names,
+                                        qj_table* const* tables, size_t count, qj_error* error);
+QUANTJIT_API qj_status qj_model_rows_version(const qj_model* model, qj_rows_version* version,
+                                             qj_error* error);
 
 #ifdef __cplusplus
 }

@@ -63,7 +63,7 @@ struct EmbeddingBagOptions {
   std::optional<Isa> isa = {};
   /// The plan holds a copy of this. A loaded plan's options have it set, so they may be reused.
   std::shared_ptr<const void> row_map_owner = {};
-  /// With `modulo` no index is bad. `padding_idx` and the row map apply to the remainder, and the
+  /// With a modulo no index is bad. `padding_idx` and the row map apply to the remainder, and the
   /// divisor is the row map's size if there is one. An index of -1 is pruned first, if at all.
   IdMapping ids = IdMapping::rows;
   /// A plan for a GPU copies the table there, unless it is there already or is pinned.
@@ -80,7 +80,8 @@ struct Lookups {
 struct LookupRunOptions {
   std::size_t out_stride = 0;  ///< In elements; 0 puts the output rows back to back.
   Executor* executor = nullptr;
-  std::size_t* skipped = nullptr;  ///< On success, receives the number of bad indices skipped.
+  /// On success, receives the number of bad indices skipped, and of keys that read a default row.
+  std::size_t* skipped = nullptr;
   /// Unless it is empty, it has an element for each table, which receives that table's share.
   std::span<std::size_t> skipped_per_table = {};
   /// A plan for a GPU queues its work on the stream, and needs a status for a bad index or offset.

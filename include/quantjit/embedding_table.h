@@ -79,6 +79,7 @@ QUANTJIT_API Status quantize_rows(ConstFloatSpan weights, const TableSpec& spec,
 enum class IdMapping {
   rows,    ///< It is the row's number.
   modulo,  ///< It is widened to 64 bits, read as unsigned, and taken modulo the number of rows.
+  signed_modulo,  ///< As `id % rows` in Python and PyTorch, so that -1 picks the last row.
 };
 
 /// A handle to packed rows. Copies are cheap and share the rows, which only a LiveTable changes.
@@ -116,6 +117,8 @@ class QUANTJIT_API EmbeddingTable {
   /// They lie on `device()`. A live table's may change while they are read, so read its `clone`'s.
   std::span<const std::uint8_t> packed() const { return packed_; }
   bool is_live() const { return is_live_; }
+  /// See KeyedTable. It cannot be cloned, dequantized or moved as a whole; take its `contents`.
+  bool is_keyed() const { return is_keyed_; }
   bool is_pinned() const { return is_pinned_; }
   Device device() const { return device_; }
 
@@ -136,6 +139,7 @@ class QUANTJIT_API EmbeddingTable {
   TableSpec spec_;
   std::shared_ptr<const void> owner_;
   bool is_live_ = false;
+  bool is_keyed_ = false;
   bool is_pinned_ = false;
   bool is_on_demand_ = false;
   Device device_;

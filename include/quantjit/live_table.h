@@ -41,9 +41,11 @@ class QUANTJIT_API LiveTable {
   LiveTable(const LiveTable&) = default;
   LiveTable& operator=(const LiveTable&) = default;
 
+ protected:
+  explicit LiveTable(EmbeddingTable table) : table_(std::move(table)) {}
+
  private:
   friend class LiveRows;
-  explicit LiveTable(EmbeddingTable table) : table_(std::move(table)) {}
 
   EmbeddingTable table_;
 };

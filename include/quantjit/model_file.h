@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,14 +12,15 @@
 
 #include <quantjit/batch_norm.h>
 #include <quantjit/conv2d.h>
+#include <quantjit/delta.h>
 #include <quantjit/embedding.h>
 #include <quantjit/export.h>
+#include <quantjit/keyed_table.h>
 #include <quantjit/linear.h>
-#include <quantjit/live_table.h>
 
 namespace quantjit {
 
-enum class EntryKind { tensor, table, linear, conv2d, local_conv2d, batch_norm };
+enum class EntryKind { tensor, table, linear, conv2d, local_conv2d, batch_norm, keyed_table };
 
 /// One named thing in a file. A layer's own tensors are not entries.
 struct ModelEntry {
@@ -86,12 +86,21 @@ class QUANTJIT_API ModelFile {
                             TableMemory memory = TableMemory::huge_pages) const;
   /// A table, or a plain two-dimensional float tensor as one.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
+  /// A new keyed table with the saved keys and rows. `table` gives one too, whatever its `memory`.
+  Result<KeyedTable> keyed_table(std::string_view name) const;
   /// A plan for lookups in such a table, with the options that were saved or else the defaults.
   Result<EmbeddingBag> embedding_bag(std::string_view name, const LoadOptions& options = {}) const;
   Result<Linear> linear(std::string_view name, const LoadOptions& options = {}) const;
   Result<Conv2d> conv2d(std::string_view name, const LoadOptions& options = {}) const;
   Result<LocalConv2d> local_conv2d(std::string_view name, const LoadOptions& options = {}) const;
   Result<BatchNorm> batch_norm(std::string_view name, const LoadOptions& options = {}) const;
+
+  /// Gives live tables exactly this file's rows, while they serve, so that the deltas which follow
+  /// the file apply to them. It takes memory for the rows that differ. After an error nothing has
+  /// changed.
+  Status restore(const NamedTables& tables) const;
+  /// `quantjit::rows_version` of the file's tables, without its plain tensors. It reads them all.
+  Result<std::string> rows_version() const;
 
   // Declaring the copy operations disables moves, which would leave an empty handle behind.
   ModelFile(const ModelFile&) = default;
@@ -138,12 +147,5 @@ class QUANTJIT_API ModelWriter {
 
   std::unique_ptr<Impl> impl_;
 };
-
-/// Applies a file that `quantjit diff` wrote to live tables, given by their names in the model
-/// file. It changes nothing unless each holds exactly the rows that the delta starts from. Every
-/// table that the delta changes must be named; null stands for one that this process does not
-/// serve.
-QUANTJIT_API Status apply_delta(const std::string& path,
-                                const std::map<std::string, const LiveTable*>& tables);
 
 }  // namespace quantjit

@@ -33,6 +33,11 @@ struct TopKRunOptions {
   /// Where each query's list starts. The length of `exclude` may follow.
   IndexSpan exclude_offsets = {};
   Executor* executor = nullptr;
+  /// For a keyed table, in the place of `allow`: the only keys that may be found, in any order.
+  /// Unknown ones are ignored, as they are in `exclude`. There, -1 is a key if there are offsets.
+  std::optional<IndexSpan> allow_keys = {};
+  /// Whether `allow_keys` has equally long lists for all queries, padded with -1, and not just one.
+  bool allows_keys_per_query = false;
   /// At least `scratch_size` bytes. If it is empty, a plan for the CPU allocates them.
   std::span<std::byte> scratch = {};
   /// A plan for a GPU queues its work on the stream, and needs a status for a bad query or list.
@@ -51,12 +56,12 @@ class QUANTJIT_API TopK {
 
   /// `queries` is [batch, dim]. Fills `scores` and `rows`, which are [batch, k], with the best row
   /// first, and the lower row number first among equal scores. If there are too few rows, the rest
-  /// is row -1 with a score of minus infinity. Takes no lock, and with scratch memory allocates
-  /// nothing.
+  /// is row -1 with a score of minus infinity. A keyed table gives keys in the place of rows.
+  /// Takes no lock, and with scratch memory allocates nothing.
   Status run(ConstFloatSpan queries, std::size_t batch, std::size_t k, std::span<float> scores,
              std::span<std::int64_t> rows, const TopKRunOptions& options = {}) const;
 
-  /// The bytes for such a call. Of the options, only the executor and the length of `exclude`
+  /// The bytes for such a call. Of the options, only the executor and the lengths of the lists
   /// count.
   std::size_t scratch_size(std::size_t batch, std::size_t k,
                            const TopKRunOptions& options = {}) const;

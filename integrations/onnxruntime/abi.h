@@ -18,7 +18,15 @@ struct KernelContext;
 struct Value;
 struct TensorInfo;
 
-enum class Element { any = 0, float32 = 1, uint8 = 2, int32 = 6, int64 = 7, boolean = 9 };
+enum class Element {
+  any = 0,
+  float32 = 1,
+  uint8 = 2,
+  int32 = 6,
+  int64 = 7,
+  string = 8,
+  boolean = 9
+};
 enum class Presence { required, optional, variadic };
 enum class ErrorCode { fail = 1, invalid_argument = 2 };
 
@@ -65,6 +73,7 @@ constexpr Slot<Status*(const char*, Domain**)> kCreateCustomOpDomain{26};
 constexpr Slot<Status*(Domain*, const CustomOp*)> kCustomOpDomainAdd{27};
 constexpr Slot<Status*(SessionOptions*, Domain*)> kAddCustomOpDomain{28};
 constexpr Slot<Status*(const Value*, void**)> kGetTensorMutableData{51};
+constexpr Slot<Status*(Value*, const char* const*, std::size_t)> kFillStringTensor{52};
 constexpr Slot<Status*(const TensorInfo*, Element*)> kGetTensorElementType{60};
 constexpr Slot<Status*(const TensorInfo*, std::size_t*)> kGetDimensionsCount{61};
 constexpr Slot<Status*(const TensorInfo*, std::int64_t*, std::size_t)> kGetDimensions{62};

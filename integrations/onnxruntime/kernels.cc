@@ -91,12 +91,12 @@ class LinearChainKernel final : public FileKernel {
 class BagKernel final : public FileKernel {
  public:
   explicit BagKernel(const Node& node)
-      : FileKernel(node), bag_(plans().embedding_bag(node.text("entry"))) {}
+      : FileKernel(node), table_(plans().embedding_bag(node.text("entry"))) {}
 
   void run(Call& call) const override {
     const Tensor indices = call.input(1);
     const std::optional<Tensor> offsets = call.optional_input(2);
-    const std::size_t extra = bag_->options().offsets == OffsetFormat::starts_and_end ? 1 : 0;
+    const std::size_t extra = table_.bag.options().offsets == OffsetFormat::starts_and_end ? 1 : 0;
     Lookups lookups{indices.indices(), offsets ? offsets->indices() : IndexSpan(),
                     weights_of(call, indices)};
     Shape shape = indices.shape;
@@ -105,19 +105,21 @@ class BagKernel final : public FileKernel {
       require(shape.size() == 1 && offsets->count() >= extra,
               "with offsets, the indices must be a vector");
       shape = {as_dimension(offsets->count() - extra)};
-    } else if (bag_->options().mode != Pooling::none) {
+    } else if (table_.bag.options().mode != Pooling::none) {
       require(shape.size() == 2, "without offsets, the indices must be a matrix");
       for (std::size_t i = 0; i < indices.size(0) + extra; ++i)
         implied.push_back(as_dimension(i) * shape[1]);
       lookups.offsets = implied;
       shape.pop_back();
     }
-    shape.push_back(as_dimension(bag_->table().spec().dim));
-    must(bag_->run(lookups, call.output(shape), {.executor = &call}));
+    shape.push_back(as_dimension(table_.bag.table().spec().dim));
+    std::size_t skipped = 0;
+    must(table_.bag.run(lookups, call.output(shape), {.executor = &call, .skipped = &skipped}));
+    table_.count_skipped(skipped);
   }
 
  private:
-  Shared<EmbeddingBag> bag_;
+  LoadedBag table_;
 };
 
 class CollectionKernel final : public FileKernel {
@@ -136,9 +138,11 @@ class CollectionKernel final : public FileKernel {
     const Lookups given{values.indices(), call.input(2).indices(), weights_of(call, values)};
     const Shape shape = {as_dimension(order_.batch_of(given)), as_dimension(tables_.dim())};
     GatheredLookups gathered;
-    const Status status =
-        tables_.run(order_.apply(given, gathered), call.output(shape), {.executor = &call});
+    std::vector<std::size_t> skipped(bags_.front().skipped == nullptr ? 0 : bags_.size());
+    const Status status = tables_.run(order_.apply(given, gathered), call.output(shape),
+                                      {.executor = &call, .skipped_per_table = skipped});
     if (!status.ok()) must(Status(status.code(), naming_feature(status.message())));
+    for (std::size_t i = 0; i < skipped.size(); ++i) bags_[i].count_skipped(skipped[i]);
   }
 
  private:
@@ -152,22 +156,22 @@ class CollectionKernel final : public FileKernel {
     return message;
   }
 
-  std::vector<Shared<EmbeddingBag>> load_bags(const Node& node, std::size_t count) const {
-    std::vector<Shared<EmbeddingBag>> bags;
+  std::vector<LoadedBag> load_bags(const Node& node, std::size_t count) const {
+    std::vector<LoadedBag> bags;
     bags.reserve(count);
     for (std::size_t i = 0; i < count; ++i)
       bags.push_back(plans().embedding_bag(node.text("entry" + std::to_string(i))));
     return bags;
   }
 
-  static EmbeddingBagCollection collect(std::span<const Shared<EmbeddingBag>> shared) {
+  static EmbeddingBagCollection collect(std::span<const LoadedBag> loaded) {
     std::vector<EmbeddingBag> bags;
-    for (const Shared<EmbeddingBag>& bag : shared) bags.push_back(*bag);
+    for (const LoadedBag& table : loaded) bags.push_back(table.bag);
     return must(EmbeddingBagCollection::create(bags));
   }
 
   FeatureOrder order_;
-  std::vector<Shared<EmbeddingBag>> bags_;  ///< Held so that other nodes find them.
+  std::vector<LoadedBag> bags_;
   EmbeddingBagCollection tables_;
   std::vector<std::string> features_;
 };
@@ -254,8 +258,10 @@ std::span<const Operator> operators() {
   static constexpr std::array kSearch = {uint8, float32, any, any, any};
   static constexpr std::array kMatrixSearch = {float32, float32, any, any, any};
   static constexpr std::array kFound = {float32, int64};
+  static constexpr std::array kBytes = {uint8, uint8};
+  static constexpr std::array kReport = {string, int64};
   static constexpr std::array kIntegers = {int64, int64};
-  static constexpr std::array<Operator, 12> kOperators = {
+  static constexpr std::array<Operator, 13> kOperators = {
       {{"Linear", kFloats, 2, make_kernel<LinearKernel>},
        {"LinearChain", std::span(kFloats).first(2), 2, make_kernel<LinearChainKernel>},
        {"EmbeddingBag", kLookups, 2, make_kernel<BagKernel>},
@@ -266,6 +272,7 @@ std::span<const Operator> operators() {
        {"DotInteraction", std::span(kFloats).last(2), 2, make_kernel<InteractionKernel>},
        {"Conv2d", std::span(kFloats).first(2), 2, make_kernel<ConvKernel>},
        {"BatchNorm", std::span(kFloats).first(2), 2, make_kernel<NormKernel>},
+       {"ApplyDelta", kBytes, 2, make_control_kernel, kReport},
        {"Integer", kIntegers, 2, make_integer_kernel, std::span(kIntegers).first(1)},
        {"Require", std::span(kLookups).first(2), 1, make_require_kernel,
         std::span(kIntegers).first(1), abi::Presence::variadic}}};

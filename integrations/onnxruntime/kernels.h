@@ -30,6 +30,7 @@ struct Operator {
 std::unique_ptr<Kernel> make_search_kernel(const Node& node);
 std::unique_ptr<Kernel> make_matrix_search_kernel(const Node& node);
 std::unique_ptr<Kernel> make_table_product_kernel(const Node& node);
+std::unique_ptr<Kernel> make_control_kernel(const Node& node);
 std::unique_ptr<Kernel> make_integer_kernel(const Node& node);
 std::unique_ptr<Kernel> make_require_kernel(const Node& node);
 

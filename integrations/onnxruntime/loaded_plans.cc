@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <sstream>
 #include <tuple>
 
 namespace quantjit::onnx {
@@ -13,10 +14,31 @@ TableMemory memory_of(const Node& node) {
   return memory == "mapped" ? TableMemory::mapped : TableMemory::huge_pages;
 }
 
+template <class Enum>
+void read_enumerator(std::istream& text, Enum& value) {
+  int number = 0;
+  text >> number;
+  value = static_cast<Enum>(number);
+}
+
+/// The text has the numbers of six enumerators, and then the padding index if there is one.
+EmbeddingBagOptions with_options(EmbeddingBagOptions options, std::string_view numbers) {
+  std::istringstream text{std::string(numbers)};
+  const auto read_all = [&](auto&... fields) { (read_enumerator(text, fields), ...); };
+  read_all(options.mode, options.offsets, options.weights, options.pruning, options.on_bad_index,
+           options.ids);
+  require(!text.fail(), "the model file's options of a lookup are damaged");
+  std::int64_t padding = 0;
+  options.padding_idx = text >> padding ? std::optional(padding) : std::nullopt;
+  return options;
+}
+
 }  // namespace
 
 LoadedPlans::LoadedPlans(const Node& node)
-    : source_(session_file(node)), memory_(memory_of(node)) {}
+    : source_(session_file(node)),
+      memory_(memory_of(node)),
+      live_(node.text("memory") == "live" ? LiveExport::of(*source_) : nullptr) {}
 
 // The map holds no plan alive, so the last session that uses one frees it. Loading happens outside
 // the lock, since a table may take seconds; two sessions that race each get a copy.
@@ -40,9 +62,28 @@ Shared<Linear> LoadedPlans::linear(const std::string& entry) const {
   return find_or_load<Linear>(entry, [&](const ModelFile& file) { return file.linear(entry); });
 }
 
-Shared<EmbeddingBag> LoadedPlans::embedding_bag(const std::string& entry) const {
-  return find_or_load<EmbeddingBag>(
+LoadedBag LoadedPlans::stored_bag(const std::string& entry) const {
+  if (live_) {
+    require(live_->tables().contains(entry), "the model file lacks a node's table");
+    LiveExport::Table& table = live_->tables().at(entry);
+    return {table.bag, nullptr, &table.skipped};
+  }
+  const Shared<EmbeddingBag> bag = find_or_load<EmbeddingBag>(
       entry, [&](const ModelFile& file) { return file.embedding_bag(entry, {memory_}); });
+  return {*bag, bag};
+}
+
+// A table that is read in a second way, such as pooled and unpooled, is still stored once. The
+// metadata then has the name of its entry, and the other options.
+LoadedBag LoadedPlans::embedding_bag(const std::string& entry) const {
+  const ModelFile& file = source_->file;
+  const auto table = file.metadata("quantjit.table_of." + entry);
+  if (!table) return stored_bag(entry);
+  LoadedBag loaded = stored_bag(std::string(*table));
+  const std::string_view numbers = file.metadata("quantjit.options_of." + entry).value_or("");
+  loaded.bag =
+      must(EmbeddingBag::create(loaded.bag.table(), with_options(loaded.bag.options(), numbers)));
+  return loaded;
 }
 
 Shared<Conv2d> LoadedPlans::conv2d(const std::string& entry) const {

@@ -1,4 +1,5 @@
 // The operators that meet queries with all rows of a table. They share the table with its lookups.
+#include <cmath>
 #include <numeric>
 
 #include <quantjit/top_k.h>
@@ -34,14 +35,22 @@ void read_allow(const Tensor& allow, const Tensor& queries, std::size_t rows,
   options.allow_format = is_packed ? MaskFormat::bits : MaskFormat::bytes;
 }
 
+void read_allowed_keys(const Tensor& allow, const Tensor& queries, TopKRunOptions& options) {
+  options.allows_keys_per_query = allow.shape.size() != 1;
+  require(allow.shape.size() == 1 || has_one_for_each(allow, queries),
+          "allow must have one list of keys, or one for each query");
+  options.allow_keys = allow.indices();
+}
+
 /// The filters are inputs 2 to 4.
 void search(const TopK& plan, const Tensor& queries, std::size_t k, Call& call) {
   const TableSpec& spec = plan.table().spec();
   const Shape shape = shape_for_queries(queries, spec.dim, k);
   const std::size_t batch = queries.count(0, shape.size() - 1);
   TopKRunOptions options{.executor = &call};
-  if (const std::optional<Tensor> allow = call.optional_input(2))
-    read_allow(*allow, queries, spec.rows, options);
+  const std::optional<Tensor> allow = call.optional_input(2);
+  if (allow && plan.table().is_keyed()) read_allowed_keys(*allow, queries, options);
+  if (allow && !plan.table().is_keyed()) read_allow(*allow, queries, spec.rows, options);
   if (const std::optional<Tensor> exclude = call.optional_input(3)) {
     const std::optional<Tensor> offsets = call.optional_input(4);
     require(offsets ? offsets->count() >= batch : has_one_for_each(*exclude, queries),
@@ -57,12 +66,12 @@ void search(const TopK& plan, const Tensor& queries, std::size_t k, Call& call) 
 class TableKernel : public Kernel {
  protected:
   explicit TableKernel(const Node& node)
-      : plans_(node), bag_(plans_.embedding_bag(node.text("entry"))) {}
-  const EmbeddingTable& table() const { return bag_->table(); }
+      : plans_(node), loaded_(plans_.embedding_bag(node.text("entry"))) {}
+  const EmbeddingTable& table() const { return loaded_.bag.table(); }
 
  private:
   LoadedPlans plans_;
-  Shared<EmbeddingBag> bag_;  ///< Held so that other nodes find it.
+  LoadedBag loaded_;
 };
 
 class SearchKernel final : public TableKernel {
@@ -108,15 +117,19 @@ class TableProductKernel final : public TableKernel {
     const std::span<float> out = call.output(shape_for_queries(queries, spec.dim, spec.rows));
     if (out.empty()) return;
     const std::size_t batch = out.size() / spec.rows;
-    Product product{read_,
-                    must(Linear::create({spec.dim, batch}, queries.floats(), {},
-                                        {.weight_type = WeightType::float32})),
-                    out};
+    std::vector<float> finite(queries.floats().begin(), queries.floats().end());
+    std::vector<std::size_t> not_finite;
+    for (std::size_t i = 0; i < finite.size(); ++i) {
+      if (!std::isfinite(finite[i])) finite[not_finite.emplace_back(i)] = 0;
+    }
+    Product product{
+        read_, queries.floats(), not_finite,
+        must(Linear::create({spec.dim, batch}, finite, {}, {.weight_type = WeightType::float32})),
+        out};
     const Task task{[](void* own, std::size_t i) { static_cast<Product*>(own)->run_part(i); },
                     &product};
     call.parallel_for((spec.rows + kPartRows - 1) / kPartRows, task);
-    if (product.has_failed)
-      throw std::runtime_error("the product with the table ran out of memory");
+    if (product.error) std::rethrow_exception(product.error);
   }
 
  private:
@@ -132,7 +145,7 @@ class TableProductKernel final : public TableKernel {
         for (std::size_t first = part * kPartRows; first < end; first += kBlockRows)
           run_block(first, std::min(kBlockRows, end - first), values, scores);
       } catch (const std::exception&) {
-        has_failed = true;
+        if (!has_failed.exchange(true)) error = std::current_exception();
       }
     }
 
@@ -148,12 +161,21 @@ class TableProductKernel final : public TableKernel {
         for (std::size_t i = 0; i < count; ++i)
           out[query * rows + first + i] = scores[i * batch + query];
       }
+      const std::size_t dim = layer.shape().inputs;
+      for (const std::size_t at : not_finite) {
+        for (std::size_t i = 0; i < count; ++i)
+          out[at / dim * rows + first + i] += queries[at] * values[i * dim + at % dim];
+      }
     }
 
     const EmbeddingBag& read;
+    std::span<const float> queries;
+    /// A layer's weights must be finite, so it has zeros at these positions of the queries.
+    std::vector<std::size_t> not_finite;
     Linear layer;
     std::span<float> out;
     std::atomic<bool> has_failed = false;
+    std::exception_ptr error = {};
   };
 
   EmbeddingBag read_;

@@ -118,6 +118,13 @@ std::pair<void*, std::size_t> Call::allocate_output(const Shape& shape, std::siz
   return {data, static_cast<std::size_t>(count)};
 }
 
+void Call::output_text(const std::string& text, std::size_t index) const {
+  abi::Value* value = nullptr;
+  must(invoke_api(abi::kGetOutput, context_, index, nullptr, std::size_t{0}, &value));
+  const char* characters = text.c_str();
+  must(invoke_api(abi::kFillStringTensor, value, &characters, std::size_t{1}));
+}
+
 std::span<std::byte> Call::scratch(std::size_t size) {
   thread_local std::vector<std::byte> memory;
   if (memory.size() < size) memory.resize(size);

@@ -88,6 +88,8 @@ class Call final : public Executor {
     const auto [data, count] = allocate_output(shape, index);
     return {static_cast<T*>(data), count};
   }
+  /// A tensor of one string, without axes.
+  void output_text(const std::string& text, std::size_t index) const;
 
   /// The memory belongs to the thread and only grows, so a thread soon stops allocating.
   static std::span<std::byte> scratch(std::size_t size);

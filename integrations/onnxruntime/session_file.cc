@@ -8,8 +8,9 @@
 namespace quantjit::onnx {
 namespace {
 
-/// Exports of release 0.2 hold only this many bytes of the file, and so need its path.
-constexpr std::size_t kBytesInOldExports = 128;
+/// Some graphs hold only this many bytes of the file, and so need its path: those of release 0.2,
+/// and those with keyed tables, whose file changes its size when it is patched.
+constexpr std::size_t kBytesOfAStub = 128;
 
 /// Empty unless the address lies in a mapped file.
 std::string path_mapped_at(const void* data) {
@@ -51,10 +52,10 @@ SessionFile open_file(const Node& node, const Tensor& contents, const std::strin
   const std::string version = version_of(path);
   const Result<ModelFile> on_disk = ModelFile::open(path);
   if (belongs_to(node, on_disk))
-    return {*on_disk, version == version_of(path) ? version : unique_version()};
+    return {*on_disk, version == version_of(path) ? version : unique_version(), path};
   const Result<ModelFile> given = ModelFile::from_bytes({contents.bytes()});
   if (belongs_to(node, given)) return {*given, unique_version()};
-  if (contents.count() == kBytesInOldExports) must(on_disk.status());
+  if (contents.count() == kBytesOfAStub) must(on_disk.status());
   throw std::runtime_error((path.empty() ? node.text("file") : path) +
                            " was not exported together with this graph");
 }
@@ -77,7 +78,7 @@ std::shared_ptr<const SessionFile> session_file(const Node& node) {
     return file;
   }
   std::string path = path_mapped_at(contents->data);
-  if (path.empty() && contents->count() == kBytesInOldExports) path = node.text("file");
+  if (path.empty() && contents->count() == kBytesOfAStub) path = node.text("file");
   const std::string version = version_of(path);
   file = std::make_shared<const SessionFile>(open_file(node, *contents, path));
   last = {contents->data, path, version, file};

@@ -18,6 +18,7 @@ struct SessionFile {
   ModelFile file;
   /// Two files with the same version have the same contents, so they may share plans.
   std::string version;
+  std::string path = {};  ///< Empty if the session has only the file's bytes.
 };
 
 /// Nodes of one session get the same object, as long as one of them holds it. Fails unless the file

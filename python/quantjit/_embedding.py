@@ -90,8 +90,9 @@ class EmbeddingBag(Plan[_core.Bag], _Lookup):
         row_map: Index i reads row `row_map[i]`, where -1 marks a pruned row. It is copied.
         on_bad_index: With "fail", an index out of range raises IndexError. With "skip", it is
             treated as a pruned row: it adds nothing, but counts in a mean.
-        ids: With "modulo", an index is any 64-bit id. It is read as unsigned and taken modulo the
-            rows, or the size of `row_map`. `padding_idx` applies to the remainder.
+        ids: With "signed_modulo", an index is any 64-bit id, and picks the row `id % rows` as in
+            Python and PyTorch. "modulo" reads the id as unsigned. With a `row_map`, its size is the
+            divisor. `padding_idx` applies to the remainder.
         out_dtype: float32, float16 or bfloat16. Sums are kept in float32 and rounded once.
         out_scale_log2: float16 results are multiplied by 2 to this power before rounding.
         saturate: float16 results stop at 65504 instead of becoming infinite.

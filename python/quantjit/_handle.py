@@ -45,8 +45,8 @@ class Handle(Generic[Core]):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            f"a quantjit {type(self).__name__} cannot be pickled; "
-            "use quantjit.save, or quantjit.torch.save for a model"
+            f"a quantjit {type(self).__name__} cannot be pickled; store tables and layers "
+            "with quantjit.save, or a model with quantjit.torch.save"
         )
 
 

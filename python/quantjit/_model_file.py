@@ -15,11 +15,13 @@ from quantjit._cuda import Device
 from quantjit._embedding import EmbeddingBag, OnBadIndex
 from quantjit._handle import Handle
 from quantjit._linear import Linear
-from quantjit._live_table import LiveTable, table_of
+from quantjit._live_table import KeyedTable, LiveTable, checked_name, cores_of, table_of
 from quantjit._table import EmbeddingTable, IdMapping
 
 Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-EntryKind = Literal["tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm"]
+EntryKind = Literal[
+    "tensor", "table", "linear", "conv2d", "local_conv2d", "batch_norm", "keyed_table"
+]
 TableMemory = Literal["huge_pages", "resident", "pinned", "mapped", "live"]
 Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | BatchNorm
 
@@ -76,7 +78,7 @@ class ModelFile(Mapping[str, ModelEntry]):
         stays as it is, and is read-only: a copy, or with "mapped" or "resident" a view of the file.
         `EmbeddingTable.from_packed` can use the uint8 rows of a table that PyTorch has packed.
         """
-        format = self[name].format if _name(name) in self else ""
+        format = self[name].format if checked_name(name) in self else ""
         if format in _OWN_TYPES or format in _FLOAT8_TYPES:
             dtype = _OWN_TYPES.get(format) or _arrays.ml_dtype(_FLOAT8_TYPES[format])
             values: Array = self._file.bytes(name, memory=memory)[0].view(np.dtype(dtype))
@@ -92,7 +94,13 @@ class ModelFile(Mapping[str, ModelEntry]):
         a mapped file only by renaming another over it. For a GPU the table is copied there, unless
         it is "pinned".
         """
-        return table_of(self._file.table(_name(name), memory=memory, **self._where))
+        return table_of(self._file.table(checked_name(name), memory=memory, **self._where))
+
+    def keyed_table(self, name: str) -> KeyedTable:
+        """A new keyed table with the saved keys and rows. `table` gives one too."""
+        if checked_name(name) in self and self[name].kind != "keyed_table":
+            raise ValueError(f"{name!r} is a {self[name].kind}, not a keyed_table")
+        return KeyedTable._of(self.table(name)._core)
 
     def embedding_bag(
         self,
@@ -104,29 +112,35 @@ class ModelFile(Mapping[str, ModelEntry]):
     ) -> EmbeddingBag:
         """The same, as a plan with the options that it was saved with, unless they are given."""
         options = {"memory": memory, "on_bad_index": on_bad_index, "ids": ids, **self._where}
-        return EmbeddingBag._of(self._file.embedding_bag(_name(name), **options))
+        return EmbeddingBag._of(self._file.embedding_bag(checked_name(name), **options))
 
     def linear(self, name: str) -> Linear:
         """A linear layer."""
-        return Linear._of(self._file.linear(_name(name), **self._where))
+        return Linear._of(self._file.linear(checked_name(name), **self._where))
 
     def conv2d(self, name: str) -> Conv2d:
         """A convolution."""
-        return Conv2d._of(self._file.conv2d(_name(name), **self._where))
+        return Conv2d._of(self._file.conv2d(checked_name(name), **self._where))
 
     def local_conv2d(self, name: str) -> LocalConv2d:
         """A locally connected layer."""
-        return LocalConv2d._of(self._file.local_conv2d(_name(name), **self._where))
+        return LocalConv2d._of(self._file.local_conv2d(checked_name(name), **self._where))
 
     def batch_norm(self, name: str) -> BatchNorm:
         """A batch norm."""
-        return BatchNorm._of(self._file.batch_norm(_name(name), **self._where))
+        return BatchNorm._of(self._file.batch_norm(checked_name(name), **self._where))
 
+    def restore(self, tables: Mapping[str, LiveTable | None]) -> None:
+        """Gives live tables exactly this file's rows, while they serve.
 
-def _name(name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"a name must be a string, not {type(name).__name__}")
-    return name
+        The deltas that follow this file then apply to them, whatever `update` had changed. It takes
+        memory for the rows that differ. After an error nothing has changed.
+        """
+        _core.restore(self._file, cores_of(tables))
+
+    def rows_version(self) -> str:
+        """`quantjit.rows_version` of the file's tables, without its plain tensors."""
+        return self._file.rows_version()
 
 
 def _stored_type(array: Array, name: str) -> str:
@@ -163,7 +177,7 @@ def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
         raise TypeError(f"entries must be a mapping, not {type(entries).__name__}")
     writer = _core.Writer()
     for name, value in entries.items():
-        add_entry(writer, _name(name), value)
+        add_entry(writer, checked_name(name), value)
     writer.save(os.fsencode(path))
 
 
@@ -174,24 +188,3 @@ def load(path: Path, *, isa: str | None = None, device: Device = "cpu") -> Model
     the CPU, run on `isa`.
     """
     return ModelFile(path, isa=isa, device=device)
-
-
-def apply_delta(path: Path, tables: Mapping[str, LiveTable | None]) -> None:
-    """Applies what `quantjit diff` wrote to live tables, given by their names in the model file.
-
-    Unless each holds exactly the rows that the delta starts from, it raises ValueError and changes
-    nothing. Every table that the delta changes must be named; None stands for one that this process
-    does not serve. Tables from `quantjit.torch.make_live` also refuse the delta of a model whose
-    other layers differ from those of their own.
-    """
-    if not isinstance(tables, Mapping):
-        raise TypeError(f"tables must be a mapping, not {type(tables).__name__}")
-    for name, table in tables.items():
-        if not isinstance(table, LiveTable | None):
-            raise TypeError(f"{name} must be a LiveTable, not {type(table).__name__}")
-    cores = {_name(name): None if t is None else t._core for name, t in tables.items()}
-    delta = _core.Delta(os.fsencode(path))
-    origins = (getattr(table, "_origin", None) for table in tables.values())
-    for origin in {origin for origin in origins if origin is not None}:
-        origin.require_own_delta(delta)
-    delta.apply(cores)

@@ -24,7 +24,7 @@ RowFormat = Literal[
 ]
 RowLayout = Literal["pytorch", "tbe"]
 RangeMethod = Literal["min_max", "min_error"]
-IdMapping = Literal["rows", "modulo"]
+IdMapping = Literal["rows", "modulo", "signed_modulo"]
 
 ROW_FORMATS: tuple[RowFormat, ...] = get_args(RowFormat)
 # The arrays' own name for a format. ml_dtypes has a "float8_e4m3" too, but its top codes differ.

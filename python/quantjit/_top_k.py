@@ -15,11 +15,12 @@ LARGEST_K = _core.TopK.largest_k
 
 
 def checked_k(k: Any) -> int:
-    if isinstance(k, bool) or not hasattr(k, "__index__"):
+    if isinstance(k, bool) or not (isinstance(k, int) or hasattr(k, "__index__")):
         raise TypeError(f"k must be an integer, not {type(k).__name__}")
-    if not 0 <= operator.index(k) <= LARGEST_K:
+    number: int = k if isinstance(k, int) else operator.index(k)  # A compiler keeps an int free.
+    if not 0 <= number <= LARGEST_K:
         raise ValueError(f"k is {k}, outside [0, {LARGEST_K}]")
-    return operator.index(k)
+    return number
 
 
 class TopK(Plan[_core.TopK]):
@@ -53,12 +54,13 @@ class TopK(Plan[_core.TopK]):
         """Returns the scores in float32 and the rows in int64, each (..., k), with the best first.
 
         Equal scores come in the order of their rows. If fewer than k rows can be found, the rest
-        is row -1 with a score of minus infinity.
+        is row -1 with a score of minus infinity. A keyed table gives keys in the place of rows.
 
         Args:
             queries: (..., dim). They must be finite.
             allow: The rows that may be found, as (rows,) for all queries or (..., rows) for each.
                 It holds bool, or uint8 as `np.packbits(mask, axis=-1, bitorder="little")` makes.
+                For a keyed table it lists keys instead: (n,), or (..., n) padded with -1.
             exclude: (..., n) rows that may not be found, padded with -1. With `exclude_offsets` it
                 is a vector instead.
             exclude_offsets: Where each query's part of `exclude` starts. Its length may follow.

@@ -32,7 +32,9 @@ EmbeddingBag create_bag(const EmbeddingTable& table, nb::handle row_map,
 /// Whether some table has a use for an id of 2^63 or more, if only to skip it.
 bool takes_any_id(std::span<const EmbeddingBag> bags) {
   return std::ranges::any_of(bags, [](const EmbeddingBag& bag) {
-    return bag.options().ids == IdMapping::modulo || bag.options().on_bad_index == OnBadIndex::skip;
+    const EmbeddingBagOptions& options = bag.options();
+    return bag.table().is_keyed() || options.ids == IdMapping::modulo ||
+           (options.on_bad_index == OnBadIndex::skip && options.ids == IdMapping::rows);
   });
 }
 

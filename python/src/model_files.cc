@@ -127,6 +127,8 @@ void bind_model_files(nb::module_& module) {
       .def("bytes", &tensor_bytes)
       .def("read_into", &read_into)
       .def("delta_base", &delta_base)
+      .def("rows_version",
+           [](const ModelFile& self) { return unlocked([&] { return self.rows_version(); }); })
       .def("note", &ModelFile::metadata)
       .def("floats",
            [](const ModelFile& self, std::string_view name) {

@@ -142,10 +142,10 @@ void bind_tables(nb::module_& module) {
       .def("resident_bytes",
            [](const Table& table) { return unlocked([&] { return table.resident_bytes(); }); })
       .def_prop_ro("is_live", &Table::is_live)
-      .def_prop_ro("address",
-                   [](const Table& table) {
-                     return reinterpret_cast<std::uintptr_t>(table.packed().data());
-                   })
+      .def_prop_ro("is_keyed", &Table::is_keyed)
+      .def_prop_ro(
+          "address",
+          [](const Table& table) { return reinterpret_cast<std::uintptr_t>(address_of(table)); })
       .def("copy_rows", &copy_rows)
       .def("clone", &clone_table)
       .def("to", &move_table)

@@ -27,6 +27,20 @@ MaskFormat checked_mask_format(const Array& allow, std::size_t rows, ShapeView b
   return is_packed ? MaskFormat::bits : MaskFormat::bytes;
 }
 
+void set_allowed(const Array& allow, const EmbeddingTable& table, ShapeView batch,
+                 TopKRunOptions& options) {
+  if (!table.is_keyed()) {
+    options.allow = allow.span<const std::uint8_t>();
+    options.allow_format = checked_mask_format(allow, table.spec().rows, batch);
+    return;
+  }
+  options.allow_keys = allow.indices();
+  options.allows_keys_per_query = allow.shape().size() != 1;
+  require(!options.allows_keys_per_query || extends(allow.shape(), batch), "allow has the shape ",
+          shape_text(allow.shape()), ", but needs one list of keys, or one for each of the ",
+          shape_text(batch), " queries");
+}
+
 void check_lists(const Array& exclude, const Array& offsets, ShapeView batch) {
   if (!offsets.object()) {
     require(!exclude.object() || extends(exclude.shape(), batch), "exclude has the shape ",
@@ -45,20 +59,21 @@ nb::tuple run_search(const TopK& plan, nb::handle given_queries, std::size_t k,
   const TableSpec& spec = plan.table().spec();
   const Place place(plan.options().device, given_queries);
   const Array queries = place.input(given_queries, Role::floats, "queries");
-  const Array allow = place.optional(given_allow, Role::mask, "allow");
-  const Array exclude = place.optional(given_exclude, Role::indices, "exclude");
+  const bool is_keyed = plan.table().is_keyed();
+  const Array allow = place.optional(given_allow, is_keyed ? Role::ids : Role::mask, "allow");
+  const Array exclude =
+      place.optional(given_exclude, is_keyed ? Role::ids : Role::indices, "exclude");
   const Array offsets = place.optional(given_offsets, Role::indices, "exclude_offsets");
   require(!queries.shape().empty() && queries.shape().back() == spec.dim, "queries has the shape ",
           shape_text(queries.shape()), ", but the table's rows have ", spec.dim, " values");
   const ShapeView leading = queries.shape().first(queries.shape().size() - 1);
   const std::size_t batch = product_of(leading);
   check_lists(exclude, offsets, leading);
-  TopKRunOptions options{.allow = allow.span<const std::uint8_t>(),
-                         .exclude = exclude.indices(),
+  TopKRunOptions options{.exclude = exclude.indices(),
                          .exclude_offsets = offsets.indices(),
                          .executor = &default_pool(),
                          .stream = place.stream()};
-  if (allow.object()) options.allow_format = checked_mask_format(allow, spec.rows, leading);
+  if (allow.object()) set_allowed(allow, plan.table(), leading, options);
   Shape shape(leading.begin(), leading.end());
   shape.push_back(k);
   const Array scores = place.output(nb::none(), shape, Element::float32);

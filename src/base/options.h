@@ -65,7 +65,7 @@ inline constexpr auto kSpellings<Pruning> = spelled("none", "minus_one");
 template <>
 inline constexpr auto kSpellings<OnBadIndex> = spelled("fail", "skip");
 template <>
-inline constexpr auto kSpellings<IdMapping> = spelled("rows", "modulo");
+inline constexpr auto kSpellings<IdMapping> = spelled("rows", "modulo", "signed_modulo");
 
 template <>
 inline constexpr auto kFields<TableSpec> = fields(  //
@@ -222,7 +222,7 @@ inline constexpr auto kFields<BatchNormOptions> = fields(  //
 
 template <>
 inline constexpr auto kSpellings<EntryKind> = spelled("tensor", "table", "linear", "conv2d",
-                                                      "local_conv2d", "batch_norm");
+                                                      "local_conv2d", "batch_norm", "keyed_table");
 template <>
 inline constexpr auto kSpellings<TableMemory> = spelled("huge_pages", "resident", "pinned",
                                                         "mapped", "live");

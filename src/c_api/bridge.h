@@ -52,6 +52,9 @@ struct qj_model {
 struct qj_model_writer {
   quantjit::ModelWriter value;
 };
+struct qj_delta_writer {
+  quantjit::DeltaWriter value;
+};
 // NOLINTEND(readability-identifier-naming)
 
 namespace quantjit::c_api {

@@ -1,5 +1,6 @@
 #include "c_api/bridge.h"
 #include "rows/live/live_rows.h"
+#include "rows/live/update.h"
 
 using namespace quantjit;
 using namespace quantjit::c_api;
@@ -16,6 +17,8 @@ qj_status update_with(const qj_table* live, const qj_update_options* options, qj
     return update(LiveRows::handle_of(value_of(live)), update_options(given, threads.get()));
   });
 }
+
+KeyedTable keyed_table_of(const qj_table* table) { return unwrap(KeyedTable::of(value_of(table))); }
 
 }  // namespace
 
@@ -41,21 +44,25 @@ qj_status qj_live_table_update_packed(const qj_table* live, qj_indices ids, cons
       });
 }
 
-qj_status qj_apply_delta(const char* path, const char* const* names, qj_table* const* tables,
-                         size_t count, qj_error* error) {
-  return call(error, [&] {
-    require_valid(std::span(names, count), "names");
-    require_valid(std::span(tables, count), "tables");
-    std::vector<LiveTable> handles;
-    handles.reserve(count);
-    std::map<std::string, const LiveTable*> named;
-    for (std::size_t i = 0; i < count; ++i) {
-      const LiveTable* live = tables[i] == nullptr
-                                  ? nullptr
-                                  : &handles.emplace_back(LiveRows::handle_of(tables[i]->value));
-      require(named.emplace(&deref(names[i], "a name"), live).second, "name ", i,
-              " repeats an earlier one");
-    }
-    return apply_delta(&deref(path, "the path"), named);
+qj_status qj_keyed_table_create(qj_indices keys, const qj_table* rows, const qj_table* default_row,
+                                qj_table** keyed, qj_error* error) {
+  return create(keyed, error, [&] {
+    const auto numbers = checked_row_numbers(to_cpp(keys), {}, true);
+    KeyedContents contents{{numbers.begin(), numbers.end()}, value_of(rows)};
+    if (default_row != nullptr) contents.default_row = default_row->value;
+    return KeyedTable::create(contents);
   });
+}
+
+qj_status qj_keyed_table_erase(const qj_table* keyed, qj_indices keys, qj_error* error) {
+  return call(error, [&] { return keyed_table_of(keyed).erase(to_cpp(keys)); });
+}
+
+qj_status qj_keyed_table_size(const qj_table* keyed, size_t* size, qj_error* error) {
+  return call(error, [&] { deref(size, "size") = keyed_table_of(keyed).size(); });
+}
+
+qj_status qj_keyed_table_contains(const qj_table* keyed, int64_t key, int32_t* found,
+                                  qj_error* error) {
+  return call(error, [&] { deref(found, "found") = keyed_table_of(keyed).contains(key) ? 1 : 0; });
 }

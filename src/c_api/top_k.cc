@@ -11,6 +11,9 @@ TopKRunOptions search_options(const qj_search& search, RunOptions& run) {
           .exclude = to_cpp(search.exclude),
           .exclude_offsets = to_cpp(search.exclude_offsets),
           .executor = run.threads.get(),
+          .allow_keys = search.allow_keys == nullptr ? std::nullopt
+                                                     : std::optional(to_cpp(*search.allow_keys)),
+          .allows_keys_per_query = search.allows_keys_per_query != 0,
           .scratch = run.scratch_span(),
           .stream = run.cuda_stream(),
           .status = run.device_status()};

@@ -33,6 +33,16 @@ ref::Table checked_rows(const EmbeddingTable& table, const EmbeddingBagOptions& 
           .padding_idx = padding < 0 ? padding + limit : padding};
 }
 
+/// See ref::KeyMap. The caller's padding, pruning and skipping are applied to the keys before.
+void pool_by_address(BagDesc& desc) {
+  require(desc.options.ids == IdMapping::rows && desc.options.row_map.empty(),
+          "a keyed table takes its keys as they are, with no modulo and no row map");
+  desc.rules.row.stride = 1;
+  desc.rules.prunes_minus_one = true;
+  desc.rules.skips_bad_indices = false;
+  desc.rows = {.index_limit = std::uint64_t{1} << 62, .padding_idx = ref::KeyMap::kPadding};
+}
+
 }  // namespace
 
 BagDesc::BagDesc(const EmbeddingTable& bag_table, const EmbeddingBagOptions& bag_options)
@@ -49,7 +59,11 @@ BagDesc::BagDesc(const EmbeddingTable& bag_table, const EmbeddingBagOptions& bag
            .has_row_map = !options.row_map.empty(),
            .skips_bad_indices = options.on_bad_index == OnBadIndex::skip,
            .ids = options.ids};
-  rows = checked_rows(table, options);
+  if (table.is_keyed()) {
+    pool_by_address(*this);
+  } else {
+    rows = checked_rows(table, options);
+  }
 }
 
 }  // namespace quantjit

@@ -4,7 +4,7 @@
 
 #include "embedding/bag_desc.h"
 #include "embedding/kernel/lookup_kernel.h"
-#include "rows/live/live_rows.h"
+#include "embedding/key_translator.h"
 #include "rows/modulus.h"
 
 namespace quantjit {
@@ -36,10 +36,12 @@ class CpuTable {
                    [static_cast<std::size_t>(lookups.indices.type())];
   }
   std::uint64_t run_with_extras(const Lookups& lookups, LookupArgs& args) const;
+  std::uint64_t run_with_keys(const Lookups& lookups, LookupArgs& args) const;
 
   ref::RowGeometry row_;
   ref::Table rows_;
   LiveRows* live_;
+  std::optional<KeyRules> key_rules_;  ///< For a keyed table.
   bool takes_modulo_;
   bool gains_from_early_prefetch_;
   Modulus modulus_;

@@ -39,6 +39,8 @@ Boundary diagnose_table(const ref::PoolingRules& rules, const ref::Table& table,
     for (std::uint64_t i = from.position; i < to.position && !rules.skips_bad_indices; ++i) {
       const std::int64_t index = index_at(lookups.indices, i);
       const ref::Lookup lookup = ref::resolve(rules, table, index);
+      if (lookup.kind == ref::Lookup::bad_index && table.keys != nullptr)
+        report_fault({RequestFault::key, index, 0, 0, from.bag}, request);
       if (lookup.kind == ref::Lookup::bad_index)
         report_fault({RequestFault::index, index, 0, table.index_limit, from.bag}, request);
       if (lookup.kind == ref::Lookup::bad_map_entry)

@@ -1,6 +1,7 @@
 #include "embedding/lookup_plan.h"
 
 #include "embedding/diagnose.h"
+#include "embedding/key_translator.h"
 
 namespace quantjit {
 namespace {
@@ -95,9 +96,19 @@ void LookupPlan::check_inputs_against(ByteRange written, const Lookups& lookups)
       call.lookups.weights.empty() ? std::nullopt : std::optional(tables_[0]->options.weights);
   Boundary next = call.bags.first();
   const gpu::RequestShape request{tables_.size(), call.batch, call.bags.pooled()};
-  for (const BagDesc* table : tables_)
-    next =
-        diagnose_table(table->rules, table->rows, weights, call.lookups, call.bags, next, request);
+  bool has_keys = false;
+  for (const BagDesc* table : tables_) {
+    const KeyRules rules(*table);
+    std::optional<KeyTranslator> keys;
+    ref::Table rows = table->rows;
+    if (KeyedRows* keyed = KeyedRows::of(table->table))
+      rows.keys = &keys.emplace(*keyed, rules, IndexSpan(), 0, 0);
+    has_keys = has_keys || keys;
+    next = diagnose_table(table->rules, rows, weights, call.lookups, call.bags, next, request);
+  }
+  if (has_keys && next.position == call.bags.index_count())
+    fail(StatusCode::bad_index,
+         "a key was unknown when it was looked up, and has been inserted since");
   diagnose_coverage(call.bags, next);
 }
 

@@ -74,6 +74,10 @@ class Emitter {
   virtual void jump(Label target) = 0;
   virtual void jump_if(Gp a, Cond cond, Operand b, Label target) = 0;
   virtual void ret(Operand value) = 0;
+  /// Calls the C++ function whose address is in the argument `function`, with the kernel's
+  /// arguments and the address of `words`. It must not throw. All registers keep their values,
+  /// which takes a while.
+  virtual void call(Mem function, Mem words) = 0;
   /// For rare paths: emits `body` after the end of the kernel, and returns its label. `body` must
   /// end in a jump. The registers that are taken now count as taken in it too.
   Label out_of_line(std::function<void()> body);
@@ -191,6 +195,8 @@ class Emitter {
   std::size_t frame_bytes() const {
     return 8 * kLocals + isa().vector_registers * lanes() * sizeof(float);
   }
+
+  std::size_t taken_vecs() const { return taken_[kVecs]; }
 
   explicit Emitter(const Target& target) : target_(target) {}
   virtual Code assemble() = 0;

@@ -24,7 +24,6 @@ std::map<std::string, std::size_t> write_uncommitted(const ModelWriter& writer,
 
 const model::Catalog& catalog_of(const ModelFile& file);
 
-void apply_opened_delta(const model::Delta& delta,
-                        const std::map<std::string, const LiveTable*>& tables);
+void apply_opened_delta(const model::Delta& delta, const NamedTables& tables);
 
 }  // namespace quantjit

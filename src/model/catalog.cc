@@ -32,7 +32,9 @@ std::span<const std::string_view> part_suffixes(EntryKind kind) {
   static constexpr auto kLinear = spelled(".weight", ".bias", ".scales", ".zero_points");
   static constexpr auto kBatchNorm = spelled(".running_mean", ".running_var", ".weight", ".bias");
   static constexpr auto kConvolution = spelled(".weight", ".bias");
+  static constexpr auto kKeyedTable = spelled("", kKeysPart, kDefaultPart);
   if (kind == EntryKind::table) return kTable;
+  if (kind == EntryKind::keyed_table) return kKeyedTable;
   if (kind == EntryKind::linear) return kLinear;
   if (kind == EntryKind::batch_norm) return kBatchNorm;
   return kConvolution;
@@ -70,13 +72,13 @@ Catalog::Catalog(Checkpoint checkpoint, const std::string& label)
 }
 
 const ModelEntry& Catalog::entry(std::string_view name, EntryKind kind,
-                                 std::optional<EntryKind> other_kind) const {
+                                 std::initializer_list<EntryKind> other_kinds) const {
   const auto found = std::partition_point(
       entries_.begin(), entries_.end(), [&](const ModelEntry& entry) { return entry.name < name; });
   require(found != entries_.end() && found->name == name, "the file has no entry ",
           in_quotes(name));
-  require(found->kind == kind || found->kind == other_kind, in_quotes(name), " is a ",
-          spelling(found->kind), ", not a ", spelling(kind));
+  require(found->kind == kind || std::ranges::count(other_kinds, found->kind) != 0, in_quotes(name),
+          " is a ", spelling(found->kind), ", not a ", spelling(kind));
   return *found;
 }
 
@@ -93,7 +95,11 @@ const Tensor& Catalog::part(const ModelEntry& entry, std::string_view suffix) co
 }
 
 TableSpec Catalog::table_spec(const ModelEntry& table) const {
-  if (table.kind == EntryKind::table) return from_record<TableSpec>(layout_[table.name]);
+  if (table.kind != EntryKind::tensor) {
+    auto spec = from_record<TableSpec>(layout_[table.name]);
+    spec.rows = table.shape[0];
+    return spec;
+  }
   require(table.format != "U8", in_quotes(table.name),
           " is 'U8', and the file does not say how its rows are packed; give it to from_packed");
   const RowFormat format = row_format_in(part(table, ""), table.name);
@@ -116,7 +122,8 @@ ModelEntry Catalog::checked_entry(const std::string& name, const Json& record) c
   ModelEntry entry{name, kind, "float32", {}};
   switch (entry.kind) {
     case EntryKind::tensor: fail(StatusCode::bad_file, "a plain tensor has no place in the layout");
-    case EntryKind::table: check_table(entry, record); break;
+    case EntryKind::table:
+    case EntryKind::keyed_table: check_table(entry, record); break;
     case EntryKind::linear: check_linear(entry, record); break;
     case EntryKind::conv2d:
     case EntryKind::local_conv2d: check_convolution(entry, record); break;
@@ -132,9 +139,22 @@ void Catalog::check_table(ModelEntry& entry, const Json& record) const {
   const auto spec = from_record<TableSpec>(record);
   entry.format = concat(spelling(spec.format), spec.layout == RowLayout::tbe ? " tbe" : "");
   entry.shape = {spec.rows, spec.dim};
+  if (entry.kind == EntryKind::keyed_table) return check_keyed_rows(entry, spec);
   require_part(entry, "", "U8", {spec.rows, checked_geometry(spec).stride});
   if (const Tensor* map = find_part(entry, ".row_map"))
     require_part(entry, ".row_map", "I32", {map->bytes.size() / sizeof(std::int32_t)});
+}
+
+// The record does not count the keys, so it stays the same when a delta adds some.
+void Catalog::check_keyed_rows(ModelEntry& entry, const TableSpec& spec) const {
+  const ref::RowGeometry row = checked_geometry(spec);
+  require_of_file(spec.rows == 0 && row.stride == row.row_bytes,
+                  "its record should have 0 rows, and no padding");
+  entry.shape[0] = part(entry, kKeysPart).bytes.size() / sizeof(std::int64_t);
+  require_part(entry, kKeysPart, "I64", {entry.shape[0]});
+  require_part(entry, "", "U8", {entry.shape[0], row.row_bytes});
+  if (find_part(entry, kDefaultPart) != nullptr)
+    require_part(entry, kDefaultPart, "U8", {row.row_bytes});
 }
 
 void Catalog::check_linear(ModelEntry& entry, const Json& record) const {

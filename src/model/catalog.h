@@ -8,6 +8,10 @@
 
 namespace quantjit::model {
 
+// What the names of a keyed table's tensors add to that of its rows.
+constexpr const char* kKeysPart = ".keys";
+constexpr const char* kDefaultPart = ".default";
+
 /// A checkpoint with its layout. Opening it checks each entry's record against the entry's tensors,
 /// which are called its parts, so the loaders may rely on their types and shapes.
 class Catalog {
@@ -22,11 +26,16 @@ class Catalog {
 
   /// Fails unless there is an entry of this name and one of these kinds.
   const ModelEntry& entry(std::string_view name, EntryKind kind,
-                          std::optional<EntryKind> other_kind = {}) const;
+                          std::initializer_list<EntryKind> other_kinds = {}) const;
+  /// The same for anything that can be loaded as a table.
+  const ModelEntry& table_entry(std::string_view name) const {
+    return entry(name, EntryKind::table, {EntryKind::keyed_table, EntryKind::tensor});
+  }
   /// Null if the entry lacks this part.
   const Tensor* find_part(const ModelEntry& entry, std::string_view suffix) const;
   const Tensor& part(const ModelEntry& entry, std::string_view suffix) const;
-  /// Of a table, or of a plain float matrix as one. Fails for any other tensor.
+  /// Of a table, or of a plain float matrix as one. Fails for any other tensor. For a keyed table,
+  /// `rows` is the number of keys.
   TableSpec table_spec(const ModelEntry& table) const;
 
  private:
@@ -35,6 +44,7 @@ class Catalog {
                     const Shape& shape) const;
   // Each of these also fills in the entry's format and shape.
   void check_table(ModelEntry& entry, const Json& record) const;
+  void check_keyed_rows(ModelEntry& entry, const TableSpec& spec) const;
   void check_linear(ModelEntry& entry, const Json& record) const;
   void check_convolution(ModelEntry& entry, const Json& record) const;
   void check_batch_norm(ModelEntry& entry, const Json& record) const;

@@ -31,16 +31,13 @@ void write_rows(const EmbeddingTable& table, std::size_t stride, AtomicFile& fil
   const std::size_t row_bytes = ref::geometry_of(spec).row_bytes;
   const WholeTablePass pass(table);
   if (spec.row_stride == row_bytes) return file.write(table.packed());
-  constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
-  std::vector<std::uint8_t> chunk;
+  const std::vector<std::uint8_t> padding(stride - row_bytes);
+  PieceWriter pieces(file);
   for (std::size_t row = 0; row < spec.rows; ++row) {
-    const Bytes values = table.packed().subspan(row * spec.row_stride, row_bytes);
-    chunk.insert(chunk.end(), values.begin(), values.end());
-    chunk.resize(chunk.size() + stride - row_bytes);
-    if (chunk.size() < kChunkBytes && row + 1 < spec.rows) continue;
-    file.write(chunk);
-    chunk.clear();
+    pieces.add(table.packed().subspan(row * spec.row_stride, row_bytes));
+    pieces.add(padding);
   }
+  pieces.flush();
 }
 
 std::vector<std::uint8_t> stored_codes(const ref::QuantizedMatrix& matrix) {

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace quantjit::model {
 
@@ -73,6 +74,26 @@ class AtomicFile {
   std::string temporary_;
   bool has_temporary_name_ = false;  ///< Whether `temporary_` exists in the folder.
   int descriptor_ = -1;
+};
+
+/// Gathers short parts, so that they are written a megabyte at a time.
+class PieceWriter {
+ public:
+  explicit PieceWriter(AtomicFile& file) : file_(file) {}
+
+  void add(Bytes bytes) {
+    piece_.insert(piece_.end(), bytes.begin(), bytes.end());
+    if (piece_.size() >= std::size_t{1} << 20) flush();
+  }
+  /// Must follow the last `add`.
+  void flush() {
+    file_.write(piece_);
+    piece_.clear();
+  }
+
+ private:
+  AtomicFile& file_;
+  std::vector<std::uint8_t> piece_;
 };
 
 /// Makes a bad path fail before the work, and leaves no trace.

@@ -9,15 +9,20 @@
 namespace quantjit::model {
 namespace {
 
-constexpr std::size_t kNewestVersion = 2;
+constexpr std::size_t kNewestVersion = 3;
 constexpr const char* kVersionKey = "quantjit.version";
 constexpr const char* kLayoutKey = "quantjit.layout";
 constexpr const char* kInt8ModeKey = "int8_mode";
 constexpr const char* kIdsKey = "ids";
 
 template <class Enum>
+bool has_value(const Json& record, const char* key, Enum value) {
+  return record.contains(key) && record[key] == value_to_json(value);
+}
+
+template <class Enum>
 void drop_if_default(Json& record, const char* key, Enum usual) {
-  if (record.contains(key) && record[key] == value_to_json(usual)) record.erase(key);
+  if (has_value(record, key, usual)) record.erase(key);
 }
 
 /// Version 1 lacks these keys, so they are written only where they make a difference.
@@ -49,12 +54,18 @@ std::size_t oldest_version_for(const Json& layout) {
   const std::array new_formats = {value_to_json(RowFormat::int8_inline),
                                   value_to_json(RowFormat::float8_e4m3),
                                   value_to_json(RowFormat::float8_e5m2)};
-  const auto is_new = [&](const Json& record) {
+  const auto needs_3 = [](const Json& record) {
+    return has_value(record, kKindKey, EntryKind::keyed_table) ||
+           (record.contains(kLookupKey) &&
+            has_value(record[kLookupKey], kIdsKey, IdMapping::signed_modulo));
+  };
+  const auto needs_2 = [&](const Json& record) {
     return record.contains(kInt8ModeKey) ||
            (record.contains(kLookupKey) && record[kLookupKey].contains(kIdsKey)) ||
            (record.contains("format") && std::ranges::count(new_formats, record["format"]) != 0);
   };
-  return std::any_of(layout.begin(), layout.end(), is_new) ? 2 : 1;
+  if (std::any_of(layout.begin(), layout.end(), needs_3)) return 3;
+  return std::any_of(layout.begin(), layout.end(), needs_2) ? 2 : 1;
 }
 
 }  // namespace

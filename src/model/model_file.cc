@@ -9,6 +9,7 @@
 #include "model/catalog.h"
 #include "model/elements.h"
 #include "model/int4_codes.h"
+#include "model/keyed_entries.h"
 #include "model/record.h"
 #include "ref/floats.h"
 #include "rows/live/live_rows.h"
@@ -90,9 +91,11 @@ struct ModelFile::Impl : model::Catalog {
     validate(options);
     const Tensor& stored = part(table, "");
     const TableSpec spec = table_spec(table);
+    const bool is_keyed = table.kind == EntryKind::keyed_table;
     const bool is_live = options.memory == TableMemory::live;
-    if (is_live && !options.device.is_cpu())
-      fail(StatusCode::unsupported, "a live table stays on the CPU");
+    if ((is_keyed || is_live) && !options.device.is_cpu())
+      fail(StatusCode::unsupported, is_keyed ? "a keyed" : "a live", " table stays on the CPU");
+    if (is_keyed) return model::load_keyed_table(*this, table);
     const TensorBytes rows = placed(stored, options.memory);
     const auto own = unwrap(EmbeddingTable::from_packed(rows.bytes, spec, rows.owner));
     if (is_live) return LiveRows::taking_over(own).table();
@@ -147,15 +150,20 @@ Result<TensorBytes> ModelFile::bytes(std::string_view name, TableMemory memory) 
 }
 
 Result<EmbeddingTable> ModelFile::table(std::string_view name, const LoadOptions& options) const {
+  return guarded([&] { return impl_->load_table(impl_->table_entry(name), options); });
+}
+
+Result<KeyedTable> ModelFile::keyed_table(std::string_view name) const {
   return guarded([&] {
-    return impl_->load_table(impl_->entry(name, EntryKind::table, EntryKind::tensor), options);
+    return unwrap(
+        KeyedTable::of(impl_->load_table(impl_->entry(name, EntryKind::keyed_table), {})));
   });
 }
 
 Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
                                               const LoadOptions& options) const {
   return guarded([&] {
-    const ModelEntry& entry = impl_->entry(name, EntryKind::table, EntryKind::tensor);
+    const ModelEntry& entry = impl_->table_entry(name);
     const EmbeddingTable table = impl_->load_table(entry, options);
     if (entry.kind == EntryKind::tensor ||
         !impl_->layout()[entry.name].contains(model::kLookupKey)) {
@@ -165,6 +173,7 @@ Result<EmbeddingBag> ModelFile::embedding_bag(std::string_view name,
       const auto map = std::make_shared<const std::vector<std::int32_t>>(
           elements<std::int32_t>(impl_->find_part(entry, ".row_map")));
       auto lookup = lookup_options(impl_->layout()[entry.name][model::kLookupKey], options);
+      if (table.is_keyed()) lookup.ids = IdMapping::rows;  // It takes raw ids as they are.
       lookup.row_map = *map;
       lookup.row_map_owner = map;
       return unwrap(EmbeddingBag::create(table, lookup));
@@ -220,6 +229,17 @@ Result<BatchNorm> ModelFile::batch_norm(std::string_view name, const LoadOptions
              impl_->floats_of(entry, ".weight"), impl_->floats_of(entry, ".bias")},
             options_from<BatchNormOptions>(record, options));
       });
+}
+
+Result<std::string> ModelFile::rows_version() const {
+  return guarded([&] {
+    model::Digests digests;
+    for (const ModelEntry& entry : entries()) {
+      if (entry.kind == EntryKind::table || entry.kind == EntryKind::keyed_table)
+        digests[entry.name] = model::StoredTable(*impl_, entry).digest();
+    }
+    return model::version_of(digests);
+  });
 }
 
 std::optional<std::string_view> ModelFile::metadata(std::string_view key) const {

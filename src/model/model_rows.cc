@@ -1,8 +1,9 @@
 #include "model/model_rows.h"
 
+#include <charconv>
 #include <filesystem>
+#include <set>
 
-#include "base/pages.h"
 #include "rows/row_digest.h"
 #include "rows/table_spec.h"
 
@@ -12,7 +13,7 @@ namespace {
 constexpr std::size_t kPieceBytes = std::size_t{4} << 20;
 
 bool holds_rows(const Catalog& catalog, const ModelEntry& entry) {
-  return entry.kind == EntryKind::table ||
+  return entry.kind == EntryKind::table || entry.kind == EntryKind::keyed_table ||
          (entry.kind == EntryKind::tensor &&
           guarded([&] { checked_geometry(catalog.table_spec(entry)); }).ok());
 }
@@ -33,7 +34,7 @@ std::uint64_t bytes_digest(std::uint64_t digest, const Tensor& tensor) {
 }
 
 /// All of the manifest counts but its checksums of weights, which change with the rows.
-void add_torch_parts(Json manifest, std::map<std::string, std::uint64_t>& parts) {
+void add_torch_parts(Json manifest, Digests& parts) {
   manifest.erase("tables");
   manifest.erase("identity");
   for (const auto& section : manifest.items()) {
@@ -49,36 +50,9 @@ void add_torch_parts(Json manifest, std::map<std::string, std::uint64_t>& parts)
 
 }  // namespace
 
-void MappedTable::for_each_piece(const std::function<void(std::size_t, std::size_t)>& visit) const {
-  const std::size_t step = std::max<std::size_t>(kPieceBytes / geometry.stride, 1);
-  for (std::size_t first = 0; first < rows; first += step) {
-    const std::size_t end = std::min(rows, first + step);
-    visit(first, end);
-    release(first, end);
-  }
-}
-
-void MappedTable::release(std::size_t first, std::size_t end) const {
-  release_mapped(tensor->bytes.subspan(first * geometry.stride, (end - first) * geometry.stride));
-}
-
-std::uint64_t MappedTable::digest() const {
-  std::uint64_t sum = format_digest(geometry);
-  std::vector<std::uint8_t> piece;
-  for_each_piece([&](std::size_t first, std::size_t end) {
-    piece.resize((end - first) * geometry.stride);
-    tensor->file->read(tensor->bytes.subspan(first * geometry.stride, piece.size()), piece.data());
-    for (std::size_t i = first; i < end; ++i)
-      sum += row_digest(i, Bytes(piece).subspan((i - first) * geometry.stride, geometry.row_bytes));
-  });
-  return sum;
-}
-
 ModelRows::ModelRows(Catalog catalog) : catalog_(std::move(catalog)) {
   for (const ModelEntry& entry : catalog_.entries()) {
-    if (!holds_rows(catalog_, entry)) continue;
-    const TableSpec spec = catalog_.table_spec(entry);
-    tables_[entry.name] = {&catalog_.part(entry, ""), spec.rows, ref::geometry_of(spec)};
+    if (holds_rows(catalog_, entry)) tables_.try_emplace(entry.name, catalog_, entry);
   }
 }
 
@@ -89,12 +63,17 @@ Metadata ModelRows::metadata() const {
   return all;
 }
 
-std::map<std::string, std::uint64_t> ModelRows::fixed_parts() const {
-  std::map<std::string, std::uint64_t> parts;
+Digests ModelRows::fixed_parts() const {
+  Digests parts;
   for (const auto& item : catalog_.layout().items())
     parts[item.key()] = text_digest(0, to_json_text(item.value()));
+  std::set<const Tensor*> keyed;  // Of these, only the names are fixed.
+  for (const auto& [name, table] : tables_) {
+    if (table.is_keyed()) keyed.insert({table.tensor, table.keys, table.default_row});
+  }
   for (const auto& [name, tensor] : catalog_.checkpoint().tensors) {
     std::uint64_t digest = text_digest(parts[name], tensor.dtype);
+    if (keyed.contains(&tensor)) continue;
     for (const std::size_t size : tensor.shape) digest = mix_digest(digest, size);
     parts[name] = tables_.contains(name) ? digest : bytes_digest(digest, tensor);
   }
@@ -104,10 +83,15 @@ std::map<std::string, std::uint64_t> ModelRows::fixed_parts() const {
   return parts;
 }
 
-std::uint64_t digest_of(const std::map<std::string, std::uint64_t>& parts) {
+std::uint64_t digest_of(const Digests& parts) {
   std::uint64_t sum = 0;
   for (const auto& [name, digest] : parts) sum += text_digest(digest, name);
   return sum;
+}
+
+std::string digest_text(std::uint64_t digest) {
+  std::array<char, 16> text{};
+  return {text.data(), std::to_chars(text.begin(), text.end(), digest, 16).ptr};
 }
 
 void require_other_file(const Checkpoint& model, const std::string& out, const char* reason) {

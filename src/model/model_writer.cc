@@ -6,6 +6,7 @@
 #include "model/access.h"
 #include "model/catalog.h"
 #include "model/entry_parts.h"
+#include "model/keyed_entries.h"
 #include "model/layout.h"
 #include "model/record.h"
 #include "rows/live/live_rows.h"
@@ -55,14 +56,32 @@ struct ModelWriter::Impl {
     taken.merge(names);
   }
 
-  void add_table(std::string_view name, const EmbeddingTable& table, Json record,
-                 const Parts& parts) {
+  /// `lookup` has the options of a plan for lookups, or is null.
+  void add_table(std::string_view name, const EmbeddingTable& given,
+                 const EmbeddingBagOptions* lookup) {
+    const EmbeddingTable table = unwrap(given.to({}));
+    const EntryKind kind = table.is_keyed() ? EntryKind::keyed_table : EntryKind::table;
+    const TableSpec spec = model::stored_spec(table);
+    Json record = entry_record(kind, spec);
+    Parts parts;
+    if (!table.is_keyed()) parts[""] = model::rows_of(table, spec);
+    if (lookup != nullptr) record[model::kLookupKey] = model::to_record(*lookup);
+    if (lookup != nullptr && !lookup->row_map.empty()) {
+      const std::span<const std::int32_t> map = lookup->row_map;
+      parts[".row_map"] = owning_tensor("I32", {map.size()}, std::vector(map.begin(), map.end()));
+    }
+    // This may fail, so it comes before the entry exists, and is moved into place afterwards.
+    std::map<std::string, EmbeddingTable> keyed;
+    if (table.is_keyed()) keyed.emplace(name, table);
     if (table.is_live()) live_tables.emplace(LiveRows::of(table), table);
-    add(name, EntryKind::table, std::move(record), parts);
+    add(name, kind, std::move(record), parts);
+    keyed_tables.merge(keyed);
   }
 
   /// All are held together while the file is written, so that it has all of a delta or none.
   std::map<LiveRows*, EmbeddingTable> live_tables;
+  /// The sizes of their tensors are known only while they are held.
+  std::map<std::string, EmbeddingTable> keyed_tables;
   Json layout = Json::object();
   model::PendingTensors tensors;
   model::Metadata notes;
@@ -81,26 +100,11 @@ ModelWriter::Impl& ModelWriter::contents() {
 }
 
 Status ModelWriter::add(std::string_view name, const EmbeddingTable& table) {
-  return guarded([&] {
-    const EmbeddingTable rows = unwrap(table.to({}));
-    const TableSpec spec = model::stored_spec(rows);
-    contents().add_table(name, rows, entry_record(EntryKind::table, spec),
-                         {{"", model::rows_of(rows, spec)}});
-  });
+  return guarded([&] { contents().add_table(name, table, nullptr); });
 }
 
 Status ModelWriter::add(std::string_view name, const EmbeddingBag& bag) {
-  return guarded([&] {
-    const EmbeddingTable rows = unwrap(bag.table().to({}));
-    const TableSpec spec = model::stored_spec(rows);
-    Json record = entry_record(EntryKind::table, spec);
-    record[model::kLookupKey] = model::to_record(bag.options());
-    Parts parts = {{"", model::rows_of(rows, spec)}};
-    const std::span<const std::int32_t> map = bag.options().row_map;
-    if (!map.empty())
-      parts[".row_map"] = owning_tensor("I32", {map.size()}, std::vector(map.begin(), map.end()));
-    contents().add_table(name, rows, std::move(record), parts);
-  });
+  return guarded([&] { contents().add_table(name, bag.table(), &bag.options()); });
 }
 
 Status ModelWriter::add(std::string_view name, const Linear& layer) {
@@ -186,7 +190,11 @@ std::map<std::string, std::size_t> write_uncommitted(const ModelWriter& writer,
   model::set_layout(metadata, all.layout);
   std::vector<std::unique_lock<TicketLock>> held;
   for (const auto& live : all.live_tables) held.push_back(LiveRows::hold(live.second));
-  return model::write_safetensors(file, all.tensors, metadata);
+  model::PendingTensors tensors = all.tensors;
+  for (const auto& [name, table] : all.keyed_tables) {
+    for (const auto& [suffix, part] : model::keyed_parts(table)) tensors[name + suffix] = part;
+  }
+  return model::write_safetensors(file, tensors, metadata);
 }
 
 // Updates go on while the file is synced, which takes most of the time.

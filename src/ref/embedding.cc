@@ -157,15 +157,20 @@ float stored_value(const std::uint8_t* row, const RowGeometry& geometry, std::si
 
 const std::uint8_t* address_of(const Table& table, std::size_t row, std::size_t stride) {
   const std::size_t entry = table.overlay == nullptr ? 0 : table.overlay->find(row);
-  if (entry == 0) return table.data + row * stride;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the stand-in lies in another allocation
+  const std::uint64_t offset = entry == 0 ? row * stride : table.overlay->entries[entry].offset;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the row may lie in another allocation
   return reinterpret_cast<const std::uint8_t*>(reinterpret_cast<std::uintptr_t>(table.data) +
-                                               table.overlay->entries[entry].offset);
+                                               offset);
 }
 
 Lookup resolve(const PoolingRules& rules, const Table& table, std::int64_t index) {
-  if (rules.ids == IdMapping::modulo && !(rules.prunes_minus_one && index == -1))
-    index = static_cast<std::int64_t>(static_cast<std::uint64_t>(index) % table.index_limit);
+  const auto limit = static_cast<std::int64_t>(table.index_limit);
+  if (table.keys != nullptr) index = table.keys->address_of(index);
+  if (rules.ids != IdMapping::rows && !(rules.prunes_minus_one && index == -1)) {
+    index = rules.ids == IdMapping::signed_modulo
+                ? (index % limit + limit) % limit
+                : static_cast<std::int64_t>(static_cast<std::uint64_t>(index) % table.index_limit);
+  }
   if (rules.has_padding && index == table.padding_idx) return {Lookup::padding};
   if (static_cast<std::uint64_t>(index) >= table.index_limit) {
     return {rules.prunes_minus_one && index == -1 ? Lookup::pruned : Lookup::bad_index};

@@ -38,6 +38,20 @@ struct PoolingRules {
   bool has_fbgemm_bfloat16 = false;  ///< The output is bf16, and ties round away from zero.
 };
 
+/// Turns a key into its row's address, or into one of the negative values below. A keyed table is
+/// pooled as one that starts at address 0 and has a row at every byte.
+class KeyMap {
+ public:
+  static constexpr std::int64_t kPruned = -1;
+  static constexpr std::int64_t kPadding = -2;
+  static constexpr std::int64_t kBad = -3;
+
+  virtual std::int64_t address_of(std::int64_t key) const = 0;
+
+ protected:
+  ~KeyMap() = default;
+};
+
 /// A table's rows, and how indices map to them.
 struct Table {
   const std::uint8_t* data = nullptr;
@@ -46,6 +60,7 @@ struct Table {
   const std::int32_t* row_map = nullptr;
   std::int64_t padding_idx = 0;
   const Overlay* overlay = nullptr;
+  const KeyMap* keys = nullptr;
 };
 
 struct Terms {

@@ -49,15 +49,24 @@ struct ChangedTable {
   std::string name;
   std::size_t rows;
   std::size_t changed_rows;
+  std::size_t erased_keys;
 };
 
 struct Changes {
-  std::vector<ChangedTable> tables;
-  std::string written;  ///< The path of the new file.
+  std::vector<ChangedTable> tables = {};
+  std::vector<std::string> left_out = {};  ///< What differs too, but is not in the delta.
+  std::string version = {};                ///< The `rows_version` afterwards.
+  std::string written;                     ///< The path of the new file.
 };
 
-Changes diff(const std::string& old_path, const std::string& new_path, const std::string& out,
-             const Progress& progress);
+struct DiffRequest {
+  std::string old_path;
+  std::string new_path;
+  std::string out;
+  bool tables_only = false;
+};
+
+Changes diff(const DiffRequest& request, const Progress& progress);
 /// An empty `out_path` replaces the base.
 Changes patch(const std::string& base_path, const std::string& delta_path,
               const std::string& out_path);

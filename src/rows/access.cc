@@ -18,6 +18,10 @@ void copy_packed_rows(const EmbeddingTable& table, std::size_t first, std::size_
     out = std::copy_n(&table.packed()[row * spec.row_stride], width, out);
 }
 
+const void* address_of(const EmbeddingTable& table) {
+  return table.is_keyed() ? static_cast<const void*>(LiveRows::of(table)) : table.packed().data();
+}
+
 bool int8_swamps_a_column(ConstFloatSpan matrix, std::size_t columns) {
   if (matrix.size() == 0) return false;
   std::vector<float> row(columns);

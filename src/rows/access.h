@@ -10,6 +10,9 @@ namespace quantjit {
 void copy_packed_rows(const EmbeddingTable& table, std::size_t first, std::size_t end,
                       std::uint8_t* out);
 
+/// Equal for tables that share their rows.
+const void* address_of(const EmbeddingTable& table);
+
 /// See ColumnSpreads.
 bool int8_swamps_a_column(ConstFloatSpan matrix, std::size_t columns);
 

@@ -25,6 +25,8 @@ std::string describe_fault(const RequestFault& fault) {
                     " positional weights");
     case RequestFault::index:
       return concat("index ", fault.value, " is outside [0, ", fault.high, ")");
+    case RequestFault::key:
+      return concat("key ", fault.value, " is unknown, and the table has no default row");
     case RequestFault::map_entry:
       return concat("index ", fault.value, " maps to row ", fault.low, ", outside [0, ", fault.high,
                     ")");
@@ -53,7 +55,7 @@ std::string locate_fault(const RequestFault& fault, const gpu::RequestShape& req
 }  // namespace
 
 void report_fault(const RequestFault& fault, const gpu::RequestShape& request) {
-  const bool is_index = fault.kind == RequestFault::index ||
+  const bool is_index = fault.kind == RequestFault::index || fault.kind == RequestFault::key ||
                         fault.kind == RequestFault::map_entry ||
                         fault.kind == RequestFault::excluded_row;
   fail(is_index ? StatusCode::bad_index : StatusCode::invalid_argument,

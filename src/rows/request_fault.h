@@ -13,6 +13,7 @@ struct RequestFault {
     length,           ///< The same for a length.
     few_weights,      ///< `value` is the bag's length, and `high` the number of positional weights.
     index,            ///< `value` is the index, and `high` its limit.
+    key,              ///< `value` is the key.
     map_entry,        ///< `value` is the index, `low` its row, and `high` the number of rows.
     coverage,         ///< The offsets cover `value` of `high` indices.
     query_value,      ///< `value` has the bits of a query's float, and `high` is its column.

@@ -38,4 +38,9 @@ inline std::uint64_t format_digest(const ref::RowGeometry& row) {
                     row.values_offset);
 }
 
+/// A keyed table's digest also has this part. Its rows count with their keys as their numbers.
+inline std::uint64_t default_row_digest(std::span<const std::uint8_t> row_or_nothing) {
+  return mix_digest(row_digest(0, row_or_nothing), 1);
+}
+
 }  // namespace quantjit

@@ -3,7 +3,7 @@
 #include "base/checks.h"
 #include "base/pages.h"
 #include "cuda/memory.h"
-#include "rows/live/live_rows.h"
+#include "rows/keyed/keyed_rows.h"
 #include "rows/quantize/row_quantizer.h"
 #include "rows/table_spec.h"
 #include "rows/whole_table_pass.h"
@@ -13,6 +13,7 @@ namespace {
 
 EmbeddingTable copy_for_gpu(const EmbeddingTable& table, int index,
                             cuda::Memory (*allocate)(const cuda::Gpu&, std::size_t)) {
+  if (table.is_keyed()) fail(StatusCode::unsupported, "a keyed table stays on the CPU");
   if (table.is_live()) {
     fail(StatusCode::unsupported,
          "a live table stays on the CPU; give a GPU its clone, which has the rows of the moment");
@@ -23,6 +24,15 @@ EmbeddingTable copy_for_gpu(const EmbeddingTable& table, int index,
   const WholeTablePass pass(table);
   cuda::copy_bytes(gpu, memory.get(), table.packed().data(), size);
   return unwrap(EmbeddingTable::from_packed({memory.get(), size}, table.spec(), memory));
+}
+
+std::size_t measure(const EmbeddingTable& table,
+                    std::size_t (*bytes_of)(std::span<const std::uint8_t>)) {
+  if (!table.is_keyed()) return bytes_of(table.packed());
+  const auto held = LiveRows::hold(table);
+  std::size_t sum = 0;
+  for (const auto& part : KeyedRows::of(table)->memory()) sum += bytes_of(part);
+  return sum;
 }
 
 }  // namespace
@@ -70,6 +80,7 @@ Result<EmbeddingTable> EmbeddingTable::quantize(ConstFloatSpan weights, const Ta
 
 Result<EmbeddingTable> EmbeddingTable::clone() const {
   return guarded([&] {
+    require(!is_keyed_, "a keyed table has no numbered rows; take its contents instead");
     const std::size_t size = spec_.rows * spec_.row_stride;
     const std::shared_ptr<std::uint8_t> memory = allocate_pages(size);
     const auto held = LiveRows::hold(*this);
@@ -104,11 +115,12 @@ Result<EmbeddingTable> EmbeddingTable::pin() const {
 }
 
 Result<std::size_t> EmbeddingTable::huge_page_bytes() const {
-  return guarded([&] { return device_.is_cpu() ? bytes_on_huge_pages(packed_) : 0; });
+  return guarded([&] { return device_.is_cpu() ? measure(*this, bytes_on_huge_pages) : 0; });
 }
 
 Result<std::size_t> EmbeddingTable::resident_bytes() const {
-  return guarded([&] { return device_.is_cpu() ? bytes_in_memory(packed_) : packed_.size(); });
+  return guarded(
+      [&] { return device_.is_cpu() ? measure(*this, bytes_in_memory) : packed_.size(); });
 }
 
 }  // namespace quantjit

@@ -1,12 +1,13 @@
 #include "top_k/best_rows.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
+
+#include "top_k/ranking.h"
 
 namespace quantjit {
 namespace {
-
-using ranking::Key;
 
 constexpr std::ptrdiff_t kFewKeys = 8;
 
@@ -15,6 +16,7 @@ constexpr std::ptrdiff_t kFewKeys = 8;
 int patience_for(std::size_t count) { return 3 * static_cast<int>(std::bit_width(count)); }
 
 /// Moves the keys that are greater than a pivot before it, and returns its place.
+template <class Key>
 Key* partition_around_pivot(Key* first, Key* end) {
   Key* last = end - 1;
   Key* middle = first + (end - first) / 2;
@@ -35,6 +37,7 @@ Key* partition_around_pivot(Key* first, Key* end) {
   return boundary;
 }
 
+template <class Key>
 void sort_best_first(Key* first, Key* end, int patience) {  // NOLINT(misc-no-recursion)
   while (end - first > kFewKeys && patience-- != 0) {
     Key* pivot = partition_around_pivot(first, end);
@@ -46,7 +49,8 @@ void sort_best_first(Key* first, Key* end, int patience) {  // NOLINT(misc-no-re
 
 }  // namespace
 
-void BestRows::keep_best() {
+template <class Key>
+void BestRows<Key>::keep_best() {
   Key* const kth = keys_ + k_ - 1;
   Key* first = keys_;
   Key* end = keys_ + size_;
@@ -60,10 +64,14 @@ void BestRows::keep_best() {
   cut_ = *kth;
 }
 
-std::span<const Key> BestRows::sorted() {
+template <class Key>
+std::span<Key> BestRows<Key>::sorted() {
   if (size_ > k_) keep_best();
   sort_best_first(keys_, keys_ + size_, patience_for(size_));
-  return keys();
+  return {keys_, size_};
 }
+
+template class BestRows<ranking::Key>;
+template class BestRows<__uint128_t>;
 
 }  // namespace quantjit

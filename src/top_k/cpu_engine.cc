@@ -6,6 +6,7 @@
 #include "rows/request_fault.h"
 #include "rows/whole_table_pass.h"
 #include "threads/parallel.h"
+#include "top_k/keyed_spans.h"
 #include "top_k/scan.h"
 
 namespace quantjit {
@@ -16,13 +17,16 @@ class SearchMemory {
  public:
   SearchMemory(const Searcher& searcher, const SearchShape& shape, std::byte* scratch)
       : memory_(scratch),
-        k_(std::clamp<std::size_t>(searcher.desc.rows(), 1, shape.k)),
-        group_size_(group_size_for(searcher.desc.row.dim, shape.batch)),
+        group_size_(group_size_for(searcher.desc, shape)),
         group_(carve_group(searcher, shape.excluded)),
-        threads_(std::clamp<std::size_t>(Chunks(searcher.desc.rows()).count(), 1, shape.threads)),
+        allowed_keys_(memory_.take<std::int64_t>(shape.allowed_keys)),
+        threads_(
+            searcher.desc.table.is_keyed()
+                ? shape.threads
+                : std::clamp<std::size_t>(Chunks(searcher.desc.rows()).count(), 1, shape.threads)),
         scans_(memory_.take<Scan>(threads_)) {
     for (std::size_t i = 0; i < threads_; ++i) {
-      const Scan scan(searcher, memory_, group_size_, k_);
+      const Scan scan(searcher, memory_, group_size_, shape.k);
       if (scratch != nullptr) std::construct_at(scans_ + i, scan);
     }
   }
@@ -30,15 +34,17 @@ class SearchMemory {
   std::size_t size() const { return memory_.used(); }
   std::size_t group_size() const { return group_size_; }
   QueryGroup& group() { return group_; }
+  std::int64_t* allowed_keys() const { return allowed_keys_; }
   std::span<Scan> scans() const { return {scans_, threads_}; }
 
  private:
   /// A larger group would hardly save time, and its queries and keys would crowd the caches.
-  std::size_t group_size_for(std::size_t dim, std::size_t batch) const {
+  static std::size_t group_size_for(const SearchDesc& desc, const SearchShape& shape) {
     constexpr std::size_t kMostQueries = 256;
     constexpr std::size_t kMostBytes = std::size_t{16} << 20;
-    const std::size_t bytes = BestRows::room_for(k_) * sizeof(ranking::Key) + dim * sizeof(float);
-    return std::min({batch, kMostQueries, std::bit_floor(kMostBytes / bytes)});
+    const std::size_t bytes =
+        Leaders::bytes_per_query(desc, shape.k) + desc.row.dim * sizeof(float);
+    return std::min({shape.batch, kMostQueries, std::bit_floor(kMostBytes / bytes)});
   }
 
   QueryGroup carve_group(const Searcher& searcher, std::size_t excluded) {
@@ -53,9 +59,9 @@ class SearchMemory {
   }
 
   Carver memory_;
-  std::size_t k_;
   std::size_t group_size_;
   QueryGroup group_;
+  std::int64_t* allowed_keys_;
   std::size_t threads_;
   Scan* scans_;
 };
@@ -64,7 +70,7 @@ class CpuSearch final : public SearchEngine {
  public:
   CpuSearch(const SearchDesc& desc, std::unique_ptr<const Scorer> scorer,
             std::unique_ptr<const Prefilter> prefilter)
-      : searcher_{desc, LiveRows::of(desc.table), std::move(scorer), std::move(prefilter)} {}
+      : searcher_{desc, std::move(scorer), std::move(prefilter)} {}
 
   std::size_t scratch_size(const SearchShape& shape) const override {
     return SearchMemory(searcher_, shape, nullptr).size();
@@ -73,28 +79,51 @@ class CpuSearch final : public SearchEngine {
   std::uint64_t run(const SearchCall& call) const override {
     for (std::size_t query = 0; query < call.shape.batch; ++query) check(call, query);
     SearchMemory memory(searcher_, call.shape, call.scratch);
-    const std::span<Scan> scans = memory.scans();
-    const AllowMask allow(call, searcher_.desc.rows());
     const WholeTablePass pass(searcher_.desc.table);
+    const bool has_own_keys = call.options.allow_keys && call.options.allows_keys_per_query;
+    AllowedKeys allowed;
     QueryGroup& group = memory.group();
     for (; group.first < call.shape.batch; group.first += group.count) {
-      group.count = std::min(memory.group_size(), call.shape.batch - group.first);
+      group.count =
+          has_own_keys ? 1 : std::min(memory.group_size(), call.shape.batch - group.first);
       prepare(call, group);
-      Chunks chunks(searcher_.desc.rows());
-      parallel_for(call.options.executor, scans.size(),
-                   [&](std::size_t i) { scans[i].run(group, allow, chunks); });
+      if (call.options.allow_keys && (has_own_keys || !allowed))
+        allowed = distinct_allowed_keys(call, group.first, memory.allowed_keys());
+      const std::span<Scan> scans = scan_table(call, group, allowed, memory.scans());
       parallel_ranges(call.options.executor, group.count, kKeysPerTask / call.shape.k,
                       [&](std::size_t begin, std::size_t end) {
                         for (std::size_t i = begin; i < end; ++i) finish(call, group, scans, i);
                       });
     }
     std::uint64_t scored = 0;
-    for (const Scan& scan : scans) scored += scan.scored_pairs();
+    for (const Scan& scan : memory.scans()) scored += scan.scored_pairs();
     return scored;
   }
 
  private:
   static constexpr std::size_t kKeysPerTask = 1024;
+
+  /// Returns the scans that took part.
+  std::span<Scan> scan_table(const SearchCall& call, const QueryGroup& group, AllowedKeys allowed,
+                             std::span<Scan> scans) const {
+    const SearchDesc& desc = searcher_.desc;
+    const KeyedRows* keyed = KeyedRows::of(desc.table);
+    const AllowMask allow(call, desc.rows());
+    Chunks chunks(keyed == nullptr ? desc.rows()
+                  : allowed        ? allowed->size()
+                                   : keyed->slots().end());
+    scans = scans.first(std::clamp<std::size_t>(chunks.count(), 1, scans.size()));
+    parallel_for(call.options.executor, scans.size(), [&](std::size_t i) {
+      if (keyed == nullptr) {
+        SpanReader source(desc, allow, chunks);
+        scans[i].run(group, allow, source);
+      } else {
+        KeyedSpanReader source(desc, allowed, chunks);
+        scans[i].run(group, allow, source);
+      }
+    });
+    return scans;
+  }
 
   std::size_t dim() const { return searcher_.desc.row.dim; }
   float value_of(const SearchCall& call, std::size_t query, std::size_t column) const {
@@ -109,7 +138,7 @@ class CpuSearch final : public SearchEngine {
           {gpu::RequestFault::query_value, std::bit_cast<std::uint32_t>(value), 0, column, query},
           {});
     }
-    Exclusions::check(call, query, searcher_.desc.rows());
+    Exclusions::check(call, query, searcher_.desc);
   }
 
   void prepare(const SearchCall& call, QueryGroup& group) const {
@@ -128,17 +157,8 @@ class CpuSearch final : public SearchEngine {
 
   static void finish(const SearchCall& call, const QueryGroup& group, std::span<Scan> scans,
                      std::size_t query) {
-    BestRows& best = scans[0].best(query);
-    for (const Scan& other : scans.subspan(1)) {
-      for (const ranking::Key key : other.best(query).keys()) best.offer(key);
-    }
-    const std::span<const ranking::Key> keys = best.sorted();
-    const std::size_t start = (group.first + query) * call.shape.k;
-    for (std::size_t i = 0; i < call.shape.k; ++i) {
-      const ranking::Key key = i < keys.size() ? keys[i] : ranking::kMissing;
-      ref::store(call.scores, start + i, ranking::score_bits_of(key));
-      ref::store<std::int64_t>(call.rows, start + i, ranking::row_of(key));
-    }
+    for (Scan& other : scans.subspan(1)) scans[0].leaders().take_from(other.leaders(), query);
+    scans[0].leaders().write(query, call, group.first + query);
   }
 
   Searcher searcher_;

@@ -25,6 +25,7 @@ struct SearchShape {
   std::size_t k;
   std::size_t excluded;  ///< The length of all lists together.
   std::size_t threads;
+  std::size_t allowed_keys;  ///< In one list.
 };
 
 /// One call whose buffers have been checked. Their contents have not.

@@ -47,13 +47,15 @@ std::uint64_t AllowMask::word(std::size_t query, std::size_t first) const {
   return read(padded.data()) & in_table(first);
 }
 
-void Exclusions::check(const SearchCall& call, std::size_t query, std::size_t table_rows) {
+void Exclusions::check(const SearchCall& call, std::size_t query, const SearchDesc& desc) {
+  const std::size_t table_rows = desc.rows();
   using Fault = gpu::RequestFault;
   const auto all = static_cast<std::int64_t>(call.shape.excluded);
   const std::int64_t begin = list_start(call, query);
   const std::int64_t end = list_start(call, query + 1);
   if (!gpu::is_valid_list(begin, end, all, query == 0, query + 1 == call.shape.batch))
     report_fault({Fault::exclude_offsets, begin, end, call.shape.excluded, query}, {});
+  if (desc.table.is_keyed()) return;
   for (auto i = static_cast<std::size_t>(begin); i < static_cast<std::size_t>(end); ++i) {
     const std::int64_t row = element_of(call.options.exclude, i);
     if (row < -1 || row >= static_cast<std::int64_t>(table_rows))
@@ -61,18 +63,35 @@ void Exclusions::check(const SearchCall& call, std::size_t query, std::size_t ta
   }
 }
 
-// Padding becomes 2^32 - 1, which is no row. The bounds are clamped, since another thread of the
-// caller may have changed the offsets after their check.
+// The bounds are clamped, since another thread of the caller may have changed the offsets after
+// their check.
 void Exclusions::assign(const SearchCall& call, std::size_t first, std::size_t count) {
-  std::size_t next = std::min(static_cast<std::size_t>(list_start(call, first)), room_);
-  starts_[0] = next;
+  const bool is_padded = call.options.exclude_offsets.empty();
+  auto next = static_cast<std::size_t>(list_start(call, first));
+  std::size_t kept = starts_[0] = 0;
   for (std::size_t query = 0; query < count; ++query) {
     const auto end = static_cast<std::size_t>(list_start(call, first + query + 1));
-    for (; next < std::min(end, room_); ++next)
-      rows_[next] = static_cast<std::uint32_t>(element_of(call.options.exclude, next));
-    starts_[query + 1] = next;
-    std::sort(rows_ + starts_[query], rows_ + next);
+    for (; next < std::min(end, room_); ++next) {
+      const std::int64_t row = element_of(call.options.exclude, next);
+      if (row != -1 || !is_padded) rows_[kept++] = row;
+    }
+    starts_[query + 1] = kept;
+    std::sort(rows_ + starts_[query], rows_ + kept);
   }
+}
+
+std::span<const std::int64_t> distinct_allowed_keys(const SearchCall& call, std::size_t query,
+                                                    std::int64_t* room) {
+  const bool is_padded = call.options.allows_keys_per_query;
+  const std::size_t length = call.shape.allowed_keys;
+  std::int64_t* end = room;
+  for (std::size_t i = 0; i < length; ++i) {
+    const std::int64_t key =
+        element_of(*call.options.allow_keys, (is_padded ? query * length : 0) + i);
+    if (key != -1 || !is_padded) *end++ = key;
+  }
+  if (!std::is_sorted(room, end)) std::sort(room, end);
+  return {room, std::unique(room, end)};
 }
 
 }  // namespace quantjit

@@ -44,24 +44,28 @@ class Exclusions {
  public:
   Exclusions(Carver& memory, std::size_t queries, std::size_t excluded)
       : starts_(memory.take<std::size_t>(queries + 1)),
-        rows_(memory.take<std::uint32_t>(excluded)),
+        rows_(memory.take<std::int64_t>(excluded)),
         room_(excluded) {}
 
   /// Fails for a bad offset or row in this query's list.
-  static void check(const SearchCall& call, std::size_t query, std::size_t table_rows);
+  static void check(const SearchCall& call, std::size_t query, const SearchDesc& desc);
   /// Takes the checked lists of `count` queries from `first` on.
   void assign(const SearchCall& call, std::size_t first, std::size_t count);
 
   bool may_have_any() const { return room_ != 0; }
   /// `query` counts within the group.
-  bool has(std::size_t query, std::uint32_t row) const {
+  bool has(std::size_t query, std::int64_t row) const {
     return std::binary_search(rows_ + starts_[query], rows_ + starts_[query + 1], row);
   }
 
  private:
   std::size_t* starts_;
-  std::uint32_t* rows_;
+  std::int64_t* rows_;
   std::size_t room_;
 };
+
+/// Copies a query's list of allowed keys to `room`, without repeats or padding.
+std::span<const std::int64_t> distinct_allowed_keys(const SearchCall& call, std::size_t query,
+                                                    std::int64_t* room);
 
 }  // namespace quantjit

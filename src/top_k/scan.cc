@@ -1,9 +1,7 @@
 #include "top_k/scan.h"
 
-#include <memory>
-#include <optional>
+#include <bit>
 
-#include "ref/embedding.h"
 #include "top_k/bound.h"
 
 namespace quantjit {
@@ -43,48 +41,38 @@ std::size_t list_survivors(const std::uint64_t* discarded, std::size_t rows, std
   return count;
 }
 
-void redirect_to_overlay(RowSpan& span, const SearchDesc& desc, const ref::Overlay* overlay) {
-  const ref::Table table{.data = desc.table.packed().data(), .overlay = overlay};
-  for (std::size_t i = 0; overlay != nullptr && i < span.count; ++i)
-    span.addresses[i] = ref::address_of(table, span.numbers[i], desc.row.stride);
-}
-
 }  // namespace
 
 Scan::Scan(const Searcher& searcher, Carver& memory, std::size_t queries, std::size_t k)
     : searcher_(searcher),
-      k_(k),
       lists_(memory.take<Lists>(1)),
-      best_(memory.take<BestRows>(queries)),
-      keys_(memory.take<ranking::Key>(queries * BestRows::room_for(k))),
+      leaders_(searcher.desc, memory, queries, k),
       allowed_(memory.take<std::uint64_t>(queries * kSpanWords)) {
   if (searcher.prefilter) workspace_ = searcher.prefilter->carve_workspace(memory, queries);
 }
 
-void Scan::run(const QueryGroup& group, const AllowMask& allow, Chunks& chunks) {
+void Scan::run(const QueryGroup& group, const AllowMask& allow, SpanSource& source) {
   start(group);
+  source_ = &source;
   has_own_masks_ = allow.is_per_query();
-  SpanReader reader(searcher_.desc, allow, chunks);
   RowSpan* span = lists_->spans.data();
   RowSpan* upcoming = span + 1;
-  for (reader.read(*span); span->count != 0; std::swap(span, upcoming)) {
-    reader.read(*upcoming);
+  for (source.read(*span); span->count != 0; std::swap(span, upcoming)) {
+    source.read(*upcoming);
     // A writer waits for this span only. The bound and the score see the same bytes of each row.
-    std::optional<LiveRows::Reader> live;
-    if (searcher_.live != nullptr)
-      redirect_to_overlay(*span, searcher_.desc, live.emplace(*searcher_.live).overlay());
+    source.open(*span);
     take(*span, *upcoming, allow);
+    source.close();
   }
+  source_ = nullptr;
 }
 
 void Scan::start(const QueryGroup& group) {
   group_ = &group;
   spans_to_rest_ = next_rest_ = 1;  // Without a cut, every pair would pass.
   for (RowSpan& span : lists_->spans) span.addresses.fill(searcher_.desc.table.packed().data());
-  for (std::size_t query = 0; query < group.count; ++query) {
-    std::construct_at(best_ + query, keys_ + query * BestRows::room_for(k_), k_);
-    follow_cut(query);
-  }
+  leaders_.start(group.count);
+  for (std::size_t query = 0; query < group.count; ++query) follow_cut(query);
 }
 
 void Scan::take(RowSpan& span, const RowSpan& upcoming, const AllowMask& allow) {
@@ -158,7 +146,8 @@ void Scan::score_chosen_pairs() {
       {chosen.addresses.data(), lists_->queries.data(), count, lists_->scores.data(), nullptr});
   scored_pairs_ += count;
   for (std::size_t i = 0; i < count; ++i)
-    offer(lists_->query_numbers[i], lists_->scores[i], chosen.numbers[i]);
+    lists_->candidates[i] = {lists_->scores[i], lists_->query_numbers[i], chosen.numbers[i]};
+  offer(count);
 }
 
 void Scan::score_all(RowSpan& span, const RowSpan& upcoming) {
@@ -186,28 +175,32 @@ void Scan::score_rows(std::size_t query, RowSpan& rows, const RowSpan* upcoming)
       {rows.addresses.data(), &values, rows.count, lists_->scores.data(),
        upcoming == nullptr ? nullptr : upcoming->addresses.data()});
   scored_pairs_ += rows.count;
-  const float least = best_[query].least_score();
+  const float least = leaders_.least_score(query);
   if (greatest < least) return;
   std::size_t count = 0;
   for (std::uint32_t i = 0, end = static_cast<std::uint32_t>(rows.count); i < end; ++i) {
     lists_->survivors[count] = i;
     count += lists_->scores[i] >= least ? 1U : 0U;
   }
-  for (const std::uint32_t i : std::span(lists_->survivors).first(count))
-    offer(query, lists_->scores[i], rows.numbers[i]);
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::uint32_t place = lists_->survivors[i];
+    lists_->candidates[i] = {lists_->scores[place], static_cast<std::uint32_t>(query),
+                             rows.numbers[place]};
+  }
+  offer(count);
 }
 
-inline void Scan::offer(std::size_t query, float score, std::uint32_t row) {
-  const ranking::Key key = ranking::key_of(std::bit_cast<std::uint32_t>(score), row);
-  const Exclusions& exclusions = group_->exclusions;
-  if (exclusions.may_have_any() && key > best_[query].cut() && exclusions.has(query, row)) return;
-  if (best_[query].offer(key)) follow_cut(query);
+void Scan::offer(std::size_t candidates) {
+  const auto found = std::span(lists_->candidates).first(candidates);
+  source_->name(found);
+  for (const Candidate& raised : leaders_.offer(found, group_->exclusions))
+    follow_cut(raised.query);
 }
 
 void Scan::follow_cut(std::size_t query) {
   if (group_->panels.queries == 0) return;
   workspace_.offsets[query] =
-      bound::offset(best_[query].least_score(), group_->panels.inverse_steps[query]);
+      bound::offset(leaders_.least_score(query), group_->panels.inverse_steps[query]);
 }
 
 }  // namespace quantjit

@@ -5,8 +5,6 @@
 // allowed pairs are scored.
 #pragma once
 
-#include "rows/live/live_rows.h"
-#include "top_k/best_rows.h"
 #include "top_k/prefilter.h"
 #include "top_k/scorer.h"
 
@@ -15,7 +13,6 @@ namespace quantjit {
 /// What a plan has for all its calls.
 struct Searcher {
   SearchDesc desc;
-  LiveRows* live;  ///< Null for a fixed table.
   std::unique_ptr<const Scorer> scorer;
   std::unique_ptr<const Prefilter> prefilter;  ///< May be null.
 };
@@ -37,8 +34,8 @@ class alignas(kCacheLine) Scan {
   /// It touches none of the memory yet.
   Scan(const Searcher& searcher, Carver& memory, std::size_t queries, std::size_t k);
 
-  void run(const QueryGroup& group, const AllowMask& allow, Chunks& chunks);
-  BestRows& best(std::size_t query) const { return best_[query]; }
+  void run(const QueryGroup& group, const AllowMask& allow, SpanSource& source);
+  Leaders& leaders() { return leaders_; }
   std::uint64_t scored_pairs() const { return scored_pairs_; }
 
  private:
@@ -52,6 +49,7 @@ class alignas(kCacheLine) Scan {
     std::array<std::uint32_t, kLongestSpan> query_numbers;
     std::array<std::uint32_t, kLongestSpan> survivors;
     std::array<float, kLongestSpan> scores;
+    std::array<Candidate, kLongestSpan> candidates;
   };
 
   void start(const QueryGroup& group);
@@ -62,17 +60,16 @@ class alignas(kCacheLine) Scan {
   void score_chosen_pairs();
   void score_all(RowSpan& span, const RowSpan& upcoming);
   void score_rows(std::size_t query, RowSpan& rows, const RowSpan* upcoming);
-  void offer(std::size_t query, float score, std::uint32_t row);
+  void offer(std::size_t candidates);
   void follow_cut(std::size_t query);
 
   const Searcher& searcher_;
-  std::size_t k_;
   Lists* lists_;
-  BestRows* best_;
-  ranking::Key* keys_;
+  Leaders leaders_;
   std::uint64_t* allowed_;  ///< With a mask for each query: its kSpanWords words for this span.
   Prefilter::Workspace workspace_;
   const QueryGroup* group_ = nullptr;
+  const SpanSource* source_ = nullptr;
   bool has_own_masks_ = false;
   std::size_t spans_to_rest_ = 0;
   std::size_t next_rest_ = 0;

@@ -3,7 +3,7 @@
 #include <bit>
 #include <tuple>
 
-#include "top_k/ranking.h"
+#include "ref/embedding.h"
 
 namespace quantjit {
 
@@ -22,7 +22,8 @@ std::pair<std::size_t, std::size_t> Chunks::take() {
 }
 
 SpanReader::SpanReader(const SearchDesc& desc, const AllowMask& allow, Chunks& chunks)
-    : table_(desc.table.packed().data()),
+    : live_(LiveRows::of(desc.table)),
+      table_(desc.table.packed().data()),
       stride_(desc.row.stride),
       span_rows_(span_rows(desc.row)),
       allow_(allow),
@@ -42,32 +43,38 @@ void SpanReader::read(RowSpan& span) {
     if (next_ >= end_) std::tie(next_, end_) = chunks_.take();
     if (next_ >= end_) return;
     for (; next_ < end_ && span.count + kWordRows <= span_rows_; next_ += kWordRows)
-      add_rows(span, allow_.common_word(next_));
+      span.add_word(next_, allow_.common_word(next_), table_ + next_ * stride_, stride_);
   }
 }
 
-void SpanReader::add_rows(RowSpan& span, std::uint64_t word) const {
-  std::uint32_t* numbers = span.numbers.data() + span.count;
-  const std::uint8_t** addresses = span.addresses.data() + span.count;
-  const auto first = static_cast<std::uint32_t>(next_);
-  const std::uint8_t* address = table_ + next_ * stride_;
-  const std::size_t stride = stride_;
+void SpanReader::open(RowSpan& span) {
+  if (live_ == nullptr) return;
+  const ref::Table table{.data = table_, .overlay = reader_.emplace(*live_).overlay()};
+  for (std::size_t i = 0; table.overlay != nullptr && i < span.count; ++i)
+    span.addresses[i] = ref::address_of(table, span.numbers[i], stride_);
+}
+
+void RowSpan::add_word(std::size_t first_number, std::uint64_t word, const std::uint8_t* address,
+                       std::size_t stride) {
+  std::uint32_t* new_numbers = numbers.data() + count;
+  const std::uint8_t** new_addresses = addresses.data() + count;
+  const auto first = static_cast<std::uint32_t>(first_number);
   if (~word == 0) {  // These loops are so simple that the compiler turns them into vectors.
 #pragma GCC unroll 4
-    for (std::uint32_t i = 0; i < kWordRows; ++i) numbers[i] = first + i;
+    for (std::uint32_t i = 0; i < kWordRows; ++i) new_numbers[i] = first + i;
 #pragma GCC unroll 4
     for (std::size_t i = 0, offset = 0; i < kWordRows; ++i, offset += stride)
-      addresses[i] = address + offset;
-    span.count += kWordRows;
+      new_addresses[i] = address + offset;
+    count += kWordRows;
     return;
   }
-  std::size_t count = 0;
-  for (; word != 0; word &= word - 1, ++count) {
+  std::size_t added = 0;
+  for (; word != 0; word &= word - 1, ++added) {
     const auto bit = static_cast<std::uint32_t>(std::countr_zero(word));
-    numbers[count] = first + bit;
-    addresses[count] = address + bit * stride;
+    new_numbers[added] = first + bit;
+    new_addresses[added] = address + bit * stride;
   }
-  span.count += count;
+  count += added;
 }
 
 }  // namespace quantjit

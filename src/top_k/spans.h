@@ -5,7 +5,8 @@
 #include <array>
 #include <atomic>
 
-#include "top_k/filters.h"
+#include "rows/live/live_rows.h"
+#include "top_k/leaders.h"
 
 namespace quantjit {
 
@@ -19,8 +20,16 @@ struct RowSpan {
     numbers[count] = number;
     addresses[count++] = address;
   }
+  /// Adds those of kWordRows consecutive rows whose bits are set.
+  void add_word(std::size_t first_number, std::uint64_t word, const std::uint8_t* address,
+                std::size_t stride);
 
   std::size_t count;
+  // For a keyed table: what the span was listed from, and when.
+  std::size_t begin;
+  std::size_t end;
+  std::uint64_t erasures;
+  /// The rows' numbers. In a keyed table they are slots, or places in the list of allowed keys.
   std::array<std::uint32_t, kLongestSpan> numbers;
   /// Those past `count` are only prefetched.
   std::array<const std::uint8_t*, kLongestSpan> addresses;
@@ -44,19 +53,36 @@ class Chunks {
 };
 
 /// One thread's way through the table.
-class SpanReader {
+class SpanSource {
+ public:
+  /// Lists the next rows, or leaves the span empty at the end. They may only be prefetched so far.
+  virtual void read(RowSpan& span) = 0;
+  /// From this until `close`, the span's rows do not change. It may drop some of them.
+  virtual void open(RowSpan& span) = 0;
+  virtual void close() = 0;
+  /// Replaces the ids, which are numbers from an open span, by what the caller knows the rows as.
+  virtual void name(std::span<Candidate> /*candidates*/) const {}
+
+ protected:
+  ~SpanSource() = default;
+};
+
+/// For a table with numbered rows.
+class SpanReader final : public SpanSource {
  public:
   SpanReader(const SearchDesc& desc, const AllowMask& allow, Chunks& chunks);
 
   /// The most rows in a span of this table.
   static std::size_t span_rows(const ref::RowGeometry& row);
 
-  /// Leaves the span empty at the end. Unless the queries share a mask, its rows are consecutive.
-  void read(RowSpan& span);
+  /// Unless the queries share a mask, the rows are consecutive.
+  void read(RowSpan& span) override;
+  void open(RowSpan& span) override;
+  void close() override { reader_.reset(); }
 
  private:
-  void add_rows(RowSpan& span, std::uint64_t word) const;
-
+  LiveRows* live_;
+  std::optional<LiveRows::Reader> reader_;
   const std::uint8_t* table_;
   std::size_t stride_;
   std::size_t span_rows_;

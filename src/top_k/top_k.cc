@@ -29,6 +29,21 @@ std::size_t checked_allow_stride(std::size_t rows, std::size_t batch,
   return mask;
 }
 
+void check_allowed_keys(bool is_keyed, std::size_t batch, const TopKRunOptions& options) {
+  require(!is_keyed || options.allow.empty(),
+          "a keyed table has no row numbers for a mask; allow its keys instead");
+  if (!options.allow_keys) return;
+  require(is_keyed,
+          "keys are allowed, but the table is not keyed; give a mask of its rows instead");
+  require_enum(options.allow_keys->type(), "the type of allow_keys");
+  require_valid(*options.allow_keys, "allow_keys");
+  require(options.allow_keys->size() <= std::numeric_limits<std::uint32_t>::max(),
+          "allow_keys has 2^32 elements or more");
+  require(!options.allows_keys_per_query || batch == 0 || options.allow_keys->size() % batch == 0,
+          "allow_keys has ", options.allow_keys->size(), " elements, which do not make ", batch,
+          " equally long lists");
+}
+
 void check_exclusions(std::size_t batch, const TopKRunOptions& options) {
   require_enum(options.exclude.type(), "the type of exclude");
   require_enum(options.exclude_offsets.type(), "the type of exclude_offsets");
@@ -43,14 +58,18 @@ void check_exclusions(std::size_t batch, const TopKRunOptions& options) {
 
 void require_apart_from_inputs(ByteRange written, const SearchDesc& desc, ByteRange queries,
                                const TopKRunOptions& options, const char* what) {
-  for (const ByteRange input : {queries, ByteRange(options.allow), ByteRange(options.exclude),
-                                ByteRange(options.exclude_offsets), ByteRange(desc.table.packed())})
+  for (const ByteRange input :
+       {queries, ByteRange(options.allow), ByteRange(options.exclude),
+        ByteRange(options.exclude_offsets), ByteRange(options.allow_keys.value_or(IndexSpan())),
+        ByteRange(desc.table.packed())})
     require(!written.overlaps(input), what, " overlaps an input or the table");
 }
 
 SearchShape shape_of(std::size_t batch, std::size_t k, const TopKRunOptions& options) {
+  const std::size_t keys = std::min(options.allow_keys.value_or(IndexSpan()).size(), kMaxSize);
   return {batch, std::min(k, TopK::kLargestK), std::min(options.exclude.size(), kMaxSize),
-          options.executor == nullptr ? 1 : num_threads()};
+          options.executor == nullptr ? 1 : num_threads(),
+          options.allows_keys_per_query ? keys / batch : keys};
 }
 
 }  // namespace
@@ -93,6 +112,7 @@ std::uint64_t search_and_count(const TopK& plan, ConstFloatSpan queries, std::si
   require_size(scores, results, "the array of scores");
   require_size(rows, results, "the array of rows");
   queries = {queries.data(), values, queries.type()};
+  check_allowed_keys(desc.table.is_keyed(), batch, options);
   const std::size_t allow_stride = checked_allow_stride(desc.rows(), batch, options);
   check_exclusions(batch, options);
   require_apart(scores.first(results), rows.first(results), "the other output");

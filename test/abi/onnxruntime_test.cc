@@ -16,6 +16,7 @@ static_assert(is_at(kCreateCustomOpDomain, offsetof(OrtApi, CreateCustomOpDomain
 static_assert(is_at(kCustomOpDomainAdd, offsetof(OrtApi, CustomOpDomain_Add)));
 static_assert(is_at(kAddCustomOpDomain, offsetof(OrtApi, AddCustomOpDomain)));
 static_assert(is_at(kGetTensorMutableData, offsetof(OrtApi, GetTensorMutableData)));
+static_assert(is_at(kFillStringTensor, offsetof(OrtApi, FillStringTensor)));
 static_assert(is_at(kGetTensorElementType, offsetof(OrtApi, GetTensorElementType)));
 static_assert(is_at(kGetDimensionsCount, offsetof(OrtApi, GetDimensionsCount)));
 static_assert(is_at(kGetDimensions, offsetof(OrtApi, GetDimensions)));
@@ -45,6 +46,7 @@ static_assert(static_cast<int>(Element::float32) == ONNX_TENSOR_ELEMENT_DATA_TYP
 static_assert(static_cast<int>(Element::uint8) == ONNX_TENSOR_ELEMENT_DATA_TYPE_UINT8);
 static_assert(static_cast<int>(Element::int32) == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32);
 static_assert(static_cast<int>(Element::int64) == ONNX_TENSOR_ELEMENT_DATA_TYPE_INT64);
+static_assert(static_cast<int>(Element::string) == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING);
 static_assert(static_cast<int>(Presence::optional) == INPUT_OUTPUT_OPTIONAL);
 static_assert(static_cast<int>(Presence::variadic) == INPUT_OUTPUT_VARIADIC);
 static_assert(static_cast<int>(ErrorCode::invalid_argument) == ORT_INVALID_ARGUMENT);

@@ -4,6 +4,8 @@
 #include "server/process.h"
 #include "support/fuzz.h"
 
+#include <numeric>
+
 #include <quantjit/model_file.h>
 
 namespace quantjit::test {
@@ -98,12 +100,40 @@ TEST_P(Allocation, ABadRequestIsAnErrorEvenWithoutMemoryForItsMessage) {
   EXPECT_TRUE(fails_with(status, "out of memory", StatusCode::out_of_memory));
 }
 
+TEST(KeyedAllocation, ReadersNeedNoneAndAFailedUpdateChangesNothing) {
+  const auto table =
+      must(KeyedTable::quantize({}, {}, {0, 1, RowFormat::float32}, std::array{0.0F}));
+  const auto bag = must(EmbeddingBag::create(table));
+  std::vector<std::int64_t> keys(300);
+  std::iota(keys.begin(), keys.end(), 0);
+  const std::vector<float> ones(keys.size(), 1);
+  std::optional<KeyedTable> growing;
+  bool is_stored = true;
+  const auto attempt = [&] {
+    Status status = growing->update(keys, ones);
+    is_stored = status.ok();
+    return status;
+  };
+  const auto check = [&] {
+    EXPECT_EQ(growing->size(), is_stored ? keys.size() : 0);
+    growing = must(KeyedTable::create(must(table.contents())));
+  };
+  growing = must(KeyedTable::create(must(table.contents())));
+  EXPECT_GT(fail_each_allocation(attempt, check), 4U);
+  must(table.update(std::span(keys).first(7), std::span(ones).first(7)));
+  std::array<float, 1> sum{};
+  const std::size_t before = allocation_count();
+  EXPECT_TRUE(bag.run({keys, std::array{0}}, sum).ok() && sum[0] == 7);
+  EXPECT_EQ(allocation_count(), before);
+}
+
 Status copy_entry(const ModelFile& file, const ModelEntry& entry, ModelWriter& writer) {
   const auto add = [&](const auto& loaded) {
     return loaded.ok() ? writer.add(entry.name, *loaded) : loaded.status();
   };
   switch (entry.kind) {
-    case EntryKind::table: return add(file.embedding_bag(entry.name));
+    case EntryKind::table:
+    case EntryKind::keyed_table: return add(file.embedding_bag(entry.name));
     case EntryKind::linear: return add(file.linear(entry.name));
     case EntryKind::conv2d: return add(file.conv2d(entry.name));
     case EntryKind::local_conv2d: return add(file.local_conv2d(entry.name));

@@ -444,6 +444,63 @@ static void test_older_and_newer_callers(void) {
   qj_table_free(table);
 }
 
+static void test_keyed_tables(void) {
+  const int64_t keys[] = {-4, INT64_MAX, 6};
+  const float query[] = {1, 1};
+  const char* const names[] = {"t"};
+  const qj_indices first_two = {keys, 2, QJ_INT64};
+  const qj_indices first = {keys, 1, QJ_INT64};
+  const qj_indices last = {keys + 2, 1, QJ_INT64};
+  qj_search search = {.struct_size = sizeof search, .queries = IN(query), .batch = 1, .k = 2};
+  qj_table* rows = make_table();
+  qj_table* keyed = NULL;
+  qj_top_k* plan = NULL;
+  qj_model_writer* saver = NULL;
+  qj_model* model = NULL;
+  qj_delta_writer* writer = NULL;
+  qj_rows_version written;
+  qj_rows_version served;
+  float scores[2];
+  int64_t found[2];
+  size_t size = 0;
+  int32_t has_key = 1;
+  OK(qj_keyed_table_create(first_two, rows, NULL, &keyed, &error));
+  FAILS(qj_keyed_table_erase(rows, first, &error), QJ_INVALID_ARGUMENT, "not keyed");
+  OK(qj_model_writer_create(&saver, &error));
+  OK(qj_model_writer_add_table(saver, "t", keyed, &error));
+  OK(qj_model_writer_save(saver, kPath, &error));
+  OK(qj_model_open(kPath, &model, &error));
+  OK(qj_delta_writer_create(model, &writer, &error));
+  OK(qj_delta_writer_update(writer, "t", last, IN(query), NULL, &error));
+  OK(qj_delta_writer_erase(writer, "t", first, &error));
+  FAILS(qj_delta_writer_update_default(writer, "t", IN(query), NULL, &error), QJ_INVALID_ARGUMENT,
+        "no default");
+  OK(qj_delta_writer_write(writer, "c_api_test.delta", &written, &error));
+  FAILS(qj_apply_delta_bytes("not one", 7, names, &keyed, 1, &error), QJ_BAD_FILE, "the delta");
+  OK(qj_apply_delta("c_api_test.delta", names, &keyed, 1, &error));
+  OK(qj_tables_rows_version(names, &keyed, 1, &served, &error));
+  CHECK(strcmp(served.text, written.text) == 0 && remove("c_api_test.delta") == 0);
+  OK(qj_top_k_create(keyed, NULL, &plan, &error));
+  OK(qj_top_k_run(plan, &search, scores, found, 2, NULL, &error));
+  CHECK(found[0] == INT64_MAX && found[1] == 6);
+  search.allow_keys = &last;
+  OK(qj_top_k_run(plan, &search, scores, found, 2, NULL, &error));
+  CHECK(found[0] == 6 && found[1] == -1);
+  OK(qj_model_restore(model, names, &keyed, 1, &error));
+  OK(qj_model_rows_version(model, &written, &error));
+  OK(qj_tables_rows_version(names, &keyed, 1, &served, &error));
+  OK(qj_keyed_table_erase(keyed, first, &error));
+  OK(qj_keyed_table_size(keyed, &size, &error));
+  OK(qj_keyed_table_contains(keyed, -4, &has_key, &error));
+  CHECK(strcmp(served.text, written.text) == 0 && size == 1 && has_key == 0);
+  qj_delta_writer_free(writer);
+  qj_model_free(model);
+  qj_model_writer_free(saver);
+  qj_top_k_free(plan);
+  qj_table_free(keyed);
+  qj_table_free(rows);
+}
+
 int main(void) {
   qj_model_writer* writer = NULL;
   OK(qj_model_writer_create(&writer, &error));
@@ -459,6 +516,7 @@ int main(void) {
   test_batch_norm(writer);
   test_batch_norm_defaults();
   test_top_k();
+  test_keyed_tables();
   test_loading(writer);
   test_older_and_newer_callers();
   qj_model_writer_free(writer);

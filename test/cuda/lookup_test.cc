@@ -121,6 +121,7 @@ TEST(GpuLookups, TakeRawIds) {
                                      {.pruning = Pruning::minus_one, .ids = IdMapping::modulo});
   for (const IndexType type : enumerators<IndexType>()) {
     request.index_type = type;
+    request.options.ids = type == IndexType::int32 ? IdMapping::modulo : IdMapping::signed_modulo;
     request.draw_bags(random, 20, 20);
     for (std::int64_t& id : request.indices) {
       const auto bits =

@@ -4,7 +4,7 @@ target_link_libraries(fuzz_harness PUBLIC test_support)
 
 add_custom_target(fuzzers)
 add_dependencies(tests fuzzers)
-foreach(name embedding top_k linear batch_norm conv2d interaction model_file compat)
+foreach(name embedding top_k linear batch_norm conv2d interaction model_file delta compat)
   add_executable(fuzz_${name} ${name}.cc)
   target_link_libraries(fuzz_${name} PRIVATE fuzz_harness -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
@@ -15,5 +15,8 @@ foreach(name embedding top_k linear batch_norm conv2d interaction model_file com
   add_test(NAME fuzz_${name} COMMAND fuzz_${name} -seed=1 -max_total_time=8 -len_control=0 "${corpus}")
 endforeach()
 target_compile_definitions(fuzz_harness PUBLIC QUANTJIT_TEST_DATA="${PROJECT_SOURCE_DIR}/test/data")
-file(COPY ../data/version1.safetensors ../data/version2.safetensors
+target_sources(fuzz_model_file PRIVATE header_mutator.cc)
+target_sources(fuzz_delta PRIVATE header_mutator.cc)
+file(COPY ../data/delta1.safetensors ../data/delta3.safetensors DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/corpus/delta")
+file(COPY ../data/version1.safetensors ../data/version2.safetensors ../data/version3.safetensors
      DESTINATION "${CMAKE_CURRENT_BINARY_DIR}/corpus/model_file")

@@ -1,4 +1,4 @@
-// Lookups with `IdMapping::modulo` against the same lookups of the remainders.
+// Lookups with either modulo against the same lookups of the remainders.
 #include <sys/mman.h>
 
 #include <limits>
@@ -22,17 +22,22 @@ std::int64_t draw_id(Random& random, std::uint64_t divisor, IndexType type) {
   return type == IndexType::int32 ? static_cast<std::int32_t>(id) : static_cast<std::int64_t>(id);
 }
 
+std::int64_t remainder_of(std::int64_t id, std::uint64_t divisor, IdMapping ids) {
+  if (ids == IdMapping::modulo)
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(id) % divisor);
+  const auto rows = static_cast<std::int64_t>(divisor);
+  return (id % rows + rows) % rows;
+}
+
 void expect_equals_remainders(EmbeddingCase request, Random& random, Isa isa) {
   EmbeddingCase plain = request;
-  request.options.ids = IdMapping::modulo;
+  request.options.ids = random.pick({IdMapping::modulo, IdMapping::signed_modulo});
   for (std::size_t i = 0; i < request.indices.size(); ++i) {
     const std::int64_t id = draw_id(random, request.index_limit(), request.index_type);
     const bool is_pruned = id == -1 && request.options.pruning == Pruning::minus_one;
     request.indices[i] = id;
     plain.indices[i] =
-        is_pruned
-            ? id
-            : static_cast<std::int64_t>(static_cast<std::uint64_t>(id) % request.index_limit());
+        is_pruned ? id : remainder_of(id, request.index_limit(), request.options.ids);
   }
   const auto expected = plain.run(Isa::reference, Edge::back);
   const auto actual = request.run(isa, random.edge());
@@ -90,8 +95,11 @@ TEST(Modulus, IsExactForAnyDivisor) {
   for (int i = 0; i < 20'000; ++i) {
     const std::uint64_t divisor =
         std::max<std::uint64_t>(random.bits() >> random.between(7, 63), 1);
-    const auto id = static_cast<std::uint64_t>(draw_id(random, divisor, IndexType::int64));
-    ASSERT_EQ(Modulus::of(divisor).reduce(id), id % divisor) << id << " modulo " << divisor;
+    const std::int64_t id = draw_id(random, divisor, IndexType::int64);
+    const auto ids = random.pick({IdMapping::modulo, IdMapping::signed_modulo});
+    ASSERT_EQ(Modulus::of(divisor, ids).reduce(static_cast<std::uint64_t>(id)),
+              static_cast<std::uint64_t>(remainder_of(id, divisor, ids)))
+        << id << " modulo " << divisor;
   }
 }
 

@@ -107,7 +107,7 @@ TEST_F(Reader, RefusesInconsistentHeaders) {
   EXPECT_TRUE(refuses(safetensors("{" + std::string(std::size_t{16} << 20, ' ') + "}"),
                       "past the limit of 16777216"));
   EXPECT_TRUE(
-      refuses(safetensors(R"({"__metadata__":{"quantjit.version":"3"}})"), "format version 3"));
+      refuses(safetensors(R"({"__metadata__":{"quantjit.version":"4"}})"), "format version 4"));
 }
 
 TEST_F(Reader, UsesALargeTableInPlace) {

@@ -10,8 +10,7 @@
 #include <quantjit/embedding.h>
 #include <quantjit/live_table.h>
 
-#include "support/expect.h"
-#include "support/fuzz.h"
+#include "support/key_race.h"
 
 namespace quantjit::test {
 namespace {
@@ -21,12 +20,6 @@ constexpr std::size_t kRows = 16;
 constexpr std::size_t kVersions = 4;
 constexpr std::size_t kBatch = 256;
 constexpr std::size_t kLeastUpdates = 50;
-
-struct Tally {
-  std::atomic<std::size_t> reads = 0;
-  std::atomic<std::size_t> torn = 0;
-  std::atomic<std::size_t> updates = 0;
-};
 
 class Race {
  public:
@@ -42,7 +35,7 @@ class Race {
       write({row, row + 1, row + 2, row + 3});
   }
 
-  void run(std::size_t reads, Tally& total) {
+  void run(std::size_t reads, RaceTally& total) {
     const auto goes_on = [&] { return tally_.reads < reads || tally_.updates < kLeastUpdates; };
     const auto reader = [&](std::uint64_t seed) {
       for (Random random(seed); goes_on();) read(random);
@@ -90,7 +83,7 @@ class Race {
   std::vector<float> values_;
   LiveTable live_;
   EmbeddingBag bag_;
-  Tally tally_;
+  RaceTally tally_;
 };
 
 }  // namespace
@@ -100,13 +93,18 @@ int main(int argc, char** argv) {
   using namespace quantjit;
   const std::size_t reads = argc == 2 ? std::strtoull(argv[1], nullptr, 10) : 0;
   if (reads == 0) return 2;
-  test::Tally total;
+  test::RaceTally total;
   const std::size_t tenth = reads / enumerators<RowFormat>().size() / 10 + 1;
   for (const RowFormat format : enumerators<RowFormat>()) {
     test::Race(format, 64).run(9 * tenth, total);
     test::Race(format, 600).run(tenth, total);
   }
-  std::printf("%zu torn rows in %zu reads, under %zu updates\n", total.torn.load(),
-              total.reads.load(), total.updates.load());
-  return total.torn == 0 ? 0 : 1;
+  test::RaceTally keyed;
+  for (std::size_t round = 0; keyed.reads < reads; ++round)
+    test::KeyRace(round % 8 == 0 ? 600 : 16, std::nullopt, keyed).run(60);
+  for (const auto& [kind, tally] : {std::pair("live", &total), std::pair("keyed", &keyed)}) {
+    std::printf("%s: %zu wrong or torn rows in %zu reads, under %zu updates\n", kind,
+                tally->torn.load(), tally->reads.load(), tally->updates.load());
+  }
+  return total.torn + keyed.torn == 0 ? 0 : 1;
 }

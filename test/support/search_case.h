@@ -20,7 +20,7 @@ enum class Strain {
   extreme_codes,  ///< Codes of 0 and the top, which line up with the queries' rounding errors.
   any_bits,       ///< Negative, infinite and NaN scales too.
 };
-constexpr std::array kStrains = {
+inline constexpr std::array kStrains = {
     Strain::none,   Strain::far_from_zero, Strain::many_decades, Strain::near_duplicates,
     Strain::rising, Strain::extreme_codes, Strain::any_bits};
 

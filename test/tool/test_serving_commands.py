@@ -120,3 +120,47 @@ def test_metadata_of_14_megabytes_travels_in_a_delta():
     result_of("patch", "old", "delta")
     with safe_open("old", "np") as patched:
         assert patched.metadata() == notes and np.array_equal(patched.get_tensor("t"), -rows)
+
+
+def test_tables_only_leaves_the_dense_layers_out_and_says_so():
+    write_model("old")
+    write_model("new", items=[3], bias=1)
+    write_model("expected", items=[3])
+    assert "--tables-only" in refusal("diff", "old", "new", "delta")
+    report = result_of("diff", "old", "new", "delta", "--tables-only")
+    assert report["left_out"] == ["fc.bias"]
+    assert result_of("patch", "old", "delta")["rows_version"] == report["rows_version"]
+    patched, expected = load_file("old"), load_file("expected")
+    assert all(np.array_equal(patched[name], expected[name]) for name in expected)
+    write_model("other", "4")
+    assert "only the rows of a table" in refusal("diff", "old", "other", "delta", "--tables-only")
+    assert "only plain tensors" in refusal("diff", "floats", "floats", "delta", "--tables-only")
+
+
+def write_keyed(name, keys, changed=(), default=0):
+    keys = np.array(sorted(keys), np.int64)
+    rows = (keys + 0.5 * np.isin(keys, changed)).astype(np.float32)[:, None]
+    record = {"kind": "keyed_table", "rows": 0, "dim": 1, "format": "float32", "layout": "pytorch"}
+    tensors = {"t": rows.view(np.uint8), "t.keys": keys}
+    tensors["t.default"] = np.float32([default]).view(np.uint8)
+    save_file(
+        tensors, name, {"quantjit.version": "3", "quantjit.layout": json.dumps({"t": record})}
+    )
+
+
+@pytest.mark.parametrize("old", [[], range(-50, 50, 2), range(0, 600_000, 2)])
+@pytest.mark.parametrize("new", [[], range(-60, 400_000, 3)])
+def test_deltas_carry_inserts_and_erasures(old, new):
+    write_keyed("old", old)
+    write_keyed("new", new, changed=[6], default=1)
+    (table,) = result_of("diff", "old", "new", "delta")["tables"]
+    assert table["erased_keys"] == len(set(old) - set(new))
+    assert table["changed_rows"] == len(set(new) - (set(old) - {6}))
+    assert result_of("patch", "old", "delta")["tables"] == [table]
+    patched, expected = load_file("old"), load_file("new")
+    assert all(np.array_equal(patched[name], expected[name]) for name in expected)
+
+
+def test_bench_looks_up_the_keys_of_a_keyed_table():
+    write_keyed("model", [-(2**60), 5])
+    assert "keyed_table float32" in run("bench", "model", "--seconds", 0.01).stdout

@@ -148,3 +148,49 @@ def test_a_product_exports_without_a_float_copy(tmp_path):
     history = request(19)[0]
     (scores,) = outputs_in(session_for(tmp_path / "model.onnx"), history).values()
     torch.testing.assert_close(scores, converted(history), rtol=1e-4, atol=1e-4)
+
+
+def test_a_compiled_search_takes_another_k():
+    table, queries = convert(nn.Embedding(50, 8)), torch.randn(3, 8)
+    compiled = torch.compile(
+        lambda k: top_k(table, queries, k), backend="aot_eager", fullgraph=True
+    )
+    for k in (5, 10, 7):
+        assert torch.equal(compiled(k)[1], top_k(table, queries, k)[1])
+
+
+def test_a_row_that_is_not_found_adds_nothing_to_the_gradient():
+    table, queries = nn.Embedding(3, 4), torch.randn(1, 4, requires_grad=True)
+    table.weight.data[0] = torch.nan
+    scores, rows = top_k(table, queries, 5)
+    scores[:, 0].sum().backward()
+    assert torch.equal(queries.grad, table.weight[rows[:, 0]])
+
+
+class Product(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.items = nn.Embedding(ROWS, DIM)
+
+    def forward(self, queries):
+        return linear(queries, weight=self.items.weight, bias=None)
+
+
+def test_a_query_that_is_not_finite_spoils_only_its_own_product(tmp_path):
+    converted, queries = convert(Product()), torch.randn(4, DIM)
+    export_onnx(converted, queries, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").stat().st_size < ROWS
+    queries[1, 2], queries[2, 5] = torch.nan, torch.inf
+    (found,) = outputs_in(session_for(tmp_path / "model.onnx"), queries).values()
+    torch.testing.assert_close(found, converted(queries), equal_nan=True, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("product", [linear, lambda x, w: x @ w.T, lambda x, w: x.mm(w.t())])
+def test_a_compiled_product_does_not_unpack_the_table(product):
+    table, queries = convert(nn.Embedding(ROWS, DIM)), torch.randn(4, DIM)
+    compiled = torch.compile(
+        lambda x: product(x, table.weight), backend="aot_eager", fullgraph=True
+    )
+    result = compiled(queries)
+    assert type(result) is torch.Tensor and not table._binding.target.parameters
+    torch.testing.assert_close(result, queries @ values_of(table).T, atol=1e-4, rtol=1e-4)

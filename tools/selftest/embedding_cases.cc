@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include <quantjit/embedding.h>
-#include <quantjit/live_table.h>
+#include <quantjit/keyed_table.h>
 
 #include "base/checks.h"
 #include "ref/row_geometry.h"
@@ -157,6 +157,31 @@ void look_up_raw_ids_in_live_rows(Trial& trial) {
   }
 }
 
+void look_up_signed_ids(Trial& trial) {
+  std::vector<std::int64_t> ids = draw_indices<std::int64_t>(trial, 600, 1 << 30);
+  for (std::int64_t& id : ids) id = (id - (1 << 29)) * 0x1234'5679;
+  const EmbeddingBag bag = trial.plan(
+      EmbeddingBag::create(make_table(trial, kTableKinds[0], kDims[2]),
+                           trial.placed(EmbeddingBagOptions{.ids = IdMapping::signed_modulo})));
+  std::vector<float> out(3 * kDims[2]);
+  run_lookups(trial, bag, {ids, std::array{0, 1, 20}}, out);
+}
+
+/// A GPU has no keyed tables, so there the same rows are looked up by their numbers.
+void look_up_keys(Trial& trial) {
+  const EmbeddingTable rows = make_table(trial, kTableKinds[0], kDims[2]);
+  const auto key_of = [](std::int64_t row) { return (row - 9) * 0x1234'5678'9abc; };
+  std::vector<std::int64_t> keys(rows.spec().rows);
+  for (std::size_t i = 0; i < keys.size(); ++i) keys[i] = key_of(static_cast<std::int64_t>(i));
+  std::vector<std::int64_t> ids = draw_indices<std::int64_t>(trial, 600, keys.size());
+  if (trial.device.is_cpu()) std::ranges::transform(ids, ids.begin(), key_of);
+  const EmbeddingBag bag = trial.plan(EmbeddingBag::create(
+      trial.device.is_cpu() ? unwrap(KeyedTable::create({keys, rows})).table() : rows,
+      trial.placed(EmbeddingBagOptions())));
+  std::vector<float> out(3 * kDims[2]);
+  run_lookups(trial, bag, {ids, std::array{0, 1, 20}}, out);
+}
+
 }  // namespace
 
 void add_embedding_cases(std::vector<Case>& cases) {
@@ -169,6 +194,8 @@ void add_embedding_cases(std::vector<Case>& cases) {
   }
   cases.push_back({"lookup in many tables", look_up_in_many_tables});
   cases.push_back({"lookup of raw ids in live rows", look_up_raw_ids_in_live_rows});
+  cases.push_back({"lookup of signed ids", look_up_signed_ids});
+  cases.push_back({"lookup of keys", look_up_keys});
 }
 
 }  // namespace quantjit::tool

@@ -68,6 +68,7 @@ struct LookupTable {
   const int* row_map;
   U64 index_limit;
   U64 reciprocal;  ///< Of `index_limit` if ids are taken modulo it, and otherwise 0.
+  U64 correction;  ///< As in Modulus.
   I64 padding_idx;
   U64 column;  ///< Where its values start in a row of the output.
   OutputRule output;

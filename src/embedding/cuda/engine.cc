@@ -24,12 +24,13 @@ struct GpuTable {
         zeros(gpu, std::vector<gpu::U8>(kind.row.row_bytes)) {
     const ref::PoolingRules& rules = desc.rules;
     const ref::Table& rows = desc.rows;
-    const bool takes_modulo = rules.ids == IdMapping::modulo;
+    const Modulus modulus = Modulus::of(rows.index_limit, rules.ids);
     args = {.rows = rows.data,
             .zeros = zeros.data(),
             .row_map = row_map.data(),
             .index_limit = rows.index_limit,
-            .reciprocal = takes_modulo ? Modulus::of(rows.index_limit).reciprocal : 0,
+            .reciprocal = rules.ids != IdMapping::rows ? modulus.reciprocal : 0,
+            .correction = modulus.correction,
             .padding_idx = rows.padding_idx,
             .column = 0,
             .output = cuda::for_kernel(rules.output),

@@ -124,6 +124,7 @@ QJ_INLINE Lookup resolve(const LookupTable& table, I64 index) {
   auto row = static_cast<U64>(index);
   if (table.reciprocal != 0 && !is_pruned) {
     row -= multiply_high(row, table.reciprocal) * table.index_limit;
+    row = least(row, row - table.index_limit) + (index < 0 ? table.correction : 0);
     row = least(row, row - table.index_limit);
   }
   if (table.has_padding && row == static_cast<U64>(table.padding_idx)) return {Lookup::padding, 0};

@@ -22,6 +22,7 @@ IdWindow::IdWindow(Emitter& e, const LookupSpec& spec, const Registers& register
       filled_(e.local()),
       next_filling_(e.local()),
       saved_position_(e.local()) {
+  if (spec.has_keys) request_ = {e.local(), e.local(), e.local()};
   restart();
   fill();
 }
@@ -58,9 +59,8 @@ void IdWindow::restart() {
   e_.add(r_.indices, e_.arg(offsetof(LookupArgs, id_window)));
 }
 
-// No register is free, so the position's own walks over the ids.
+// All registers are taken, so this borrows the one that holds the position, and restores it.
 void IdWindow::fill() {
-  const Label top = e_.label();
   const Label done = e_.label();
   e_.store(saved_position_, r_.position);
   e_.address(r_.scratch, at(r_.position) + kIdsPerFilling);
@@ -70,28 +70,58 @@ void IdWindow::fill() {
   e_.mov(r_.position, filled_);
   e_.jump_if(r_.position, Cond::above_equal, r_.scratch, done);
   e_.store(filled_, r_.scratch);
+  if (spec_.has_keys) {
+    translate_keys();
+  } else {
+    store_remainders();
+  }
+  e_.bind(done);
+  e_.mov(r_.position, saved_position_);
+}
+
+void IdWindow::translate_keys() {
+  e_.store(request_[0], r_.position);
+  e_.store(request_[1], r_.scratch);
+  e_.address(r_.scratch, at(r_.indices, r_.position, sizeof(std::uint64_t)));
+  e_.store(request_[2], r_.scratch);
+  e_.call(e_.arg(offsetof(LookupArgs, translate)), request_[0]);
+}
+
+void IdWindow::store_remainders() {
+  const Label top = e_.label();
   e_.bind(top);
   store_remainder();
   e_.add(r_.position, 1);
   e_.jump_if(r_.position, Cond::below, filled_, top);
-  e_.bind(done);
-  e_.mov(r_.position, saved_position_);
 }
 
 /// As Modulus::reduce does.
 void IdWindow::store_remainder() {
   const Gp id = r_.scratch;
   const Label reduced = e_.label();
-  e_.mov(id, ids_);
-  e_.load(id, at(id, r_.position, size_of(*spec_.index_type)), *spec_.index_type);
+  const auto load_id = [&](Gp dst) {
+    e_.mov(dst, ids_);
+    e_.load(dst, at(dst, r_.position, size_of(*spec_.index_type)), *spec_.index_type);
+  };
+  const auto bring_below_divisor = [&] {
+    e_.mov(r_.spare, id);
+    e_.sub(r_.spare, divisor_);
+    e_.apply(IntOp::min, id, r_.spare);
+  };
+  load_id(id);
   if (spec_.rules.prunes_minus_one) e_.jump_if(id, Cond::equal, -1, reduced);
   e_.mov(r_.spare, id);
   e_.apply(IntOp::mul_high, r_.spare, reciprocal_);
   e_.apply(IntOp::mul, r_.spare, divisor_);
   e_.sub(id, r_.spare);
-  e_.mov(r_.spare, id);
-  e_.sub(r_.spare, divisor_);
-  e_.apply(IntOp::min, id, r_.spare);
+  bring_below_divisor();
+  if (spec_.rules.ids == IdMapping::signed_modulo) {
+    load_id(r_.spare);
+    e_.apply(IntOp::shift_right, r_.spare, 63);
+    e_.apply(IntOp::mul, r_.spare, e_.arg(offsetof(LookupArgs, correction)));
+    e_.add(id, r_.spare);
+    bring_below_divisor();
+  }
   e_.bind(reduced);
   e_.store(at(r_.indices, r_.position, sizeof(std::uint64_t)), id);
 }

@@ -1,4 +1,4 @@
-// The part of a lookup kernel that takes ids modulo the rows.
+// The part of a lookup kernel that takes ids modulo the rows, or has keys translated.
 //
 // A kernel reads each index up to four times to prefetch and pool its row, and again in each pass.
 // So the remainders are worked out once, into a window that the rest of the kernel reads in place
@@ -36,7 +36,9 @@ class IdWindow {
  private:
   void restart();
   void fill();
+  void store_remainders();
   void store_remainder();
+  void translate_keys();
 
   Emitter& e_;
   const LookupSpec& spec_;
@@ -49,6 +51,7 @@ class IdWindow {
   Mem filled_;
   Mem next_filling_;  ///< The position at which more remainders are due.
   Mem saved_position_;
+  std::array<Mem, 3> request_;  ///< A KeyRequest.
 };
 
 }  // namespace quantjit::jit

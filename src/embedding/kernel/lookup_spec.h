@@ -33,12 +33,20 @@ struct LookupSpec {
   bool bounds_are_lengths = false;
   Lookahead lookahead = {};
   bool has_overlay = false;
+  bool has_keys = false;  ///< See ref::KeyMap. The kernel calls `LookupArgs::translate` for them.
 };
 
-/// A kernel for `IdMapping::modulo` keeps the remainders of this many ids; see id_window.h.
+/// A kernel for raw ids or for keys keeps what this many of them stand for; see id_window.h.
 constexpr std::size_t kIdWindowSize = 512;
 /// The window has room to prefetch this far ahead.
 constexpr std::size_t kMostRowsAheadOfIds = 96;
+
+/// Asks for the addresses that the keys at some positions stand for.
+struct KeyRequest {
+  std::uint64_t begin;
+  std::uint64_t end;
+  std::int64_t* addresses;
+};
 
 /// A run of consecutive bags in one table. Positions count from the start of `indices`.
 struct LookupArgs {
@@ -57,9 +65,11 @@ struct LookupArgs {
   void* out = nullptr;
   std::uint64_t out_stride_bytes = 0;
 
-  // Both are for `IdMapping::modulo` only.
-  std::uint64_t reciprocal = 0;        ///< Of `table.index_limit`, as in Modulus.
+  // These are for raw ids and keys only.
+  std::uint64_t reciprocal = 0;  ///< Of `table.index_limit`. This and the next are as in Modulus.
+  std::uint64_t correction = 0;
   std::uint64_t* id_window = nullptr;  ///< Scratch memory of kIdWindowSize elements.
+  void (*translate)(const LookupArgs&, const KeyRequest&) noexcept = nullptr;
 };
 
 /// `data + elements`, computed in integers that wrap. When FBGEMM's offsets do not start at 0, the
@@ -86,6 +96,7 @@ template <>
 inline constexpr auto kFields<LookupSpec> = fields(
     field("", &LookupSpec::rules), field("indices", &LookupSpec::index_type),
     field("weights", &LookupSpec::weights), field("lengths", &LookupSpec::bounds_are_lengths),
-    field("prefetch_", &LookupSpec::lookahead), field("overlay", &LookupSpec::has_overlay));
+    field("prefetch_", &LookupSpec::lookahead), field("overlay", &LookupSpec::has_overlay),
+    field("keys", &LookupSpec::has_keys));
 
 }  // namespace quantjit

@@ -41,7 +41,7 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
       moving_table_(e.gp()),
       spare_(e.gp(e.arg(offsetof(Args, table.index_limit)))),
       indices_(e.gp(e.arg(offsetof(Args, indices)))),
-      index_limit_(takes_modulo() || spec.has_overlay
+      index_limit_(has_window() || spec.has_overlay
                        ? e.hoist(e.arg(offsetof(Args, table.index_limit)))
                        : spare_),
       position_(e.gp(e.arg(offsetof(Args, begin)))),
@@ -54,7 +54,7 @@ RowWalker::RowWalker(Emitter& e, const LookupSpec& spec, std::span<const SliceRu
     e.mov(row_, 0);
     e.store(skipped_, row_);
   }
-  if (takes_modulo()) {
+  if (has_window()) {
     window_.emplace(e, spec, IdWindow::Registers{position_, indices_, row_, spare_},
                     rules_.has_row_map ? map_distance() : spec.lookahead.rows);
   }

@@ -54,10 +54,11 @@ class RowWalker {
   /// A row can be prefetched only once its entry in the map has arrived, so the entry is prefetched
   /// twice as far ahead.
   std::size_t map_distance() const { return 2 * spec_.lookahead.rows; }
-  bool takes_modulo() const { return rules_.ids == IdMapping::modulo; }
+  bool takes_modulo() const { return rules_.ids != IdMapping::rows; }
+  bool has_window() const { return takes_modulo() || spec_.has_keys; }
   /// A remainder is always in range.
   bool checks_indices() const { return !takes_modulo() || rules_.prunes_minus_one; }
-  IndexType index_type() const { return takes_modulo() ? IndexType::int64 : *spec_.index_type; }
+  IndexType index_type() const { return has_window() ? IndexType::int64 : *spec_.index_type; }
   void load_index(Mem index, Label out_of_range);
   Mem index_at(Gp position, std::size_t ahead = 0) const;
   CacheLevel far_level() const {

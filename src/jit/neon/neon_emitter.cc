@@ -23,6 +23,30 @@ a64::Vec NeonEmitter::element_view(Vec reg, std::size_t offset, std::size_t byte
   return bytes == 2 ? v(reg).h(index) : v(reg).s(index);
 }
 
+void NeonEmitter::call(Mem function, Mem words) {
+  constexpr unsigned kCallerSaved = 16;
+  constexpr Gp kWords{17};
+  const std::size_t bytes = std::size_t{8} * kCallerSaved + 16 * taken_vecs();
+  const auto transfer = [&](bool saves) {
+    int offset = 0;
+    for (unsigned id = 0; id < kCallerSaved; id += 2, offset += 16) {
+      as_.emit(saves ? a64::Inst::kIdStp : a64::Inst::kIdLdp, a64::x(id), a64::x(id + 1),
+               a64::ptr(a64::sp, offset));
+    }
+    for (unsigned id = 0; id < taken_vecs(); ++id, offset += 16)
+      as_.emit(saves ? a64::Inst::kIdStr_v : a64::Inst::kIdLdr_v, v({id}),
+               a64::ptr(a64::sp, offset));
+  };
+  address(kWords, words);
+  as_.sub(a64::sp, a64::sp, bytes);
+  transfer(true);
+  mov(Gp{1}, kWords);
+  mov(kWords, function);
+  as_.blr(native(kWords));
+  transfer(false);
+  as_.add(a64::sp, a64::sp, bytes);
+}
+
 void NeonEmitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
   if (pattern.size() == 1 && pattern[0] == 0) {
     as_.embedUInt32(0x6f00e400 | v(dst).id());  // movi dst.2d, #0

@@ -13,6 +13,7 @@ class NeonEmitter final : public A64ScalarEmitter {
   using A64ScalarEmitter::store;
   using Emitter::fill;
 
+  void call(Mem function, Mem words) override;
   void fill(Vec dst, std::span<const std::uint32_t> pattern) override;
   void load(Vec dst, Mem mem, FloatType type, std::size_t count) override;
   void store(Mem mem, Vec value, FloatType type, std::size_t count) override;

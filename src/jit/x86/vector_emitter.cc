@@ -32,6 +32,26 @@ Vec X86Emitter::lane_constants(const std::function<std::uint32_t(std::uint32_t)>
   return reg;
 }
 
+// A kernel's stack pointer is 8 bytes off the alignment that a call needs.
+void X86Emitter::call(Mem function, Mem words) {
+  constexpr std::array kCallerSaved = {x86::rax, x86::rcx, x86::rdx, x86::rsi,
+                                       x86::rdi, x86::r8,  x86::r9,  x86::r10};
+  const std::size_t bytes = taken_vecs() * vector_bytes() + 8;
+  const auto slot = [&](unsigned id) {
+    return x86::ptr(x86::rsp, static_cast<std::int32_t>(id * vector_bytes()));
+  };
+  as_.lea(kScratch, native(words));
+  for (const x86::Gpq& reg : kCallerSaved) as_.push(reg);
+  as_.sub(x86::rsp, bytes);
+  for (unsigned id = 0; id < taken_vecs(); ++id) as_.vmovups(slot(id), full({id}));
+  as_.vzeroupper();
+  as_.mov(x86::rsi, kScratch);
+  as_.call(native(function, 8));
+  for (unsigned id = 0; id < taken_vecs(); ++id) as_.vmovups(full({id}), slot(id));
+  as_.add(x86::rsp, bytes);
+  for (std::size_t i = kCallerSaved.size(); i-- > 0;) as_.pop(kCallerSaved[i]);
+}
+
 void X86Emitter::fill(Vec dst, std::span<const std::uint32_t> pattern) {
   if (pattern.size() == 1 && pattern[0] == 0) {
     as_.vxorps(xmm(dst), xmm(dst), xmm(dst));

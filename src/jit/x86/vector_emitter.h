@@ -14,6 +14,7 @@ class X86Emitter : public X86ScalarEmitter {
   using X86ScalarEmitter::load;
   using X86ScalarEmitter::store;
 
+  void call(Mem function, Mem words) override;
   void fill(Vec dst, std::span<const std::uint32_t> pattern) override;
   void load(Vec dst, Mem mem, FloatType type, std::size_t count) override;
   void store(Mem mem, Vec value, FloatType type, std::size_t count) override;

@@ -79,8 +79,9 @@ ref::RowGeometry live_geometry(const TableSpec& spec) {
 }  // namespace
 
 RowChange::RowChange(std::vector<std::uint64_t> row_numbers, const std::uint8_t* first_row,
-                     std::size_t row_stride)
+                     std::size_t row_stride, std::size_t erased)
     : numbers(std::move(row_numbers)),
+      stored(numbers.size() - erased),
       rows(first_row),
       stride(row_stride),
       overlays{OverlayBuilder(std::min(numbers.size(), kRowsPerRound)),
@@ -123,12 +124,25 @@ LiveTable LiveRows::taking_over(const EmbeddingTable& table) {
   return LiveTable(live);
 }
 
+EmbeddingTable LiveRows::keyed_table(std::shared_ptr<LiveRows> rows, const TableSpec& spec) {
+  EmbeddingTable keyed({}, spec, std::move(rows));
+  keyed.is_live_ = keyed.is_keyed_ = true;
+  return keyed;
+}
+
 LiveRows::LiveRows(std::shared_ptr<std::uint8_t> memory, const TableSpec& spec)
     : row_(ref::geometry_of(spec)), row_count_(spec.rows), memory_(std::move(memory)) {
   LiveRegistry::add(this);
 }
 
 LiveRows::~LiveRows() { LiveRegistry::remove(this); }
+
+void LiveRows::apply(RowChange& change) {
+  const std::lock_guard held(writers_);
+  const auto whole = keep_from_forking();
+  make_room(change);
+  store(change);
+}
 
 // Publishing the next round's overlay withdraws this round's, so a round waits only once.
 void LiveRows::store(RowChange& change) noexcept {
@@ -156,20 +170,24 @@ void LiveRows::write_rows(const RowChange& change, std::size_t begin, std::size_
     const std::uint8_t* later = row(change.numbers[std::min(i + kWritesAhead, end - 1)]);
     __builtin_prefetch(later, 1);
     __builtin_prefetch(later + std::min(row_.row_bytes - 1, kCacheLine), 1);
-    if (digest_) *digest_ += digest_step(change.numbers[i], change.row(i));
+    note_change(change.numbers[i], row(change.numbers[i]), change.row(i));
     std::memcpy(row(change.numbers[i]), change.row(i), row_.row_bytes);
   }
 }
 
-std::uint64_t LiveRows::digest_step(std::uint64_t number, const std::uint8_t* new_row) const {
-  return row_digest(number, {new_row, row_.row_bytes}) -
-         row_digest(number, {row(number), row_.row_bytes});
+std::uint64_t LiveRows::digest_of(std::uint64_t number, const std::uint8_t* values) const {
+  return values == nullptr ? 0 : row_digest(number, {values, row_.row_bytes});
+}
+
+std::uint64_t LiveRows::sum_digests() const {
+  std::uint64_t sum = format_digest(row_);
+  for (std::size_t i = 0; i < row_count_; ++i) sum += digest_of(i, row(i));
+  return sum;
 }
 
 std::uint64_t LiveRows::digest() {
   if (!digest_) {
-    std::uint64_t sum = format_digest(row_);
-    for (std::size_t i = 0; i < row_count_; ++i) sum += row_digest(i, {row(i), row_.row_bytes});
+    const std::uint64_t sum = sum_digests();
     const auto whole = keep_from_forking();
     digest_ = sum;
   }
@@ -178,8 +196,10 @@ std::uint64_t LiveRows::digest() {
 
 std::uint64_t LiveRows::digest_after(const RowChange& change) {
   std::uint64_t sum = digest();
-  for (std::size_t i = 0; i < change.numbers.size(); ++i)
-    sum += digest_step(change.numbers[i], change.row(i));
+  for (std::size_t i = 0; i < change.numbers.size(); ++i) {
+    const std::uint64_t number = change.numbers[i];
+    sum += digest_of(number, change.row(i)) - digest_of(number, find(number));
+  }
   return sum;
 }
 

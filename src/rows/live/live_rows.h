@@ -24,17 +24,21 @@
 
 namespace quantjit {
 
-/// Checked rows for a live table, with all the memory that storing them takes. So once a change
-/// exists, nothing can fail. The rows are used in place.
+/// Checked rows for a live table, with the memory that storing them takes. So once a table has
+/// room for a change, nothing can fail. The rows are used in place.
 struct RowChange {
+  /// The last `erased` numbers are keys to erase, and have no rows.
   RowChange(std::vector<std::uint64_t> row_numbers, const std::uint8_t* first_row,
-            std::size_t row_stride);
+            std::size_t row_stride, std::size_t erased = 0);
 
-  const std::uint8_t* row(std::size_t i) const { return rows + i * stride; }
+  /// Null for a key to erase.
+  const std::uint8_t* row(std::size_t i) const { return i < stored ? rows + i * stride : nullptr; }
 
-  std::vector<std::uint64_t> numbers;
+  std::vector<std::uint64_t> numbers;  ///< Of rows, or in a keyed table the keys.
+  std::size_t stored;
   const std::uint8_t* rows;
   std::size_t stride;
+  std::shared_ptr<const std::uint8_t> default_row;  ///< If it is set, it replaces a keyed table's.
   /// A large change is stored in rounds. One overlay is filled while readers use the other.
   std::array<OverlayBuilder, 2> overlays;
 };
@@ -53,7 +57,7 @@ class LiveRows {
   static LiveTable taking_over(const EmbeddingTable& table);
 
   LiveRows(std::shared_ptr<std::uint8_t> memory, const TableSpec& spec);
-  ~LiveRows();
+  virtual ~LiveRows();
   LiveRows(const LiveRows&) = delete;
   LiveRows& operator=(const LiveRows&) = delete;
 
@@ -68,24 +72,47 @@ class LiveRows {
     const ref::Overlay* overlay_;
   };
 
-  // The caller of these four must `hold` the table. To lock several, take them in the order of
+  // The caller of these six must `hold` the table. To lock several, take them in the order of
   // their LiveRows' addresses, as a fork does.
 
-  /// Must live while `store` runs. A fork waits for this lock only, and not for a long `hold`.
+  /// Must live while `make_room` and `store` run. A fork waits for this lock only, and not for a
+  /// long `hold`.
   std::unique_lock<TicketLock> keep_from_forking() { return std::unique_lock(storing_); }
-  void store(RowChange& change) noexcept;
+  virtual void make_room(const RowChange& /*change*/) {}
+  virtual void store(RowChange& change) noexcept;
   /// See row_digest.h. The first call reads the whole table.
   std::uint64_t digest();
   /// What the digest would be after a change that names no row twice.
-  std::uint64_t digest_after(const RowChange& change);
+  virtual std::uint64_t digest_after(const RowChange& change);
+  /// Null if there is no such row.
+  virtual const std::uint8_t* find(std::uint64_t number) const { return row(number); }
+
+  /// Holds the table, and does all that a change takes.
+  void apply(RowChange& change);
+  const ref::RowGeometry& geometry() const { return row_; }
+
+ protected:
+  std::unique_lock<TicketLock> hold_self() { return std::unique_lock(writers_); }
+  /// A table that stands for these rows.
+  static EmbeddingTable keyed_table(std::shared_ptr<LiveRows> rows, const TableSpec& spec);
+
+  virtual void write_rows(const RowChange& change, std::size_t begin, std::size_t end);
+  virtual std::uint64_t sum_digests() const;
+  /// Keeps the digest up to date, if it is known. Either row may be null.
+  void note_change(std::uint64_t number, const std::uint8_t* old_row, const std::uint8_t* new_row) {
+    if (digest_) *digest_ += digest_of(number, new_row) - digest_of(number, old_row);
+  }
+  void add_to_digest(std::uint64_t growth) {
+    if (digest_) *digest_ += growth;
+  }
+  std::uint64_t digest_of(std::uint64_t number, const std::uint8_t* values) const;
+  void wait_for_earlier_readers() { readers_.wait_for_earlier_readers(); }
 
  private:
   friend class LiveRegistry;
 
   std::uint8_t* row(std::uint64_t number) const { return memory_.get() + number * row_.stride; }
-  std::uint64_t digest_step(std::uint64_t number, const std::uint8_t* new_row) const;
   void publish(const ref::Overlay* overlay);
-  void write_rows(const RowChange& change, std::size_t begin, std::size_t end);
 
   ReaderCount readers_;
   std::atomic<const ref::Overlay*> overlay_ = nullptr;

@@ -1,33 +1,17 @@
 // Checks and quantizes an update. Nothing is stored until all of it has passed.
-#include <quantjit/live_table.h>
+#include <quantjit/keyed_table.h>
 
 #include "base/checks.h"
 #include "base/pages.h"
 #include "ref/embedding.h"
 #include "ref/floats.h"
-#include "rows/live/live_rows.h"
+#include "rows/keyed/keyed_rows.h"
+#include "rows/live/update.h"
 #include "rows/modulus.h"
 #include "rows/quantize/row_quantizer.h"
 
 namespace quantjit {
 namespace {
-
-std::vector<std::uint64_t> checked_row_numbers(IndexSpan ids, std::size_t rows,
-                                               const UpdateOptions& options) {
-  validate(options);
-  require_enum(ids.type(), "the ids' type");
-  require_valid(ids, "ids");
-  const Modulus modulus = Modulus::of(rows);
-  std::vector<std::uint64_t> numbers(ids.size());
-  for (std::size_t i = 0; i < numbers.size(); ++i) {
-    const std::int64_t id = ref::load_index(ids.data(), ids.type(), i);
-    numbers[i] = static_cast<std::uint64_t>(id);
-    if (options.id_mapping == IdMapping::modulo) numbers[i] = modulus.reduce(numbers[i]);
-    if (numbers[i] >= rows)
-      fail(StatusCode::bad_index, "ids[", i, "] is ", id, ", outside [0, ", rows, ")");
-  }
-  return numbers;
-}
 
 /// No quantizer writes such a row, and it would spoil every bag that holds it.
 void require_finite_terms(const RowChange& change, const ref::RowGeometry& geometry) {
@@ -38,16 +22,40 @@ void require_finite_terms(const RowChange& change, const ref::RowGeometry& geome
   }
 }
 
-void store_change(const EmbeddingTable& table, RowChange& change) {
-  const auto held = LiveRows::hold(table);
-  const auto whole = LiveRows::of(table)->keep_from_forking();
-  LiveRows::of(table)->store(change);
-}
-
 }  // namespace
 
+std::vector<std::uint64_t> checked_row_numbers(IndexSpan ids, const TableSpec& spec, bool is_keyed,
+                                               const UpdateOptions& options) {
+  validate(options);
+  require_enum(ids.type(), "the ids' type");
+  require_valid(ids, "ids");
+  require(!is_keyed || options.id_mapping == IdMapping::rows,
+          "a keyed table takes its keys as they are, with no modulo");
+  const Modulus modulus = Modulus::of(spec.rows, options.id_mapping);
+  std::vector<std::uint64_t> numbers(ids.size());
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    const std::int64_t id = ref::load_index(ids.data(), ids.type(), i);
+    numbers[i] = static_cast<std::uint64_t>(id);
+    if (options.id_mapping != IdMapping::rows) numbers[i] = modulus.reduce(numbers[i]);
+    if (!is_keyed && numbers[i] >= spec.rows)
+      fail(StatusCode::bad_index, "ids[", i, "] is ", id, ", outside [0, ", spec.rows, ")");
+  }
+  return numbers;
+}
+
+std::shared_ptr<const std::uint8_t> quantized_rows(ConstFloatSpan weights, std::size_t count,
+                                                   const TableSpec& spec,
+                                                   const UpdateOptions& options) {
+  const RowQuantizer quantizer(weights, {count, spec.dim, spec.format, spec.layout},
+                               {options.range, options.executor, options.isa});
+  const std::shared_ptr<std::uint8_t> rows = allocate_pages(quantizer.packed_size());
+  quantizer.pack_all(rows.get());
+  return rows;
+}
+
 Result<LiveTable> LiveTable::create(const EmbeddingTable& table) {
-  return guarded([&] {
+  return guarded([&]() -> LiveTable {
+    if (table.is_keyed()) return LiveRows::handle_of(KeyedRows::of(table)->copy());
     if (!table.device().is_cpu())
       fail(StatusCode::unsupported, "live tables stay on the CPU, and this table is on a GPU");
     return LiveRows::copy_of(table);
@@ -62,13 +70,10 @@ Status LiveTable::update(IndexSpan ids, ConstFloatSpan weights,
                          const UpdateOptions& options) const {
   return guarded([&] {
     const TableSpec& spec = table_.spec();
-    std::vector<std::uint64_t> numbers = checked_row_numbers(ids, spec.rows, options);
-    const RowQuantizer quantizer(weights, {ids.size(), spec.dim, spec.format, spec.layout},
-                                 {options.range, options.executor, options.isa});
-    const std::shared_ptr<std::uint8_t> rows = allocate_pages(quantizer.packed_size());
-    quantizer.pack_all(rows.get());
-    RowChange change(std::move(numbers), rows.get(), quantizer.geometry().stride);
-    store_change(table_, change);
+    auto numbers = checked_row_numbers(ids, spec, table_.is_keyed(), options);
+    const auto rows = quantized_rows(weights, ids.size(), spec, options);
+    RowChange change(std::move(numbers), rows.get(), ref::geometry_of(spec).row_bytes);
+    LiveRows::of(table_)->apply(change);
   });
 }
 
@@ -76,7 +81,7 @@ Status LiveTable::update_packed(IndexSpan ids, std::span<const std::uint8_t> pac
                                 const UpdateOptions& options) const {
   return guarded([&] {
     const ref::RowGeometry geometry = ref::geometry_of(table_.spec());
-    std::vector<std::uint64_t> numbers = checked_row_numbers(ids, table_.spec().rows, options);
+    auto numbers = checked_row_numbers(ids, table_.spec(), table_.is_keyed(), options);
     const bool is_padded = packed.size() == checked_product(ids.size(), geometry.stride, "packed");
     require(is_padded || packed.size() == ids.size() * geometry.row_bytes, "packed holds ",
             packed.size(), " bytes, not ", ids.size(), " rows of ", geometry.row_bytes);
@@ -85,7 +90,7 @@ Status LiveTable::update_packed(IndexSpan ids, std::span<const std::uint8_t> pac
     RowChange change(std::move(numbers), packed.data(),
                      is_padded ? geometry.stride : geometry.row_bytes);
     require_finite_terms(change, geometry);
-    store_change(table_, change);
+    LiveRows::of(table_)->apply(change);
   });
 }
 

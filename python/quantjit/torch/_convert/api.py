@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 import quantjit as qj
-from quantjit import _options
+from quantjit import _cuda, _options
 from quantjit._cuda import Device
 from quantjit._embedding import OnBadIndex
 from quantjit._table import IdMapping
@@ -101,8 +101,9 @@ def convert(
             checks that. Other ranks' tables are never read.
         isa: One of `quantjit.available_isas()`; the fastest by default.
         on_bad_index: With "skip", an index out of range adds nothing, and `skipped` counts it.
-        ids: With "modulo", tables take any 64-bit id modulo their rows. A dict in `precision` may
-            set this or `on_bad_index` for some tables.
+        ids: With "signed_modulo", tables take any 64-bit id, and read the row `id % rows`. "modulo"
+            reads the id as unsigned. A dict in `precision` may set this or `on_bad_index` for some
+            tables.
         device: Where the copy runs, as if `to` had moved it there. A GPU gives the CPU's bits.
     """
     with setting_up(process_group) as agreement:
@@ -114,7 +115,9 @@ def convert(
         conversion = Conversion(
             survey, Precision(precision, survey), lookups, fold_batch_norms, isa, process_group
         )
-        converted = conversion.build(_choices(conversion, example_inputs, max_error))
+        choices = _choices(conversion, example_inputs, max_error)
+        may_key = process_group is None and _cuda.name_of(device) == "cpu"
+        converted = conversion.build(choices, may_key=may_key)
         warn_of_other_tables(converted, conversion.layers, lookups)
         agreement.propose(converted, conversion.placement)
     return placed(converted, device)

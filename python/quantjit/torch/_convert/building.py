@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from quantjit.torch._convert import assembly, plans
+from quantjit.torch._convert import assembly, managed, plans
 from quantjit.torch._convert.defaults import default_format
 from quantjit.torch._convert.folding import Fold, Pairs, find_folds
 from quantjit.torch._convert.precision import Options, Precision
@@ -17,6 +17,7 @@ from quantjit.torch._convert.survey import Layer, Part, Survey, shardable_sizes
 from quantjit.torch._convert.ties import Ties, follow, is_exact
 from quantjit.torch._layers import dense, folded
 from quantjit.torch._layers.base import Converted, Tie
+from quantjit.torch._layers.summary import notes_of
 from quantjit.torch._runtime.digests import digest_of
 from quantjit.torch._runtime.memory import view_of
 from quantjit.torch._runtime.plans import norm_scales
@@ -84,17 +85,20 @@ class Conversion:
         self._recent[slot] = found
         return found
 
-    def build(self, choices: Choices, is_trial: bool = False) -> nn.Module:
+    def build(self, choices: Choices, is_trial: bool = False, may_key: bool = False) -> nn.Module:
         """A trial is only run once: its float tables read the original's memory."""
         builder = _Builder(self, choices, is_trial)
-        modules = builder.modules()
-        model = self.survey.copy({id(x.module): m for x, m in modules.items()}, isolates=is_trial)
+        modules: dict[int, nn.Module] = {id(x.module): m for x, m in builder.modules().items()}
+        unkeyed = {} if is_trial else managed.key_tables(self.survey, modules, may_key)
+        model = self.survey.copy(modules, isolates=is_trial)
         if is_trial:
             return assembly.adapt(model, self.survey, self.isa, builder.left)
         # This is the one option that cannot be read from a plan.
         methods = {p.name: given.get("range_method") for p, given in self.given.items()}
         settings = {name: {"range_method": method} for name, method in methods.items() if method}
-        return assembly.finish(model, self.survey, self.isa, builder.left, settings)
+        assembly.finish(model, self.survey, self.isa, builder.left, settings)
+        notes_of(model).unconverted.update(unkeyed)
+        return model
 
 
 class _Builder:

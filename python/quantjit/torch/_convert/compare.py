@@ -18,6 +18,7 @@ from quantjit.torch._layers import transformer
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.collections import EmbeddingBagCollection
 from quantjit.torch._layers.folded import FoldedBatchNorm
+from quantjit.torch._layers.keyed import RawIds
 from quantjit.torch._layers.summary import converted_root, setting_of, tables_in
 
 OUTPUT = "(output)"
@@ -71,6 +72,11 @@ def _parts(module: Converted, output: Any) -> Iterator[tuple[str, Any, Tensor]]:
         yield module.table_name(table), module.bag(table), _flat(values)
 
 
+def _is_keyed(model: nn.Module) -> bool:
+    bags = (module.bag(table) for module, table in tables_in(model))
+    return any(bag is not None and bag.table._core.is_keyed for bag in bags)
+
+
 def _relative_error(results: list[Tensor], expected: list[Tensor]) -> float:
     got, right = _flat(results), _flat(expected)
     # The two models took different branches, or there are no floats to compare.
@@ -94,12 +100,14 @@ class _Recorder:
         for name, plan, values in _parts(new, output):
             self.formats[name] = setting_of(plan)["format"] if plan else ""
             self.expected[name].append(values)
-        for name, _, values in _parts(new, new(*args, **kwargs)):
+        for name, _, values in () if _is_keyed(new) else _parts(new, new(*args, **kwargs)):
             self.own[name].append(values)
 
     def converted(self, new: Converted, _: Any, __: Any, output: Any) -> None:
         for name, _, values in _parts(new, output):
             self.total[name].append(values)
+            if _is_keyed(new):  # The original's table got row numbers, which this one cannot take.
+                self.own[name].append(values)
 
     def errors(self) -> Iterator[LayerComparison]:
         for name, expected in self.expected.items():
@@ -134,6 +142,8 @@ def compare(model: nn.Module, converted: nn.Module, inputs: Any) -> Comparison:
     ones, `model` is made to do the same.
     """
     converted = converted_root(converted)
+    if _is_keyed(converted) and not any(isinstance(m, RawIds) for m in converted.modules()):
+        raise ValueError("the original cannot take keys, so compare the two before make_keyed")
     layers = {
         name: module
         for name, module in converted.named_modules()

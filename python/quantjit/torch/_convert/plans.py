@@ -121,7 +121,7 @@ def bag(
     else:
         options["mode"] = "none"  # An Embedding's padding_idx concerns gradients only.
     is_batched = layer.is_quantized and layer.kind in ("collection", "sequences")
-    if is_batched and options.get("ids") != "modulo":
+    if is_batched and options.get("ids", "rows") == "rows":
         options["pruning"] = "minus_one"
     return qj.EmbeddingBag(rows, **options, out_dtype=out_type or out_dtype(layer), isa=isa)
 

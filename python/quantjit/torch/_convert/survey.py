@@ -234,6 +234,10 @@ class Survey:
             if child is not None and not any(child is parent for parent in above):
                 self._visit(child, join(name, child_name), above)
 
+    def has_one_name(self, module: nn.Module) -> bool:
+        """Whether only its parent refers to the module, and only one path leads to that."""
+        return len(list(self._graph.names(module))) == 1
+
     def sharers(self, part: Part) -> list[str]:
         """The names of all else that has memory in common with a table's weight."""
         if part.layer.is_quantized:

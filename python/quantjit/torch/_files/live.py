@@ -11,9 +11,9 @@ import quantjit as qj
 from quantjit import _core
 from quantjit.torch._files.architecture import identity_of
 from quantjit.torch._files.archive import MANIFEST_KEY, Archive, parse_manifest
-from quantjit.torch._layers.summary import converted_root, notes_of, tables_in
+from quantjit.torch._layers.places import Place, by_rows, places_in, require_untied
+from quantjit.torch._layers.summary import converted_root, notes_of
 from quantjit.torch._layers.tables import Lookup
-from quantjit.torch._runtime.tensors import entry_name
 
 _MOST_COPIED_VALUES = 1 << 24
 # A file as a delta knows it: the digest of all but its matrices, and those of its plain matrices.
@@ -42,42 +42,7 @@ class _Origin:
             raise ValueError("the delta is for a model whose other layers differ")
 
 
-@dataclass(frozen=True)
-class _Place:
-    """One table of a module. `name` is that of its entry in a model file."""
-
-    name: str
-    module: Lookup
-    table: str
-
-
-def _places(converted: nn.Module) -> list[_Place]:
-    suffixes = {id(m): m.suffixes() for m in converted.modules() if isinstance(m, Lookup)}
-    return [
-        _Place(m.checkpoint_names.get(t) or entry_name(m.source_name) + suffixes[id(m)][t], m, t)
-        for m, t in tables_in(converted)
-    ]
-
-
-def _by_rows(places: list[_Place]) -> list[list[_Place]]:
-    """Groups the places that read the same rows. The one that a file holds comes first."""
-    groups: dict[object, list[_Place]] = defaultdict(list)
-    for place in sorted(places, key=lambda place: place.module.tie is not None):
-        bag = place.module.bag(place.table)
-        groups[bag.table._core.address if bag and bag.table.shape[0] else place.name].append(place)
-    return list(groups.values())
-
-
-def _require_untied(group: list[_Place]) -> None:
-    """What was tied to these tables, and is none of them, has its own copy of the rows."""
-    if others := set.intersection(*(set(p.module.sharers.get(p.table, ())) for p in group)):
-        raise ValueError(
-            f"{group[0].name} cannot be live: {min(others).removesuffix('.weight')} has a copy of "
-            "its weight, which would not be updated; pass the names of the other tables"
-        )
-
-
-def _live_table(group: list[_Place], new_bags: dict[Lookup, Any]) -> qj.LiveTable | None:
+def _live_table(group: list[Place], new_bags: dict[Lookup, Any]) -> qj.LiveTable | None:
     """Also adds, to `new_bags`, a plan on the live table for each place."""
     table = None
     for place in group:
@@ -96,12 +61,12 @@ def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[
     all. Tables that are live already stay as they are.
     """
     converted = converted_root(converted)
-    groups = {group[0].name: group for group in _by_rows(_places(converted))}
+    groups = {group[0].name: group for group in by_rows(places_in(converted))}
     chosen = list(groups) if names is None else [names] if isinstance(names, str) else list(names)
     for name in chosen:
         if name not in groups:
             raise ValueError(f"the model has no table {name!r}; it has {', '.join(groups)}")
-        _require_untied(groups[name])
+        require_untied(groups[name], "pass the names of the other tables")
     origin = _Origin(identity_of(converted), notes_of(converted).base)
     tables: dict[str, Any] = dict.fromkeys(chosen)
     new_bags: dict[Lookup, dict[str, qj.EmbeddingBag]] = defaultdict(dict)
@@ -119,10 +84,10 @@ def make_live(converted: nn.Module, names: Iterable[str] | None = None) -> dict[
 
 
 def skipped(converted: nn.Module) -> dict[str, int]:
-    """How many bad indices each table has skipped so far, by their names as in `make_live`.
+    """How many bad indices and unknown keys each table has met, by their names in `make_live`.
 
     A sharded table counts on the rank that holds it, for all ranks.
     """
-    places = _places(converted_root(converted))
+    places = places_in(converted_root(converted))
     counts = {module: module.skipped() for module in {place.module for place in places}}
     return {p.name: counts[p.module][p.table] for p in places if p.table in counts[p.module]}

@@ -13,7 +13,7 @@ from quantjit._cuda import Device
 from quantjit._embedding import OnBadIndex
 from quantjit._model_file import Path, TableMemory
 from quantjit._table import IdMapping
-from quantjit.torch._convert import assembly, plans
+from quantjit.torch._convert import assembly, managed, plans
 from quantjit.torch._convert.precision import Options, chosen_lookups
 from quantjit.torch._convert.survey import Layer, Part, Survey, obstacle, shardable_sizes
 from quantjit.torch._convert.ties import follow
@@ -82,8 +82,9 @@ class _Loader:
         return any(self._archive.kind(self._checkpoint_name(part)) == "table" for part in parts)
 
     def has(self, layer: Layer) -> bool:
-        kind, name = _ENTRY_KINDS.get(layer.kind, "table"), entry_name(layer.name)
-        is_plan = any(self._archive.kind(_entry_of(part)) == kind for part in layer.parts[:1])
+        kinds = ("table", "keyed_table") if layer.has_tables else (_ENTRY_KINDS[layer.kind],)
+        name = entry_name(layer.name)
+        is_plan = any(self._archive.kind(_entry_of(part)) in kinds for part in layer.parts[:1])
         is_marked = name + OWNERS in self._file or name + ".folded" in self._file
         return is_plan or is_marked or "tie" in self._record(layer) or self._is_from_tool(layer)
 
@@ -132,7 +133,10 @@ class _Loader:
         if self._is_from_tool(part.layer):
             entry = self._archive.take(self._checkpoint_name(part), *_shapes_of(part))
             return plans.bag(part, self._file.table(entry, memory=memory), self._lookups, self._isa)
-        entry = self._archive.take(_entry_of(part), *_shapes_of(part))
+        entry, shapes = _entry_of(part), _shapes_of(part)
+        if self._archive.kind(entry) == "keyed_table":  # It may have any number of keys.
+            shapes = [(self._file[entry].shape[0], part.config.embedding_dim)]
+        self._archive.take(entry, *shapes)
         return self._file.embedding_bag(entry, memory=memory, **self._lookups)
 
     def _norm(self, layer: Layer, name: str) -> Converted:
@@ -257,8 +261,15 @@ def load(
         for name, module in [*((x.name, x.module) for x in left), *survey.others.items()]:
             if sources.is_quantized(module):
                 raise ValueError(f"the file lacks {name}")
+        if process_group is not None and any(
+            e.kind == "keyed_table" for e in archive.file.values()
+        ):
+            raise ValueError(
+                "keyed tables cannot be sharded; convert with the process_group instead"
+            )
         placement = loader.placement(layers, process_group)
-        loaded = state.restore(survey, loader.modules(layers, placement), archive)
+        modules = managed.with_stand_ins(survey, loader.modules(layers, placement))
+        loaded = state.restore(survey, modules, archive)
         loader.require_all_used(layers)
         archive.require_no_differences()
         assembly.warn_of_other_tables(loaded, layers, lookups)

@@ -134,7 +134,9 @@ class Operator:
             if not is_watched():
                 return self.run(binding.target, *arguments)
         if private.is_jit_tracing():  # Its result could be saved without the plans.
-            raise RuntimeError("a converted model cannot be traced; use torch.export")
+            raise RuntimeError(
+                "a model with quantjit's operators cannot be traced; use torch.export"
+            )
         return self._call_in_graph(binding, arguments)
 
     def _call_in_graph(self, binding: Binding, arguments: Sequence[Any]) -> Results:

@@ -44,7 +44,7 @@ def _derived(target: Target, purpose: str, make: Callable[[qj.EmbeddingTable], A
 
 def _search_results(queries: Tensor, allow: Any, shape: Sequence[int], k: int) -> list[Result]:
     require_size(queries, -1, shape[1])
-    if allow is not None:
+    if allow is not None and allow.dtype in (torch.bool, torch.uint8):  # Integers are keys.
         require_size(allow, -1, shape[0] if allow.dtype is torch.bool else (shape[0] + 7) // 8)
     return [([*queries.shape[:-1], k], dtype) for dtype in (torch.float32, torch.int64)]
 
@@ -71,6 +71,8 @@ def _product_result(x: Tensor, shape: Sequence[int]) -> Result:
 
 def _table_product(target: Target, x: Tensor, shape: Sequence[int]) -> Tensor:
     """Dequantizes a block of rows at a time, so that no float copy of the table is made."""
+    if isinstance(target.source.table, qj.KeyedTable):
+        raise ValueError("a keyed table has no numbered rows; search it with quantjit.torch.top_k")
     result = x.new_empty(_product_result(x, shape)[0])
     (rows, dim), dtype = shape, dtype_name(x.dtype)
     read = _derived(target, dtype, lambda t: qj.EmbeddingBag(t, mode="none", out_dtype=dtype))
@@ -86,13 +88,13 @@ def _table_product(target: Target, x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 top_k = Search(
-    f"top_k(Tensor key, Tensor queries, {_FILTERS}, int[] shape, int k)",
+    f"top_k(Tensor key, Tensor queries, {_FILTERS}, int[] shape, SymInt k)",
     lambda queries, allow, _, __, shape, k: _search_results(queries, allow, shape, k),
     _search_table,
     reads_tables=True,
 )
 top_k_in_matrix = _MatrixSearch(
-    f"top_k_in_matrix(Tensor key, Tensor queries, Tensor weight, {_FILTERS}, int k)",
+    f"top_k_in_matrix(Tensor key, Tensor queries, Tensor weight, {_FILTERS}, SymInt k)",
     lambda queries, weight, allow, _, __, k: _search_results(queries, allow, weight.shape, k),
     _search_matrix,
 )

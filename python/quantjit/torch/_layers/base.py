@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from quantjit.torch._graph import operators
 from quantjit.torch._graph.dispatch import CALL_ERRORS, name_in
 from quantjit.torch._graph.exported import ExportedWeight
-from quantjit.torch._graph.table_weight import ExportedTableWeight, TableWeight
+from quantjit.torch._graph.table_weight import CompiledTableWeight, ExportedTableWeight, TableWeight
 from quantjit.torch._layers.sources import extra_attributes, is_quantized, join
 from quantjit.torch._runtime.binding import Binding, Target
 from quantjit.torch._runtime.deferred import Placeholder, RecentWeight, Weight
@@ -127,7 +127,8 @@ class Converted(nn.Module):
         self, name: str, shape: Sequence[int], values: Callable[[], Tensor], binding: Binding
     ) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return values().to(self._place)
+            plain = values().to(self._place)
+            return CompiledTableWeight.of(plain, binding) if binding.reads_table else plain
 
         def compute() -> Tensor:
             if len(shape) > 1 and not torch.compiler.is_compiling():
@@ -147,7 +148,7 @@ class Converted(nn.Module):
             warnings.warn(
                 f"the weight of {self.source_name or 'a converted layer'} is unpacked each time "
                 "its values are read, which is slow; to keep a layer as it is, give convert "
-                f"precision={{{self.source_name!r}: None}}",
+                f"precision={{{self.source_name!r}: None}}. A table's `x @ weight.T` needs no values",
                 RuntimeWarning,
                 stacklevel=2,
             )

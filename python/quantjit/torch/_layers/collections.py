@@ -14,7 +14,7 @@ from quantjit.torch._graph import operators
 from quantjit.torch._graph.dispatch import CALL_ERRORS, name_in
 from quantjit.torch._layers.features import Lookups, gather
 from quantjit.torch._layers.sources import join, table_configs
-from quantjit.torch._layers.tables import Lookup, skip_counts
+from quantjit.torch._layers.tables import Lookup, replace_bags, skip_counts
 from quantjit.torch._runtime.binding import Binding, Target
 
 
@@ -77,7 +77,7 @@ class Collection(Lookup):
 
     def set_bags(self, bags: Mapping[str, qj.EmbeddingBag]) -> None:
         for table, bag in bags.items():
-            self.by_table[table].replace_plan(bag)
+            replace_bags(self.by_table[table], bag, [bag])
 
     def bindings(self) -> Iterator[Binding]:
         return chain(super().bindings(), self.by_table.values())
@@ -196,10 +196,8 @@ class EmbeddingBagCollection(Collection):
 
     def set_bags(self, bags: Mapping[str, qj.EmbeddingBag]) -> None:
         super().set_bags(bags)
-        own = self.bags
-        self._binding.replace_plan(
-            qj.EmbeddingBagCollection(map(own.__getitem__, self._own_columns()))
-        )
+        own = list(map(self.bags.__getitem__, self._own_columns()))
+        replace_bags(self._binding, qj.EmbeddingBagCollection(own), own)
 
     def skipped(self) -> dict[str, int]:
         totals, counts = Counter(dict.fromkeys(self.bags, 0)), self._binding.target.skipped

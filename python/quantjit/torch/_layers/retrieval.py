@@ -25,7 +25,8 @@ def _searched_binding(table: Table | TableView) -> Binding:
 
 def _with_gradient(scores: Tensor, rows: Tensor, queries: Tensor, weight: Tensor) -> Tensor:
     """The same values, with the gradient of the inner products."""
-    products = (weight[rows.clamp(min=0)].float() * queries.float()[..., None, :]).sum(-1)
+    found = weight[rows.clamp(min=0)].float().where(rows[..., None] >= 0, 0)
+    products = (found * queries.float()[..., None, :]).sum(-1)
     return scores + torch.where(scores.isfinite(), products - products.detach(), 0)
 
 
@@ -47,6 +48,8 @@ def top_k(
         table: An `nn.Embedding` or `nn.EmbeddingBag`, or a table of a TorchRec collection. If it is
             not converted, the scores can be differentiated.
     """
+    if isinstance(k, torch.SymInt) and torch.compiler.is_exporting():
+        raise ValueError("in an export k must be a constant, and this one depends on a size")
     filters, k = (allow, exclude, exclude_offsets), checked_k(k)
     if not all(torch.is_tensor(x) for x in (queries, *(x for x in filters if x is not None))):
         raise TypeError("the queries and the filters must be tensors")

@@ -12,12 +12,21 @@ from quantjit._arrays import Array
 from quantjit.torch._graph import operators
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.nested import is_nested, map_nested
+from quantjit.torch._runtime.binding import Binding
 
 
 def skip_counts(bags: Sequence[qj.EmbeddingBag]) -> Array | None:
     """Counters for a call on these tables. Passing None spares the call the counting."""
-    skips = any(bag._core.option("on_bad_index") == "skip" for bag in bags)
+    cores = [bag._core for bag in bags]
+    skips = any(core.option("on_bad_index") == "skip" or core.table.is_keyed for core in cores)
     return np.zeros(len(bags), np.int64) if skips else None
+
+
+def replace_bags(binding: Binding, plan: Any, bags: Sequence[qj.EmbeddingBag]) -> None:
+    """`plan` reads `bags`. Counts that were kept so far go on."""
+    if binding.target.skipped is None:
+        binding.target.skipped = skip_counts(bags)
+    binding.replace_plan(plan)
 
 
 class Lookup(Converted):
@@ -72,7 +81,7 @@ class Table(Lookup):
         return bag
 
     def set_bags(self, bags: Mapping[str, qj.EmbeddingBag]) -> None:
-        self._binding.replace_plan(bags[""])
+        replace_bags(self._binding, bags[""], [bags[""]])
 
     def skipped(self) -> dict[str, int]:
         counts = self._binding.target.skipped

@@ -13,6 +13,7 @@ from torch import nn
 from quantjit import _options
 from quantjit.torch._convert.copying import copy_model
 from quantjit.torch._layers.base import Converted
+from quantjit.torch._layers.places import by_rows, places_in, require_untied
 from quantjit.torch._layers.summary import converted_root
 
 SessionMemory = Literal["huge_pages", "resident", "mapped"]
@@ -23,6 +24,16 @@ def _copy_to_run(converted: nn.Module) -> nn.Module:
     layers = (module for module in converted.modules() if isinstance(module, Converted))
     plans = [binding.target.source for layer in layers for binding in layer.bindings()]
     return copy_model(converted, {id(x): x for x in (*plans, *converted.parameters())}, {})
+
+
+def _require_fit_to_be_live(converted: nn.Module, memory: str) -> None:
+    if memory != "huge_pages":
+        raise ValueError(f"live tables are a process's own, so memory cannot be {memory!r}")
+    groups = by_rows(places_in(converted))
+    if not groups:
+        raise ValueError("the model has no converted table, so nothing in it could be live")
+    for group in groups:
+        require_untied(group, "untie them, or write x @ weight.T")
 
 
 def _export(
@@ -37,7 +48,10 @@ def _export(
     from quantjit.torch._onnx.variants import Variants
 
     traced, eager = (FlatModel(_copy_to_run(converted), inputs).eval() for _ in range(2))
-    sizes, nodes = tracing.wanted_sizes(traced, dynamic_shapes), Nodes(traced.model)
+    sizes, nodes = (
+        tracing.wanted_sizes(traced, dynamic_shapes),
+        Nodes(traced.model, memory == "live"),
+    )
     with (
         files.staged_model_file(path) as file,
         closing(Session()) as session,
@@ -57,7 +71,7 @@ def _export(
         nodes.name_entries(trace.model)
         merging.merge_nodes(trace.model)
         features = json.dumps({"keys": traced.keys, "tables": nodes.tables})
-        export = files.Export(trace.model, nodes.entries, features, file)
+        export = files.Export(trace.model, nodes, features, file)
 
         check = checking.Check(model, variants, trace, results)
         session.load(*export.trial())
@@ -76,6 +90,7 @@ def export_onnx(
     *,
     dynamic_shapes: Any = None,
     memory: SessionMemory = "huge_pages",
+    live: bool = False,
 ) -> None:
     """Writes a graph for ONNX Runtime to `path`, and its quantjit layers to PATH.safetensors.
 
@@ -92,6 +107,9 @@ def export_onnx(
             `{"history": {0: Dim.AUTO}}` fixes all other sizes of that input. Every size of an
             input that is not named may vary.
         memory: How sessions load the tables; see `ModelFile.table`.
+        live: Also writes a control graph, such as model.control.onnx beside model.onnx. Running it
+            applies its input `delta` to the tables of this export's sessions in the same process.
+            Its outputs are the rows' `version`, and for each table the ids that it has `skipped`.
     """
     converted = converted_root(converted)
     _options.choice(memory, get_args(SessionMemory), "memory")
@@ -99,8 +117,11 @@ def export_onnx(
         raise ValueError("ONNX Runtime runs quantjit on the CPU; move the model there first")
     if any(hasattr(module, "sharding") for module in converted.modules()):
         raise ValueError("a sharded model cannot be exported")
+    if _options.flag(live, "live"):
+        _require_fit_to_be_live(converted, memory)
     with warnings.catch_warnings(), torch.random.fork_rng([]):
         warnings.simplefilter("ignore")  # PyTorch's exporter warns of its own insides.
-        notes = _export(converted, inputs, Path(path).resolve(), dynamic_shapes, memory)
+        kept_in = "live" if live else memory
+        notes = _export(converted, inputs, Path(path).resolve(), dynamic_shapes, kept_in)
     for note in notes:
         warnings.warn(note, RuntimeWarning, stacklevel=2)

@@ -1,9 +1,10 @@
 """Writes an export's graph and model file, and ties the two together."""
 
 import hashlib
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ import numpy as np
 import quantjit as qj
 from quantjit import _core
 from quantjit.torch._onnx.conditions import Condition, program_of, text_of
-from quantjit.torch._onnx.nodes import DOMAIN
+from quantjit.torch._onnx.nodes import DOMAIN, Nodes
 from quantjit.torch._runtime.digests import contents_of
+from quantjit.torch._runtime.plans import options_of
 
 # A weight of this size moves from the graph to the model file, since a graph is limited to 2 GB.
 _LARGE_WEIGHT_BYTES = 1 << 20
 # ONNX Runtime's error for a file that is too short gives this name.
 _FILE_INPUT = "the model file that was exported together with this graph"
+# A file with keyed tables changes its size when it is patched, so the graph holds only its start.
+_STUB_BYTES = 128
 
 
 def _bytes_of(weight: Any) -> Any:
@@ -31,7 +35,9 @@ def _identity(entries: Mapping[str, Any], weights: Sequence[Any], features: str)
     for name, plan in entries.items():
         description, arrays = contents_of(plan)
         if isinstance(plan, qj.EmbeddingBag):
-            description, arrays = (description, plan.table.layout), [plan._core.row_map]
+            table, arrays = plan.table, [plan._core.row_map]
+            shape = table._core.rows, table._core.dim  # A keyed table has no fixed rows.
+            description = (shape, table.format, options_of(plan)), table.layout
         sizes = plan._core.shape if isinstance(plan, qj.Conv2d) else ()
         digest.update(repr((name, description, sizes, [x.shape for x in arrays])).encode())
         for array in arrays:
@@ -77,21 +83,25 @@ def _staged(path: Path) -> Iterator[Any]:
 
 
 class Export:
-    """Both files are written in full, under temporary names, before either replaces an old one."""
+    """All files are written in full, under temporary names, before any replaces an old one."""
 
-    def __init__(self, model: Any, entries: Mapping[str, Any], features: str, file: Any) -> None:
+    def __init__(self, model: Any, nodes: Nodes, features: str, file: Any) -> None:
         from onnxscript import ir
 
+        entries = nodes.entries
+        bags = {name: plan for name, plan in entries.items() if isinstance(plan, qj.EmbeddingBag)}
+        has_keys = any(isinstance(bag.table, qj.KeyedTable) for bag in bags.values())
+        self._tables = sorted(bags)
         self._model, self._file, graph = model, file, model.graph
         weights = list(graph.initializers.values())
-        self._identity = _identity(entries, weights, features)
-        large = (w for w in weights if w.const_value.nbytes >= _LARGE_WEIGHT_BYTES)
+        self._identity = _identity(entries, weights, features + "".join(sorted(nodes.notes)))
+        large = (w for w in weights if w.const_value.nbytes >= _LARGE_WEIGHT_BYTES and not has_keys)
         self._weights = {f"quantjit.graph.{i}": weight for i, weight in enumerate(large)}
         model.metadata_props["quantjit.features"] = features
         model.opset_imports[DOMAIN] = 1
-        self._offsets = file.write_model(self._writer(entries, features))
+        self._offsets = file.write_model(self._writer(nodes, features))
         self._staged_path = Path(os.fsdecode(file.finish()))
-        size = self._staged_path.stat().st_size
+        size = _STUB_BYTES if has_keys else self._staged_path.stat().st_size
         self._contents = ir.val(_FILE_INPUT, ir.DataType.UINT8, [size])
         for node in graph.all_nodes():
             if node.domain == DOMAIN and {"entry", "entry0"} & node.attributes.keys():
@@ -99,11 +109,13 @@ class Export:
         for name, weight in self._weights.items():
             self._copy_at_load(name, weight)
 
-    def _writer(self, entries: Mapping[str, Any], features: str) -> Any:
+    def _writer(self, nodes: Nodes, features: str) -> Any:
         writer = _core.Writer()
         writer.add_note("quantjit.export", self._identity)
         writer.add_note("quantjit.features", features)
-        for name, plan in entries.items():
+        for key, text in nodes.notes.items():
+            writer.add_note(key, text)
+        for name, plan in nodes.entries.items():
             writer.add(name, plan._core)
         for name, weight in self._weights.items():
             writer.add_bytes(name, "U8", values := _bytes_of(weight), values.shape)
@@ -176,12 +188,49 @@ class Export:
         contents: bytes = ir.to_proto(self._model).SerializeToString()
         return contents
 
+    def _control_bytes(self, file_name: str) -> bytes:
+        """The graph that applies a delta to the tables of this export's sessions."""
+        from onnxscript import ir
+
+        shape, kinds = self._contents.shape, ir.DataType
+        stored = ir.ExternalTensor(
+            file_name, 0, shape[0], kinds.UINT8, shape=shape, name=_FILE_INPUT
+        )
+        file = ir.val(_FILE_INPUT, kinds.UINT8, shape, const_value=stored)
+        delta = ir.val("delta", kinds.UINT8, ["bytes"])
+        outputs = [
+            ir.val("version", kinds.STRING, []),
+            ir.val("skipped", kinds.INT64, [len(self._tables)]),
+        ]
+        attributes = {"file": file_name, "memory": "live", "export": self._identity}
+        node = ir.node("ApplyDelta", [file, delta], attributes, domain=DOMAIN, outputs=outputs)
+        opsets = {name: self._model.opset_imports[name] for name in ("", DOMAIN)}
+        graph = ir.Graph(
+            [delta],
+            outputs,
+            nodes=[node],
+            initializers=[file],
+            opset_imports=opsets,
+            name="control",
+        )
+        model = ir.Model(graph, ir_version=self._model.ir_version)
+        model.metadata_props["quantjit.tables"] = json.dumps(self._tables)
+        contents: bytes = ir.to_proto(model).SerializeToString()
+        return contents
+
     def commit(self, graph_path: Path, memory: str) -> None:
-        with _staged(graph_path) as graph:
-            graph.write(self._graph_bytes(model_path_of(graph_path).name, memory))
-            graph.finish()
-            self._file.commit()
-            graph.commit()
+        file_name = model_path_of(graph_path).name
+        graphs = {graph_path: self._graph_bytes(file_name, memory)}
+        if memory == "live":
+            control_path = graph_path.with_name(f"{graph_path.stem}.control{graph_path.suffix}")
+            graphs[control_path] = self._control_bytes(file_name)
+        with ExitStack() as stack:
+            staged = [stack.enter_context(_staged(path)) for path in graphs]
+            for graph, contents in zip(staged, graphs.values(), strict=True):
+                graph.write(contents)
+                graph.finish()
+            for file in (self._file, *staged):
+                file.commit()
 
 
 def model_path_of(graph_path: Path) -> Path:

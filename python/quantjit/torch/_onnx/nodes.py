@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from quantjit import EmbeddingBag
+from quantjit import EmbeddingBag, _core
 from quantjit.torch._graph.dispatch import Operator
 from quantjit.torch._graph.retrieval import Search
 from quantjit.torch._layers.collections import EmbeddingBagCollection, EmbeddingCollection
+from quantjit.torch._layers.places import by_rows, places_in
 from quantjit.torch._layers.sources import SEQUENCES
 from quantjit.torch._layers.tables import Table
 from quantjit.torch._runtime.binding import Target
@@ -46,33 +47,46 @@ def _sequence_tables(model: Any) -> Iterator[tuple[Target, list[str]]]:
                 yield bindings[config.name].target, config.feature_names
 
 
-def _identity_of(bag: EmbeddingBag) -> object:
-    """Equal for bags that read the same memory in the same way."""
-    table = bag.table
-    rows = (
-        table._core.address,
-        table.shape,
-        table.format,
-        table.layout,
-        table._core.option("row_stride"),
-    )
-    return id(bag) if len(bag._core.row_map) else (rows, *options_of(bag).values())
+def _rows_of(bag: EmbeddingBag) -> object:
+    """Equal for bags that read the same memory through the same row map."""
+    core = bag.table._core
+    form = map(core.option, ("format", "layout", "row_stride"))
+    return id(bag) if len(bag._core.row_map) else (core.address, core.rows, core.dim, *form)
+
+
+def _options_text(bag: EmbeddingBag) -> str:
+    """How a second reader of a table reads it; see loaded_plans.cc."""
+    options, described = options_of(bag), _core.descriptions()["EmbeddingBagOptions"]
+    names = ("mode", "offsets", "weights", "pruning", "on_bad_index", "ids")
+    numbers = [described[name][1].index(options[name]) for name in names]
+    return " ".join(str(x) for x in (*numbers, options["padding_idx"]) if x is not None)
 
 
 class Nodes:
     """Makes the nodes as the model is traced. At first, each holds the number of its target."""
 
-    def __init__(self, model: nn.Module) -> None:
+    def __init__(self, model: nn.Module, is_live: bool) -> None:
+        self._is_live = is_live
         self._targets: list[Target] = []
         collections = (m for m in model.modules() if isinstance(m, EmbeddingBagCollection))
         self._collections = {id(module._binding.target): module for module in collections}
         self._sequences = list(_sequence_tables(model))
-        self._bags: dict[object, tuple[str, EmbeddingBag]] = {}
+        # A table gets the name that `save` gives it, so that the same deltas suit both files.
+        groups = by_rows(places_in(model))
+        bags = ((group[0].name, p.module.bag(p.table)) for group in groups for p in group)
+        self._table_names = {_rows_of(bag): name for name, bag in bags if bag is not None}
+        self._stored: dict[object, str] = {}
         self.entries: dict[str, Any] = {}
+        self.notes: dict[str, str] = {}  # For the model file's metadata.
         self.tables: dict[str, list[str]] = {}  # The features that read each.
 
     def add(self, called: Operator, target: Target, arguments: Sequence[Any]) -> Any:
         if called.name == "parameter":  # The graph holds the values as a constant.
+            if self._is_live and isinstance(target.source, EmbeddingBag):
+                raise ValueError(
+                    f"the model reads the weight of {target.name} as a tensor, which a live export "
+                    "could not update; look its rows up, or use x @ weight.T or top_k"
+                )
             with outside_tracers():
                 return called.run(target, *arguments)
         operator, inputs = called.name, list(arguments[: called.tensor_count])
@@ -105,15 +119,27 @@ class Nodes:
         self._targets.append(target)
         return attributes | {"target": len(self._targets) - 1}
 
-    def _entry(self, name: str, plan: Any) -> str:
-        """A module may run several plans, such as with and without a ReLU. Tied bags are one."""
-        if isinstance(plan, EmbeddingBag):
-            name, plan = self._bags.setdefault(_identity_of(plan), (name, plan))
+    def _add_entry(self, name: str, plan: Any) -> str:
+        """A module may run several plans, such as with and without a ReLU."""
         while self.entries.setdefault(name, plan) is not plan:
             name += "+"
         return name
 
+    def _entry(self, name: str, plan: Any) -> str:
+        """A table is stored once. For another way to read it, this names notes instead."""
+        if not isinstance(plan, EmbeddingBag):
+            return self._add_entry(name, plan)
+        if (rows := _rows_of(plan)) not in self._stored:
+            self._stored[rows] = self._add_entry(self._table_names.get(rows, name), plan)
+        table, options = self._stored[rows], _options_text(plan)
+        if options == _options_text(self.entries[table]):
+            return table
+        name = f"{table} as {options}"
+        self.notes |= {f"quantjit.table_of.{name}": table, f"quantjit.options_of.{name}": options}
+        return name
+
     def _note_readers(self, entry: str, features: Sequence[str]) -> None:
+        entry = self.notes.get(f"quantjit.table_of.{entry}", entry)
         self.tables[entry] = sorted({*self.tables.get(entry, ()), *features})
 
     def name_entries(self, model: Any) -> None:

@@ -23,6 +23,9 @@ def _checksum(description: object, arrays: Iterable[Any]) -> int:
 
 def _pieces(table: qj.EmbeddingTable) -> Iterable[Any]:
     """A table may be far too large to copy whole."""
+    if isinstance(table, qj.KeyedTable):
+        yield np.frombuffer(qj.rows_version({"": table}).encode(), np.uint8)
+        return
     (rows, dim), core = table.shape, table.to("cpu")._core
     step = max(1, _PIECE_VALUES // dim)
     for first in range(0, rows, step):

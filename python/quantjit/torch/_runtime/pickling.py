@@ -36,6 +36,10 @@ def _table(packed: Any, format: Any, dim: int, layout: Any, home: str) -> qj.Emb
     return table.clone() if home == "cpu" else table.to(home)
 
 
+def _keyed_table(keys: Any, rows: Any, default: Any) -> qj.KeyedTable:
+    return qj.KeyedTable(keys, rows, default=default)
+
+
 def _layer(contents: bytes, loader: str, device: str) -> Any:
     with TemporaryDirectory() as folder:
         (path := Path(folder, "layer")).write_bytes(contents)
@@ -48,6 +52,9 @@ def _interaction(features: int, dim: int, first_feature: Any, device: str) -> qj
 
 def _stand_in(plan: Any) -> _Rebuilt:
     core = plan._core
+    if isinstance(plan, qj.KeyedTable):
+        keys, rows, default = plan.contents()
+        return _Rebuilt(_keyed_table, keys, _stand_in(rows), default and _stand_in(default))
     if isinstance(plan, qj.EmbeddingTable):
         home = "live" if core.is_live else "pinned" if core.is_pinned else plan.device
         return _Rebuilt(_table, plan.packed, plan.format, core.dim, plan.layout, home)
