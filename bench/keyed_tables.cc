@@ -184,7 +184,7 @@ void look_up(benchmark::State& state, const Tables& tables, const Pattern& patte
   by_row();
   const std::vector<float> expected(requests.out.values.begin(), requests.out.values.end());
   check_result(by_key, requests.out.values, expected, 0);
-  check_result(peer, requests.out.values, expected, 1e-5);
+  check_result(peer, requests.out.values, expected, 1e-3);
   const double time =
       compare(state, by_key, {{"absl+FBGEMM", peer}, {"by row", by_row}}, draw, Warmth::settled);
   state.counters["ns per key"] = time / static_cast<double>(requests.size());

@@ -2,7 +2,7 @@
 // they are. It has no arithmetic, so there is nothing to generate.
 #include <cstring>
 
-#include "base/cpu_facts.h"
+#include "base/prefetch.h"
 #include "compat/fbgemm_formats.h"
 #include "compat/fbgemm_kernel.h"
 #include "embedding/diagnose.h"
@@ -19,7 +19,7 @@ class CopyingKernel final : public Kernel {
         in_stride_(row.stride),
         out_stride_(config.is_n_bit ? in_stride_ : output_stride(config)),
         width_(std::min(in_stride_, out_stride_)),
-        prefetched_bytes_(config.prefetches ? std::min(width_, 8 * kCacheLine) : 0) {}
+        prefetched_bytes_(config.prefetches ? width_ : 0) {}
 
   void run(const Call& call) const override {
     const std::size_t count = to_size(call.output_size, "output_size");
@@ -49,16 +49,11 @@ class CopyingKernel final : public Kernel {
     return static_cast<const std::uint8_t*>(call.input) + index * in_stride_;
   }
 
-  // GCC would drop a call to a function that does nothing but prefetch.
-  [[gnu::always_inline]] void prefetch(const Call& call, std::size_t position,
-                                       std::size_t rows) const {
+  void prefetch(const Call& call, std::size_t position, std::size_t rows) const {
     const auto index =
         static_cast<std::size_t>(ref::load_index(call.indices, index_type_, position));
-    if (index >= rows || prefetched_bytes_ == 0) return;
-    const std::uint8_t* row = row_at(call, index);
-    for (std::size_t offset = 0; offset < prefetched_bytes_; offset += kCacheLine)
-      __builtin_prefetch(row + offset);
-    __builtin_prefetch(row + prefetched_bytes_ - 1);
+    if (index < rows && prefetched_bytes_ != 0)
+      prefetch_bytes(row_at(call, index), prefetched_bytes_);
   }
 
   IndexType index_type_;

@@ -1,7 +1,7 @@
 #include "embedding/cpu_table.h"
 
 #include "base/checks.h"
-#include "base/cpu_facts.h"
+#include "base/prefetch.h"
 #include "embedding/kernel/lookahead.h"
 #include "ref/floats.h"
 
@@ -69,15 +69,10 @@ CpuTable::Kernels CpuTable::make_kernels(Backend backend, const BagDesc& desc, b
 
 void CpuTable::prefetch_rows(IndexSpan indices, std::size_t begin, std::size_t end) const {
   if (!gains_from_early_prefetch_) return;
-  const std::size_t bytes = std::min(row_.row_bytes, 8 * kCacheLine);
   for (std::size_t i = begin; i < end; ++i) {
     auto index = static_cast<std::size_t>(ref::load_index(indices.data(), indices.type(), i));
     if (takes_modulo_) index = modulus_.reduce(index);
-    if (index >= rows_.rows) continue;
-    const std::uint8_t* row = rows_.data + index * row_.stride;
-    for (std::size_t offset = 0; offset < bytes; offset += kCacheLine)
-      __builtin_prefetch(row + offset);
-    __builtin_prefetch(row + bytes - 1);
+    if (index < rows_.rows) prefetch_bytes(rows_.data + index * row_.stride, row_.row_bytes);
   }
 }
 

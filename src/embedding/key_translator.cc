@@ -1,7 +1,5 @@
 #include "embedding/key_translator.h"
 
-#include "ref/floats.h"
-
 namespace quantjit {
 
 KeyRules::KeyRules(const BagDesc& desc)
@@ -13,7 +11,14 @@ KeyRules::KeyRules(const BagDesc& desc)
 // NOLINTNEXTLINE(*-member-init): the stages fill the rings
 KeyTranslator::KeyTranslator(KeyedRows& rows, const KeyRules& rules, IndexSpan keys,
                              std::uint64_t begin, std::uint64_t end)
-    : view_(rows), rules_(rules), keys_(keys), end_(end), next_(end), counted_(begin) {}
+    : view_(rows),
+      rules_(rules),
+      keys_(keys),
+      end_(end),
+      hashed_(begin),
+      guessed_(begin),
+      checked_(begin),
+      counted_(begin) {}
 
 std::int64_t KeyTranslator::address_of(std::int64_t key) const {
   if (is_special(key)) return key == rules_.padding ? kPadding : kPruned;
@@ -24,7 +29,7 @@ std::int64_t KeyTranslator::address_of(std::int64_t key) const {
 
 std::uint64_t KeyTranslator::count_unknown() {
   for (; counted_ < end_; ++counted_) {
-    const std::int64_t key = ref::load_index(keys_.data(), keys_.type(), counted_);
+    const std::int64_t key = key_at(counted_);
     unknown_ += !is_special(key) && view_.find(key) == nullptr ? 1U : 0U;
   }
   return unknown_;
@@ -32,36 +37,55 @@ std::uint64_t KeyTranslator::count_unknown() {
 
 void KeyTranslator::translate(const LookupArgs& args, const KeyRequest& request) noexcept {
   auto& self = const_cast<KeyTranslator&>(static_cast<const KeyTranslator&>(*args.table.keys));
-  if (self.keys_.type() == IndexType::int32) return self.translate<std::int32_t>(request);
-  self.translate<std::int64_t>(request);
+  if (request.begin != self.checked_) self.hashed_ = self.guessed_ = request.begin;
+  for (std::uint64_t begin = request.begin; begin < request.end; begin += kBlock) {
+    const std::uint64_t end = std::min(request.end, begin + kBlock);
+    self.hash_up_to(std::min(self.end_, end + 2 * kBlock));
+    self.guess_up_to(std::min(self.end_, end + kBlock));
+    self.check_block(begin, end, request.addresses + (begin - request.begin));
+  }
 }
 
-template <class Key>
-void KeyTranslator::translate(const KeyRequest& request) {
-  // Copies, which the compiler can keep in registers although the loop stores to memory.
+// These three copy what they use, so that it stays in registers although they store to memory.
+
+void KeyTranslator::hash_up_to(std::uint64_t end) {
+  const KeyIndex::Probe index = view_.index().probe();
+  const IndexSpan keys = keys_;
+  const std::uint64_t begin = std::exchange(hashed_, end);
+  for (std::uint64_t i = begin; i < end; ++i)
+    hashes_[i % kRing] = index.hash(ref::load_index(keys.data(), keys.type(), i));
+  for (std::uint64_t i = begin; i < end; ++i) index.prefetch(hashes_[i % kRing]);
+}
+
+void KeyTranslator::guess_up_to(std::uint64_t end) {
   const KeyIndex::Probe index = view_.index().probe();
   const RowSlots& slots = view_.slots();
   const std::size_t slot_bytes = slots.slot_bytes();
-  const auto [begin, end, addresses] = request;
-  const std::uint64_t last = end_;
-  const void* keys = keys_.data();
-  const bool is_plain = view_.overlay() == nullptr && !rules_.padding && !rules_.prunes_minus_one;
-  const auto hash = [&](std::uint64_t i) {
-    index.prefetch(hashes_[i % kRing] = index.hash(ref::load<Key>(keys, i)));
-  };
-  const auto guess = [&](std::uint64_t i) {
-    const std::uint32_t slot = index.find(hashes_[i % kRing], [](std::uint32_t) { return true; });
-    const std::uint8_t* row = likely_rows_[i % kRing] = slot == kNoSlot ? nullptr : slots.row(slot);
-    if (row != nullptr) RowSlots::prefetch(row, slot_bytes);
-  };
-  if (begin != next_) {
-    for (std::uint64_t i = begin; i < std::min(last, begin + 2 * kGap); ++i) hash(i);
-    for (std::uint64_t i = begin; i < std::min(last, begin + kGap); ++i) guess(i);
+  const std::uint64_t begin = std::exchange(guessed_, end);
+  std::array<std::uint8_t, 2 * kBlock> elsewhere;  // NOLINT(*-member-init): `count` are set
+  std::size_t count = 0;
+  for (std::uint64_t i = begin; i < end; ++i) {
+    const std::uint32_t slot = index.guess(hashes_[i % kRing]);
+    likely_rows_[i % kRing] = slot == kNoSlot ? nullptr : slots.row(slot);
+    if (slot != kNoSlot) continue;
+    index.prefetch_next(hashes_[i % kRing]);
+    elsewhere[count++] = static_cast<std::uint8_t>(i % kRing);
   }
   for (std::uint64_t i = begin; i < end; ++i) {
-    if (i + 2 * kGap < last) hash(i + 2 * kGap);
-    if (i + kGap < last) guess(i + kGap);
-    const std::int64_t key = ref::load<Key>(keys, i);
+    if (const std::uint8_t* row = likely_rows_[i % kRing]) RowSlots::prefetch(row, slot_bytes);
+  }
+  // A few keys have overflowed into the next bucket, which has had some time to arrive.
+  for (const std::uint8_t i : std::span(elsewhere).first(count)) {
+    const std::uint32_t slot = index.find(hashes_[i], [](std::uint32_t) { return true; });
+    if (slot != kNoSlot) RowSlots::prefetch(likely_rows_[i] = slots.row(slot), slot_bytes);
+  }
+}
+
+void KeyTranslator::check_block(std::uint64_t begin, std::uint64_t end, std::int64_t* addresses) {
+  const IndexSpan keys = keys_;
+  const bool is_plain = view_.overlay() == nullptr && !rules_.padding && !rules_.prunes_minus_one;
+  for (std::uint64_t i = begin; i < end; ++i) {
+    const std::int64_t key = ref::load_index(keys.data(), keys.type(), i);
     const std::uint8_t* row = likely_rows_[i % kRing];
     const bool is_right = row != nullptr && RowSlots::key_beside(row) == key;
     if (is_right && (is_plain || (!is_special(key) && !view_.is_redirected(key)))) [[likely]] {
@@ -71,7 +95,7 @@ void KeyTranslator::translate(const KeyRequest& request) {
     addresses[i - begin] = address_of(key);
     unknown_ += i >= counted_ && !is_special(key) && view_.find(key) == nullptr ? 1U : 0U;
   }
-  next_ = end;
+  checked_ = end;
   counted_ = std::max(counted_, end);
 }
 

@@ -34,8 +34,7 @@ void KeyIndex::insert(std::uint64_t hash, std::uint32_t slot) {
       return ~bucket.words[word].load(std::memory_order_relaxed) & kTopBits;
     };
     if (const auto free = free_in(0) >> 15 | free_in(1) >> 11 | (free_in(2) & 0xffffffff) >> 7) {
-      const auto bit = static_cast<std::size_t>(std::countr_zero(free));
-      const std::size_t entry = bit % 16 + bit / 16;
+      const std::size_t entry = Probe::entry_at(free);
       bucket.slots[entry].store(slot, std::memory_order_release);
       return add_to(bucket.words[entry / 4], Probe::tag_of(hash) << entry % 4 * 16);
     }

@@ -40,8 +40,18 @@ class KeyIndex {
     std::uint64_t hash(std::int64_t key) const {
       return mix_digest(seed_, static_cast<std::uint64_t>(key));
     }
-    void prefetch(std::uint64_t hash) const { __builtin_prefetch(buckets_ + home_of(hash)); }
+    void prefetch(std::uint64_t hash) const { __builtin_prefetch(buckets_ + home_of(hash), 0, 2); }
 
+    /// The first slot with this hash's tag in its own bucket, or kNoSlot. It never waits for a
+    /// second bucket.
+    std::uint32_t guess(std::uint64_t hash) const {
+      const Bucket& bucket = buckets_[home_of(hash)];
+      const std::uint64_t found = matches(bucket, tag_of(hash));
+      return found == 0 ? kNoSlot : bucket.slots[entry_at(found)].load(std::memory_order_acquire);
+    }
+    void prefetch_next(std::uint64_t hash) const {
+      __builtin_prefetch(buckets_ + after(home_of(hash)));
+    }
     /// The first slot with this hash's tag that `is_wanted`, or kNoSlot.
     template <class IsWanted>
     std::uint32_t find(std::uint64_t hash, const IsWanted& is_wanted) const {
@@ -61,28 +71,33 @@ class KeyIndex {
     std::size_t home_of(std::uint64_t hash) const { return (hash >> 32) * count_ >> 32; }
     std::size_t after(std::size_t bucket) const { return bucket + 1 == count_ ? 0 : bucket + 1; }
 
+    /// Has a bit for each entry with this tag. It may also mark a neighbour, but never a free
+    /// entry.
+    static std::uint64_t matches(const Bucket& bucket, std::uint64_t tag) {
+      constexpr std::uint64_t kEachTag = 0x0001000100010001;
+      const auto top_bits = [&](std::size_t word) {
+        const std::uint64_t others =
+            bucket.words[word].load(std::memory_order_acquire) ^ tag * kEachTag;
+        return (others - kEachTag) & ~others & kEachTag << 15;
+      };
+      return top_bits(0) >> 15 | top_bits(1) >> 11 | (top_bits(2) & 0xffffffff) >> 7;
+    }
+    /// The entry that the lowest of such bits stands for.
+    static std::size_t entry_at(std::uint64_t bits) {
+      const auto bit = static_cast<std::size_t>(std::countr_zero(bits));
+      return bit % 16 + bit / 16;
+    }
+
     template <class IsWanted>
     Place locate(std::uint64_t hash, const IsWanted& is_wanted) const {
-      constexpr std::uint64_t kEachTag = 0x0001000100010001;
-      const std::uint64_t wanted = tag_of(hash) * kEachTag;
-      // Sets the top bit of each equal tag. It may also mark a neighbour, but never a free entry.
-      const auto marks = [wanted](std::uint64_t tags) {
-        return ((tags ^ wanted) - kEachTag) & ~(tags ^ wanted) & kEachTag << 15;
-      };
       std::size_t number = home_of(hash);
       for (std::size_t left = count_; left != 0; --left, number = after(number)) {
         const Bucket& bucket = buckets_[number];
-        const std::uint64_t last = bucket.words[2].load(std::memory_order_acquire);
-        std::uint64_t found = marks(bucket.words[0].load(std::memory_order_acquire)) >> 15 |
-                              marks(bucket.words[1].load(std::memory_order_acquire)) >> 11 |
-                              (marks(last) & 0xffffffff) >> 7;
-        for (; found != 0; found &= found - 1) {
-          const auto bit = static_cast<std::size_t>(std::countr_zero(found));
-          const std::size_t entry = bit % 16 + bit / 16;
-          const std::uint32_t slot = bucket.slots[entry].load(std::memory_order_acquire);
-          if (is_wanted(slot)) return {number, entry, slot};
+        for (std::uint64_t found = matches(bucket, tag_of(hash)); found != 0; found &= found - 1) {
+          const std::uint32_t slot = bucket.slots[entry_at(found)].load(std::memory_order_acquire);
+          if (is_wanted(slot)) return {number, entry_at(found), slot};
         }
-        if (last >> 32 == 0) break;
+        if (bucket.words[2].load(std::memory_order_acquire) >> 32 == 0) break;
       }
       return {0, 0, kNoSlot};
     }

@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "base/cpu_facts.h"
+#include "base/prefetch.h"
 #include "ref/floats.h"
 
 namespace quantjit {
@@ -33,13 +33,8 @@ class RowSlots {
   static std::int64_t key_beside(const std::uint8_t* row) {
     return ref::load<std::int64_t>(row - sizeof(std::int64_t));
   }
-  /// The hardware follows a long row by itself.
   static void prefetch(const std::uint8_t* row, std::size_t slot_bytes) {
-    const std::uint8_t* first = row - sizeof(std::int64_t);
-    const std::uint8_t* last = first + std::min(slot_bytes, 8 * kCacheLine) - 1;
-    for (const std::uint8_t* line = first; line < last; line += kCacheLine)
-      __builtin_prefetch(line);
-    __builtin_prefetch(last);
+    prefetch_bytes<true>(row - sizeof(std::int64_t), slot_bytes);
   }
   /// No slot from this one on has been used yet.
   std::size_t end() const { return end_.load(std::memory_order_acquire); }

@@ -58,7 +58,7 @@ flatten_to_values(ExportedTableWeight)
 
 
 class CompiledTableWeight(Tensor):
-    """The same under `torch.compile`. It has values, but the compiler drops them if they go unused."""
+    """The same under `torch.compile`. It has values, which the compiler drops if they go unused."""
 
     binding: Binding
     is_transposed: bool

@@ -148,7 +148,8 @@ class Converted(nn.Module):
             warnings.warn(
                 f"the weight of {self.source_name or 'a converted layer'} is unpacked each time "
                 "its values are read, which is slow; to keep a layer as it is, give convert "
-                f"precision={{{self.source_name!r}: None}}. A table's `x @ weight.T` needs no values",
+                f"precision={{{self.source_name!r}: None}}. "
+                "With a table, `x @ weight.T` needs no unpacking",
                 RuntimeWarning,
                 stacklevel=2,
             )
