@@ -66,8 +66,8 @@ def onnx_scorers(model: Any, shape: Shape, rows: list[int]) -> dict[str, Scorer]
     return {name: partial(run, session) for name, session in sessions.items()}
 
 
-def exported_scorer(model: Any, example: Request) -> Scorer:
-    session = onnx_peers.exported_session(model, (example.dense, example.features))
+def exported_scorer(model: Any, example: Request, live: bool = False) -> Scorer:
+    session = onnx_peers.exported_session(model, (example.dense, example.features), live=live)
 
     def run(request: Request) -> Tensor:
         sparse = {

@@ -28,15 +28,13 @@ def _run(session: Any, inputs: Mapping[str, Tensor]) -> Tensor:
     return torch.from_numpy(session.run(None, {k: v.numpy() for k, v in inputs.items()})[0])
 
 
-def exported_session(converted: nn.Module, example: Any) -> Session:
+def exported_session(converted: nn.Module, example: Any, live: bool = False) -> Session:
     """A converted model in ONNX Runtime, on one thread. Like the peers, it maps no file."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.register_custom_ops_library(qj.onnx_library())
     with TemporaryDirectory() as directory:
-        qj.torch.export_onnx(
-            converted, example, path := Path(directory, "model.onnx"), memory="huge_pages"
-        )
+        qj.torch.export_onnx(converted, example, path := Path(directory, "model.onnx"), live=live)
         return partial(_run, onnxruntime.InferenceSession(path, options))
 
 

@@ -20,11 +20,12 @@ struct Pattern {
 };
 
 constexpr Pattern kRanking{"ranking", 256, 20};
-constexpr std::array<Pattern, 6> kSuitePatterns = {{{"classic", 10, 100},
+constexpr std::array<Pattern, 7> kSuitePatterns = {{{"classic", 10, 100},
                                                     kRanking,
                                                     {"skewed", 256, 20, 4'000'000, true},
                                                     {"one-hot", 256, 1},
                                                     {"tiny", 8, 4},
+                                                    {"mid-sized", 256, 20, 30'000},
                                                     {"cached", 256, 20, 1000}}};
 constexpr std::array<std::size_t, 4> kSuiteDims = {32, 64, 128, 256};
 

@@ -1,4 +1,4 @@
-// Deltas: files with the changed rows of a model's tables. See docs/live_tables.md.
+// Deltas: files with the changed rows of a model's tables. See docs/deltas.md.
 #pragma once
 
 #include <map>

@@ -1,5 +1,6 @@
 // A table's digest is a sum over its rows, modulo 2^64. So it can follow an update at the cost of
-// the changed rows alone. Deltas store it, so it may never change; docs/live_tables.md defines it.
+// the changed rows alone. Deltas store it, so it may never change; docs/reference/deltas.md defines
+// it.
 #pragma once
 
 #include <cstddef>

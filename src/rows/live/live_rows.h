@@ -7,7 +7,7 @@
 //     3. copies the new rows into the table, where nobody now looks for them;
 //     4. withdraws the overlay, and waits for the readers that still have it.
 //
-// docs/live_tables.md shows why that is right on weakly ordered memory too.
+// docs/reference/live_protocol.md shows why that is right on weakly ordered memory too.
 #pragma once
 
 #include <atomic>
