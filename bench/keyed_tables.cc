@@ -196,7 +196,7 @@ void insert(benchmark::State& state, const KeyPattern& pattern, std::size_t batc
   const std::vector<float> weights = gaussians(batch * kDim);
   const std::vector<std::int64_t> keys = keys_from(pattern, 0, kKeys);
   const KeyedTable table = must(KeyedTable::quantize({}, {}, {0, kDim}));
-  const double row_bytes = static_cast<double>(table.table().spec().row_stride);
+  const auto row_bytes = static_cast<double>(table.table().spec().row_stride);
   double seconds = 0;
   double most_bytes = 0;
   for (std::size_t first = 0; first < kKeys; first += batch) {

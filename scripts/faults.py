@@ -231,7 +231,7 @@ FAULTS = [
     ),
     Fault(
         "GPU: float8 NaN read as 480",
-        "embedding/cuda/rows.cuh",
+        "rows/cuda/decoder.cuh",
         "+ 0x00800080",
         "+ 0x00000080",
         "*Float8*",
@@ -242,6 +242,13 @@ FAULTS = [
         "place + i + 1 + kBiasBlock",
         "place + i + kBiasBlock",
         "GpuLookups.*",
+    ),
+    Fault(
+        "GPU: bags of one lose their bias",
+        "embedding/cuda/single_bags.cuh",
+        "Rows::kSumsBiases ? entry.bias : Rows::nothing()",
+        "Rows::nothing()",
+        "*BagsOfOne*",
     ),
     Fault(
         "GPU: carry off by one",
@@ -266,7 +273,7 @@ FAULTS = [
     ),
     Fault(
         "GPU: any fault wins",
-        "embedding/cuda/request.cuh",
+        "rows/cuda/faults.cuh",
         "fault.bag << 32 |",
         "(~fault.bag << 32) |",
         "GpuLookupErrors.*",

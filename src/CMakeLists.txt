@@ -81,7 +81,7 @@ quantjit_embed_kernel_files(quantjit_objects
   rows/cuda/args.h rows/cuda/decoder.cuh rows/cuda/faults.cuh rows/request_fault.h
   embedding/cuda/args.h embedding/cuda/entries.cuh embedding/cuda/long_bags.cuh
   embedding/cuda/lookup.cuh embedding/cuda/request.cuh embedding/cuda/rows.cuh
-  embedding/cuda/short_bags.cuh
+  embedding/cuda/short_bags.cuh embedding/cuda/single_bags.cuh
   top_k/bound.h top_k/cuda/args.h top_k/cuda/prepare.cuh top_k/cuda/scan.cuh top_k/cuda/select.cuh
   top_k/cuda/survivors.cuh top_k/ranking.h
   linear/cuda/args.h linear/cuda/code_tile.cuh linear/cuda/float_layer.cuh

@@ -1,4 +1,4 @@
-"""Every operator on a GPU. It needs a PyTorch with CUDA, and 40 GB of the GPU's memory.
+"""Every operator on a GPU. It needs a PyTorch with CUDA, fbgemm-gpu, and 40 GB of the GPU's memory.
 
 usage: gpu.py [GROUP...]
 """
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from itertools import chain
 
+import gpu_fbgemm
 import gpu_layers
 import gpu_lookups
 import gpu_searches
@@ -23,6 +24,7 @@ def main() -> None:
     streams = gpu_layers.batch_norms, gpu_layers.local_filters, gpu_layers.interactions
     groups: dict[str, Callable[[], gpu_layers.Cases]] = {
         "create": gpu_layers.creations,
+        "FBGEMM": gpu_fbgemm.against_fbgemm,
         "lookups": lambda: gpu_lookups.single_tables(bandwidth),
         "collection": lambda: iter([("DCNv2 batch=2048", gpu_lookups.dcn_tables())]),
         "top_k": gpu_searches.searches,

@@ -23,8 +23,9 @@ DCN_LOOKUPS = [3, 2, 1, 2, 6, 1, 1, 1, 1, 7, 3, 8, 1, 6, 9, 5, 1, 1, 1, 12, 100,
 class Table:
     """A large table on the GPU. Its rows repeat those of a small one, which the CPU looks up."""
 
-    def __init__(self, rows: int, dim: int, format: Any = "int8") -> None:
-        self.small = qj.EmbeddingTable.quantize(torch.randn(min(rows, DISTINCT_ROWS), dim), format)
+    def __init__(self, rows: int, dim: int, format: Any = "int8", weights: Any = None) -> None:
+        weights = torch.randn(DISTINCT_ROWS, dim) if weights is None else weights
+        self.small = qj.EmbeddingTable.quantize(weights[:rows], format)
         distinct = torch.from_numpy(self.small.packed.copy()).cuda()
         self.packed = distinct.repeat(-(-rows // len(distinct)), 1)[:rows]
         self.large = qj.EmbeddingTable.from_packed(self.packed, format)
@@ -51,9 +52,9 @@ def time_bags(table: Table, lengths: Tensor, bandwidth: float) -> Counters:
     return {"us": time, "of copy": useful / time / bandwidth}
 
 
-def uneven_lengths(bags: int, mean: int) -> Tensor:
-    """A heavy tail: half of the bags have a quarter of the mean, and the longest has thousands."""
-    lengths = torch.empty(bags).log_normal_(0, 1.7)
+def uneven_lengths(bags: int, mean: int, spread: float = 1.7) -> Tensor:
+    """By default half of the bags have a quarter of the mean, and the longest has thousands."""
+    lengths = torch.empty(bags).log_normal_(0, spread)
     return (lengths * mean / lengths.mean()).round().long()
 
 

@@ -5,12 +5,9 @@
 namespace quantjit::onnx {
 namespace {
 
-/// At a delta each second, these cover a day.
-constexpr std::size_t kRememberedVersions = 100'000;
-
 class ControlKernel final : public Kernel {
  public:
-  explicit ControlKernel(const Node& node) : export_(LiveExport::of(*session_file(node))) {}
+  explicit ControlKernel(const Node& node) : export_(LiveExport::of(node, *session_file(node))) {}
 
   void run(Call& call) const override {
     call.output_text(export_->apply(call.input(1).bytes()), 0);
@@ -24,12 +21,12 @@ class ControlKernel final : public Kernel {
 
 }  // namespace
 
-std::shared_ptr<LiveExport> LiveExport::of(const SessionFile& source) {
+std::shared_ptr<LiveExport> LiveExport::of(const Node& node, const SessionFile& source) {
   static std::mutex mutex;
-  static std::map<std::pair<std::string, std::string>, std::weak_ptr<LiveExport>> exports;
+  static std::map<std::string, std::weak_ptr<LiveExport>> exports;
   std::unique_lock lock(mutex);
   std::erase_if(exports, [](const auto& known) { return known.second.expired(); });
-  auto& known = exports[{std::string(*source.file.metadata("quantjit.export")), source.path}];
+  auto& known = exports[node.text("live")];
   std::shared_ptr<LiveExport> shared = known.lock();
   if (!shared) known = shared = std::make_shared<LiveExport>();
   lock.unlock();
@@ -37,17 +34,33 @@ std::shared_ptr<LiveExport> LiveExport::of(const SessionFile& source) {
   return shared;
 }
 
-// A file that was patched with deltas which this process has applied too is behind the tables, or
-// level with them. Any other file is ahead, as after a missed delta or a new export.
+std::shared_ptr<LiveExport> LiveExport::serving(const Node& node, const SessionFile& source) {
+  const std::shared_ptr<LiveExport> shared = of(node, source);
+  ++shared->serving_nodes_;
+  return {shared.get(), [shared](LiveExport* live) { --live->serving_nodes_; }};
+}
+
+// Only a change of the tables' own file may replace their rows. Another copy of it with other rows
+// is probably meant to be served beside them.
 void LiveExport::join(const SessionFile& source) {
   const std::lock_guard lock(mutex_);
-  if (source.version == file_version_) return;
-  if (versions_.empty()) {
+  if (file_version_.empty()) {
     load(source.file);
-  } else if (std::ranges::count(versions_, must(source.file.rows_version())) == 0) {
+  } else if (source.version != file_version_) {
+    const std::string rows = must(source.file.rows_version());
+    if (source.path.empty() || source.path != file_path_) {
+      require(rows == file_rows_version_ || rows == must(rows_version(named_)),
+              "this process already serves another copy of this live export, with other rows; "
+              "close its sessions, or export the model anew for each set of rows");
+      return;
+    }
     must(source.file.restore(named_));
+  } else {
+    file_path_ = source.path;  // Its folder may have been renamed.
+    return;
   }
-  note_version();
+  file_rows_version_ = must(rows_version(named_));
+  file_path_ = source.path;
   file_version_ = source.version;
 }
 
@@ -61,18 +74,12 @@ void LiveExport::load(const ModelFile& file) {
   }
 }
 
-void LiveExport::note_version() {
-  std::string version = must(rows_version(named_));
-  if (versions_.empty() || version != versions_.back()) versions_.push_back(std::move(version));
-  // The first is that of the file, which may never be patched.
-  if (versions_.size() > kRememberedVersions) versions_.erase(versions_.begin() + 1);
-}
-
 std::string LiveExport::apply(std::span<const std::uint8_t> delta) {
+  require(serving_nodes_ != 0,
+          "no session in this process serves the graph that was exported with this control graph");
   const std::lock_guard lock(mutex_);
   if (!delta.empty()) must(apply_delta_bytes(delta, named_));
-  note_version();
-  return versions_.back();
+  return must(rows_version(named_));
 }
 
 std::unique_ptr<Kernel> make_control_kernel(const Node& node) {

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <mutex>
 
 #include "session_file.h"
@@ -21,9 +20,10 @@ class LiveExport {
     std::atomic<std::size_t> skipped = 0;
   };
 
-  /// The export lives as long as some session holds it. If the file has rows that this process has
-  /// never served, the tables get those.
-  static std::shared_ptr<LiveExport> of(const SessionFile& source);
+  /// The export lives as long as some node holds it. Its graphs tell it by a random attribute.
+  static std::shared_ptr<LiveExport> of(const Node& node, const SessionFile& source);
+  /// The same for a node that serves requests.
+  static std::shared_ptr<LiveExport> serving(const Node& node, const SessionFile& source);
 
   /// Sorted by name.
   std::map<std::string, Table>& tables() { return tables_; }
@@ -33,13 +33,15 @@ class LiveExport {
  private:
   void join(const SessionFile& source);
   void load(const ModelFile& file);
-  void note_version();
 
   std::mutex mutex_;
   std::map<std::string, Table> tables_;  ///< The map does not change after the first `join`.
   NamedTables named_;
+  std::atomic<std::size_t> serving_nodes_ = 0;
+  // These describe the file from which the tables last took their rows.
+  std::string file_path_;
   std::string file_version_;
-  std::deque<std::string> versions_;  ///< Those that the rows have had lately, the oldest first.
+  std::string file_rows_version_;
 };
 
 }  // namespace quantjit::onnx

@@ -38,7 +38,7 @@ EmbeddingBagOptions with_options(EmbeddingBagOptions options, std::string_view n
 LoadedPlans::LoadedPlans(const Node& node)
     : source_(session_file(node)),
       memory_(memory_of(node)),
-      live_(node.text("memory") == "live" ? LiveExport::of(*source_) : nullptr) {}
+      live_(node.text("memory") == "live" ? LiveExport::serving(node, *source_) : nullptr) {}
 
 // The map holds no plan alive, so the last session that uses one frees it. Loading happens outside
 // the lock, since a table may take seconds; two sessions that race each get a copy.

@@ -28,11 +28,20 @@ MissQueue miss_queue_of(const cpuinfo_core& core) {
 
 CpuFacts read_facts() {
   if (!cpuinfo_initialize() || cpuinfo_get_core(0) == nullptr) return {};
-  const MissQueue miss_queue = miss_queue_of(*cpuinfo_get_core(0));
+  const cpuinfo_core& core = *cpuinfo_get_core(0);
+  CpuFacts facts{.miss_queue = miss_queue_of(core)};
+  if (facts.miss_queue == MissQueue::lossy) facts.near_cache_factor = 48;
+  if (core.uarch == cpuinfo_uarch_zen4) {
+    facts.near_cache_factor = 16;
+    facts.rows_ahead_in_cache = 12;
+  }
   const cpuinfo_cache* l1 = cpuinfo_get_l1d_cache(0);
   const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0);
-  if (l1 == nullptr || l2 == nullptr) return {.miss_queue = miss_queue};
-  return {l1->size, l2->size, miss_queue, true};
+  if (l1 == nullptr || l2 == nullptr) return facts;
+  facts.l1_bytes = l1->size;
+  facts.l2_bytes = l2->size;
+  facts.knows_caches = true;
+  return facts;
 }
 
 CpuFacts& stored_facts() {

@@ -20,6 +20,10 @@ struct CpuFacts {
   std::size_t l2_bytes = std::size_t{512} << 10;
   MissQueue miss_queue = MissQueue::deep;
   bool knows_caches = false;  ///< Otherwise their sizes are the defaults.
+  /// A table up to this many times the size of L2 is as good as cached. Zen's L3 is that near.
+  std::size_t near_cache_factor = 1;
+  /// How many lookups ahead such a table's rows are prefetched.
+  std::size_t rows_ahead_in_cache = 24;
   /// With fewer rows or multiply-adds than these, a product is faster with VNNI than with AMX.
   std::size_t least_tile_rows = 5;
   std::size_t least_tile_cost = std::size_t{1} << 17;

@@ -165,7 +165,8 @@ void Delta::require_base(const Digests& digests) const {
   fail(StatusCode::invalid_argument, label_, " does not start from the rows that ",
        in_quotes(stale->first),
        " holds: a delta was skipped or repeated, the table was updated, or it is another model's. "
-       "Restore the table from a model file that has had the earlier deltas");
+       "Patch the model file with the earlier deltas. Restore the tables from it, or "
+       "make a new session on it");
 }
 
 void Delta::require_result(const std::string& table, std::uint64_t digest) const {

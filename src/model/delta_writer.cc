@@ -120,8 +120,13 @@ class TrackedTable {
 struct DeltaWriter::Impl {
   TrackedTable& table(std::string_view name) {
     const auto found = tables.find(name);
-    require(found != tables.end(), "the model has no table ", model::in_quotes(name));
-    return found->second;
+    if (found != tables.end()) return found->second;
+    std::string names;
+    for (const auto& [known, table] : tables) {
+      if (table.is_listed())
+        names += concat(names.empty() ? "; it has " : ", ", model::in_quotes(known));
+    }
+    fail(StatusCode::invalid_argument, "the model has no table ", model::in_quotes(name), names);
   }
 
   std::map<std::string, TrackedTable, std::less<>> tables;

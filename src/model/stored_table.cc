@@ -28,9 +28,9 @@ void StoredTable::Cursor::read_piece() {
   rows.file->read(rows.bytes.subspan(first * piece_.stride, piece_.bytes.size()),
                   piece_.bytes.data());
   if (!table_.is_keyed()) return std::iota(piece_.numbers.begin(), piece_.numbers.end(), first);
-  const Tensor& keys = *table_.keys;
-  keys.file->read(keys.bytes.subspan(first * sizeof(previous), count * sizeof(previous)),
-                  piece_.numbers.data());
+  const Tensor& ids = *table_.keys;
+  ids.file->read(ids.bytes.subspan(first * sizeof(previous), count * sizeof(previous)),
+                 piece_.numbers.data());
   for (std::size_t i = 0; i < count; ++i) {
     const auto key = static_cast<std::int64_t>(piece_.numbers[i]);
     if (std::exchange(previous, key) >= key && first + i != 0)

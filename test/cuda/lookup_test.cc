@@ -89,8 +89,10 @@ TEST(GpuLookups, ShareLongBagsAmongTeams) {
                                                      i == paddings ? 1 : 0, request.spec.rows)));
     }
     request.weights = random.gaussians(request.weighted ? request.indices.size() : 0);
-    // From its second call on, a plan that has met a huge bag spreads it over blocks.
+    // Each call must leave the slots of the runs free for the next one.
     for (const std::size_t calls : {1U, 3U}) must(expect_same_lookups({&request, 1}, calls));
+    // A plan that has seen no huge bag for a while pools its first one in place.
+    must(expect_same_lookups({&request, 1}, 1, 10));
     request.lengths.resize(2 * request.lengths.size());
     request.offsets.insert(request.offsets.begin(), request.offsets.size(), 0);
     must(expect_same_lookups(std::array{request, request}, 2));
@@ -103,6 +105,38 @@ TEST(GpuLookups, PoolInPlaceTheHugeBagsThatFindNoSlots) {
   EmbeddingCase request = plain_case(random, 600, RowFormat::int8, {});
   request.draw_bags(random, 40, 60'000);
   must(expect_same_lookups({&request, 1}, 3));
+}
+
+/// Gives the request's lookups to bags of these lengths instead.
+void set_lengths(EmbeddingCase& request, Random& random, const std::vector<std::size_t>& lengths) {
+  const std::size_t count = std::reduce(lengths.begin(), lengths.end());
+  while (request.indices.size() < count) request.draw_bags(random, count, 4);
+  request.indices.resize(count);
+  request.weights = random.gaussians(request.weighted ? std::max<std::size_t>(count, 200) : 0);
+  if (request.weighted && request.options.weights == WeightFormat::per_lookup)
+    request.weights.resize(count);
+  request.lengths = lengths;
+  request.offsets.assign(lengths.begin(), lengths.end());
+  if (request.options.offsets == OffsetFormat::lengths) return;
+  if (request.options.offsets == OffsetFormat::starts_and_end) request.offsets.push_back(0);
+  std::exclusive_scan(request.offsets.begin(), request.offsets.end(), request.offsets.begin(),
+                      std::int64_t{0});
+}
+
+TEST(GpuLookups, TakeBagsOfOneSeveralAtATime) {
+  for_each_gpu_seed(8, [](Random& random) {
+    EmbeddingCase request(random, random.pick<std::size_t>({20, 64, 128, 300}), false);
+    if (request.options.mode == Pooling::none) request.options.mode = Pooling::sum;
+    std::vector<std::size_t> lengths(random.between(130, 200), 1);
+    const auto expect_good = [&] {
+      set_lengths(request, random, lengths);
+      expect_good_lookups({&request, 1});
+    };
+    expect_good();
+    lengths[3] = 0;  // The call still has as many lookups as bags, so it is the blocks that notice.
+    lengths[random.between(4, 129)] = 2;
+    expect_good();
+  });
 }
 
 TEST(GpuLookups, SumManyLengths) {

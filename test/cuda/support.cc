@@ -45,7 +45,8 @@ std::vector<float> draw_values(Random& random, std::size_t count, bool awkward) 
   return values;
 }
 
-LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, std::size_t calls) {
+LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, std::size_t calls,
+                          std::size_t empty_calls) {
   const EmbeddingCase& request = tables[0];
   std::vector<EmbeddingBag> bags;
   std::size_t stride = request.out_gap;
@@ -69,6 +70,8 @@ LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, 
                                  nullptr, &status};
   const FloatSpan out = staged(outcome.out.view());
   const auto run = [&](const auto& plan) {
+    for (std::size_t call = 0; call < empty_calls; ++call)
+      must(plan.run({}, out, {.out_stride = stride, .status = &status}));
     for (std::size_t call = 1; call < calls; ++call) {
       HostFloats unused = outcome.out;
       cuda::Staging earlier(device);
@@ -84,9 +87,10 @@ LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, 
   return outcome;
 }
 
-Status expect_same_lookups(std::span<const EmbeddingCase> tables, std::size_t calls) {
+Status expect_same_lookups(std::span<const EmbeddingCase> tables, std::size_t calls,
+                           std::size_t empty_calls) {
   LookupOutcome expected = run_lookups(tables, {}, 1);
-  LookupOutcome actual = run_lookups(tables, kGpu, calls);
+  LookupOutcome actual = run_lookups(tables, kGpu, calls, empty_calls);
   EXPECT_EQ(actual.status.code(), expected.status.code());
   EXPECT_EQ(actual.status.message(), expected.status.message());
   if (expected.status.ok()) {

@@ -50,10 +50,12 @@ struct LookupOutcome {
 };
 
 /// Runs a collection of the cases' tables, or a bag if there is one, on the first case's request.
-/// The outcome is that of the last of the calls.
-LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, std::size_t calls);
+/// The outcome is that of the last of the calls. Before those, the plan gets some empty batches.
+LookupOutcome run_lookups(std::span<const EmbeddingCase> tables, Device device, std::size_t calls,
+                          std::size_t empty_calls = 0);
 /// Expects the CPU's status, and if that is good, its bits and its counts. Returns the status.
-Status expect_same_lookups(std::span<const EmbeddingCase> tables, std::size_t calls = 1);
+Status expect_same_lookups(std::span<const EmbeddingCase> tables, std::size_t calls = 1,
+                           std::size_t empty_calls = 0);
 
 /// A stream of the test's own, and a CUDA graph of what a function queues on it.
 class TestStream {

@@ -81,7 +81,7 @@ TEST_P(SearchKernels, ScoreOnlyAllowedRows) {
 }
 
 TEST_P(SearchKernels, AreGeneratedCode) {
-  const std::vector<float> queries(20 * 8, 1);
+  const std::vector<float> queries(std::size_t{20} * 8, 1);
   const GuardedBuffer rows = guarded_copy(std::vector<std::uint8_t>(16), Edge::back);
   const TopK plan = must(TopK::create(
       must(EmbeddingTable::from_packed(rows.as<const std::uint8_t>(), {1, 8})), {GetParam()}));
@@ -106,8 +106,8 @@ TEST_P(SearchKernels, AreExactUnderFlushToZero) {
 TEST_P(Search, OrdersEqualScoresByRowAtAnyThreadCount) {
   Random random(7);
   SearchCase search(random, {4000, 4}, 5, 1500);
-  for (std::size_t i = 5 * 12; i < search.packed.size(); ++i)
-    search.packed[i] = search.packed[i - 5 * 12];
+  for (std::size_t i = std::size_t{5} * 12; i < search.packed.size(); ++i)
+    search.packed[i] = search.packed[i - std::size_t{5} * 12];
   for (const std::size_t threads : {1U, 2U, 5U}) {
     must(set_num_threads(threads));
     share_scored(search, GetParam(), &default_pool());
@@ -126,7 +126,7 @@ TEST_P(Search, IsCloseToFloat64) {
   for (const std::int64_t row : results.rows) {
     exact.push_back(std::inner_product(search.queries.begin(), search.queries.end(),
                                        rows.begin() + row * 70, 0.0, std::plus(),
-                                       std::multiplies<double>()));
+                                       [](double a, double b) { return a * b; }));
   }
   EXPECT_LT(relative_error(results.scores, exact), 1e-6);
   EXPECT_TRUE(std::is_sorted(exact.rbegin(), exact.rend()));

@@ -13,15 +13,17 @@ namespace {
 std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain strain,
                                  std::span<const float> query) {
   const bool is_wide = spec.format == RowFormat::int8 && spec.layout == RowLayout::pytorch;
+  const float shift = is_wide ? 3e5F : 100;
   std::vector<float> weights = random.gaussians(spec.rows * spec.dim);
   const std::vector<float> center = random.gaussians(spec.dim);
   for (std::size_t row = 0; row < spec.rows; ++row) {
     const auto decade = static_cast<int>(random.between(0, is_wide ? 100 : 12));
+    const int exponent = (is_wide ? 45 : 5) - decade;
     const float place = static_cast<float>(row) / static_cast<float>(spec.rows);
     for (std::size_t i = 0; i < spec.dim; ++i) {
       float& value = weights[row * spec.dim + i];
-      if (strain == Strain::far_from_zero) value += is_wide ? 3e5F : 100;
-      if (strain == Strain::many_decades) value = std::ldexp(value, (is_wide ? 45 : 5) - decade);
+      if (strain == Strain::far_from_zero) value += shift;
+      if (strain == Strain::many_decades) value = std::ldexp(value, exponent);
       if (strain == Strain::near_duplicates) value = center[i] + 1e-3F * value;
       if (strain == Strain::rising) value = 1e-3F * value + place * query[i];
       if (strain == Strain::extreme_codes)

@@ -140,6 +140,9 @@ def test_a_keyed_embedding_is_searched_saved_and_exported(tmp_path):
         torch.ones(4) @ converted.items.weight.T
     with pytest.raises(ValueError, match="different key for each"):
         make_keyed(convert(model).items, [1] * 6)
+    qj.torch.make_live(live := convert(model))
+    with pytest.raises(ValueError, match="live or keyed already"):
+        make_keyed(live.items, keys)
 
 
 def test_a_delta_of_tables_only_suits_a_model_with_other_layers(tmp_path):

@@ -7,6 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
+from onnxruntime.capi.onnxruntime_pybind11_state import RuntimeException
 from safetensors.torch import save_file
 from serving import REFUSAL, session_for
 from torch import nn
@@ -22,6 +23,7 @@ class TwoTables(nn.Module):
         super().__init__()
         self.history = nn.EmbeddingBag(10, 2, mode="sum", padding_idx=9)
         self.items, self.users = nn.Embedding(10, 2), nn.Embedding(3, 2)
+        self.unread = nn.Embedding(4, 2)
         self.items.weight = self.history.weight
         for table in (self.history, self.users):
             nn.init.ones_(table.weight)
@@ -47,19 +49,17 @@ class Export:
         subprocess.run([os.environ["QUANTJIT_TOOL"], "patch", self.file, self.delta], check=True)
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("live")
+def exported(folder):
     converted = convert(TwoTables(), precision={"*": "float32"}, on_bad_index="skip")
     qj.torch.make_keyed(converted.users, [100, 200, 300], default=0)
     example = torch.randint(10, (4, 3)), torch.tensor([100, 300, 200, 5])
     export_onnx(converted, example, folder / "model.onnx", live=True)
-    return folder
+    return Export(folder)
 
 
 @pytest.fixture
-def export(original, tmp_path):
-    return Export(shutil.copytree(original, tmp_path / "export"))
+def export(tmp_path):
+    return exported(tmp_path / "export")
 
 
 def served(session, value, ids=(3, 9)):
@@ -68,19 +68,20 @@ def served(session, value, ids=(3, 9)):
     return [output.flat[0] for output in outputs]
 
 
-def test_a_delta_reaches_every_session_and_every_reader(export, original):
+def test_a_delta_reaches_every_session_and_every_reader(export, tmp_path):
     sessions = [session_for(export.graph) for _ in range(2)]
-    control, elsewhere = session_for(export.control), session_for(original / "model.onnx")
+    control, elsewhere = session_for(export.control), session_for(exported(tmp_path).graph)
     assert json.loads(control.get_modelmeta().custom_metadata_map["quantjit.tables"]) == [
         "history",
+        "unread",
         "users",
     ]
     version, skipped = control.run(None, {"delta": np.empty(0, np.uint8)})
-    assert (version, skipped.tolist()) == (qj.load(export.file).rows_version(), [0, 0])
+    assert (version, skipped.tolist()) == (qj.load(export.file).rows_version(), [0, 0, 0])
     assert served(sessions[0], 5, (3, 77)) == [1, 1, 1]
     expected = export.next_delta(qj.DeltaWriter(export.file), 5)
     version, skipped = export.apply(control)
-    assert (version, skipped.tolist()) == (expected, [2, 1])
+    assert (version, skipped.tolist()) == (expected, [2, 0, 1])
     for session in (*sessions, session_for(export.graph)):
         assert served(session, 5) == [5, 5, 5]
     assert served(elsewhere, 5) == [1, 1, 1]
@@ -98,21 +99,42 @@ def test_a_bad_delta_is_refused_and_changes_nothing(export):
     assert served(session, 3) == [1, 1, 1]
 
 
-def test_a_new_session_joins_a_file_that_is_behind_and_adopts_one_that_is_ahead(export):
+def test_a_new_session_on_a_patched_file_is_the_way_back(export):
     first, control = session_for(export.graph), session_for(export.control)
-    writer, behind = qj.DeltaWriter(export.file), export.delta.with_name("behind")
-    for value in (2, 3):
-        export.next_delta(writer, value)
-        export.apply(control)
-        export.patch() if value == 2 else export.delta.rename(behind)
-    assert served(session_for(export.graph), 3) == [3, 3, 3]
-    behind.rename(export.delta)
+    writer = qj.DeltaWriter(export.file)
+    export.next_delta(writer, 2)
+    export.apply(control)
     export.patch()
-    export.next_delta(writer, 4)
+    writer.update("history", [3], [[1, 1]])  # This delta is missed, and undoes the first.
+    writer.erase("users", [2**50 + 2])
+    writer.write(export.delta)
     export.patch()
-    assert served(session_for(export.graph), 4) == served(first, 4) == [4, 4, 4]
+    assert served(session_for(export.graph), 2) == served(first, 2) == [1, 1, 1]
     version = export.next_delta(writer, 5)
     assert export.apply(control)[0] == version
+
+
+def test_a_copy_of_an_export_shares_its_tables_unless_it_has_other_rows(export, tmp_path):
+    session, copy = session_for(export.graph), Export(tmp_path / "copy")
+    shutil.copytree(export.graph.parent, copy.graph.parent)
+    writer = qj.DeltaWriter(copy.file)
+    for value in (2, 3):
+        copy.next_delta(writer, value)
+        if value == 2:
+            copy.apply(session_for(copy.control))
+        copy.patch()
+    with pytest.raises(RuntimeException, match="another copy"):
+        session_for(copy.graph)
+    assert served(session, 2) == [2, 2, 2]
+
+
+def test_a_control_graph_that_reaches_no_session_says_so(export):
+    control = session_for(export.control)
+    session = session_for(exported(export.graph.parent).graph)
+    export.next_delta(qj.DeltaWriter(export.file), 2)
+    with pytest.raises(REFUSAL, match="no session"):
+        export.apply(control)
+    assert served(session, 2) == [1, 1, 1]
 
 
 def test_requests_go_on_during_deltas(export):

@@ -21,6 +21,9 @@ constexpr U32 kLeastTeam = 8;
 constexpr U32 kMostValuesPerLane = 16;
 constexpr U32 kStripBags = kLookupThreads / kLeastTeam;
 
+/// If a call seems to have only bags of one, each team takes this many, and so does each strip.
+constexpr U32 kSinglesPerTeam = 4;
+
 /// With lengths, a bag starts at the sum of all lengths before it. Beyond a few of them, a first
 /// kernel sums runs of lengths, and each block then adds up the runs before its own.
 constexpr U32 kMostLengthRuns = 4096;
@@ -103,8 +106,9 @@ struct LookupArgs {
   U64* skipped_per_table;
   LookupWorkspace* workspace;
   FaultSink faults;
-  U32* has_huge_bags;  ///< In the host's memory. Once it is set, later calls put runs off.
+  U32* has_huge_bags;  ///< A flag in the host's memory, or null if that is set already.
   U32 longest_short_bag;
+  U32 bags_per_team;  ///< 1 or kSinglesPerTeam.
   bool may_put_off;
   LookupPhase phase;
 };

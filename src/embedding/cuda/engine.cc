@@ -1,6 +1,7 @@
 // Lookups on a GPU: one launch serves all the tables.
 #include "embedding/engine.h"
 
+#include <atomic>
 #include <map>
 #include <vector>
 
@@ -102,6 +103,8 @@ gpu::U32 longest_short_bag(const Bags& bags) {
   return static_cast<gpu::U32>(std::clamp<std::uint64_t>(4 * mean, 128, gpu::kCarryBlock + 1));
 }
 
+constexpr std::uint64_t kCautiousCalls = 4;
+
 class CudaLookupEngine final : public LookupEngine {
  public:
   CudaLookupEngine(const cuda::Gpu& gpu, const std::vector<GpuTable>& tables, WeightFormat weights)
@@ -120,7 +123,8 @@ class CudaLookupEngine final : public LookupEngine {
                       stream, args);
     }
     // Even an empty batch gets a block, which checks the offsets.
-    const std::size_t blocks = ceil_div(call.batch, gpu::kStripBags) * part_count_;
+    const std::size_t blocks =
+        ceil_div(call.batch, std::size_t{gpu::kStripBags} * args.bags_per_team) * part_count_;
     program_.launch(LookupLayout::kLookUp, std::max<std::size_t>(blocks, 1), stream, args);
     if (!args.may_put_off) return 0;
     for (const gpu::LookupPhase phase : {gpu::LookupPhase::runs, gpu::LookupPhase::totals}) {
@@ -188,8 +192,10 @@ class CudaLookupEngine final : public LookupEngine {
     args.skipped = reinterpret_cast<gpu::U64*>(call.options.skipped);
     args.skipped_per_table = reinterpret_cast<gpu::U64*>(counts.empty() ? nullptr : counts.data());
     args.longest_short_bag = longest_short_bag(call.bags);
-    args.has_huge_bags = has_huge_bags_.address();
-    args.may_put_off = has_huge_bags_.is_set();
+    args.bags_per_team = call.bags.index_count() == call.bags.count() ? gpu::kSinglesPerTeam : 1;
+    const bool has_met_one = has_huge_bags_.is_set();
+    args.has_huge_bags = has_met_one ? nullptr : has_huge_bags_.address();
+    args.may_put_off = has_met_one || calls_++ < kCautiousCalls;
     return args;
   }
 
@@ -198,8 +204,10 @@ class CudaLookupEngine final : public LookupEngine {
   cuda::Program program_;
   cuda::DeviceArray<gpu::LookupPart> parts_;
   gpu::U32 part_count_;
-  /// Only plans that have met such a bag pay for two more launches. The bits are the same.
+  /// Putting runs off takes two more launches, or 7 microseconds on an H100. So a plan stops doing
+  /// that if its first calls have no huge bag, until it meets one. The bits are the same.
   cuda::HostFlag has_huge_bags_;
+  mutable std::atomic<std::uint64_t> calls_ = 0;
 };
 
 }  // namespace

@@ -23,6 +23,11 @@ QJ_INLINE T& after_header() {
   return at<T>(&shared_memory<LookupHeader>(), sizeof(LookupHeader));
 }
 
+template <class Rows>
+QJ_INLINE Entry* team_chunk() {
+  return &after_header<Entry>() + Rows::team() * kChunkLookups;
+}
+
 /// Until it is resolved, an entry holds the index, and the weight as its scale. No weight is a
 /// weight of 1, which changes no term. `place` counts from the start of the bag.
 QJ_INLINE Entry load_entry(const LookupArgs& args, const Bag& bag, U64 place, bool exists) {
@@ -59,15 +64,15 @@ QJ_INLINE U32 lane_column(const Job& job) {
 /// A team fetches the rows of a round of entries, each lane its own columns. One lane for each row
 /// puts its terms into the entry, which the others may read after a barrier. The terms are fetched
 /// together with the row: fetched earlier, the row has often left L2 again before it is used.
-template <class Rows>
-QJ_INLINE Array<typename Rows::Piece, Rows::kInFlight> fetch_round(const Job& job, Entry* round) {
+template <class Rows, U32 kCount = Rows::kInFlight>
+QJ_INLINE Array<typename Rows::Piece, kCount> fetch_round(const Job& job, Entry* round) {
   const U32 column = Rows::readable_column(lane_column<Rows>(job));
-  Array<typename Rows::Piece, Rows::kInFlight> pieces;
+  Array<typename Rows::Piece, kCount> pieces;
   QJ_UNROLL
-  for (U32 i = 0; i < Rows::kInFlight; ++i) pieces[i] = Rows::load_piece(round[i].row, column);
+  for (U32 i = 0; i < kCount; ++i) pieces[i] = Rows::load_piece(round[i].row, column);
   if constexpr (Rows::kIsQuantized) {
     Entry* own = round + Rows::member();
-    if (Rows::member() < Rows::kInFlight && own->row != job.table.zeros) {
+    if (Rows::member() < kCount && own->row != job.table.zeros) {
       const Terms terms = Rows::load_terms(own->row);
       own->bias = terms.bias * own->scale;
       own->scale = terms.scale * own->scale;

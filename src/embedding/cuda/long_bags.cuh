@@ -47,10 +47,8 @@ QJ_INLINE U64 runs_of(const Bag& bag) { return (bag.end - bag.begin) / kCarryBlo
 /// Returns the first of the slots that it has taken for the bag's runs, or kRunSlots.
 QJ_INLINE U32 take_slots(const LookupArgs& args, const Bag& bag) {
   if (bag.end - bag.begin < kLeastHugeBag) return kRunSlots;
-  if (!args.may_put_off) {
-    *args.has_huge_bags = 1;
-    return kRunSlots;
-  }
+  if (args.has_huge_bags != nullptr) *args.has_huge_bags = 1;
+  if (!args.may_put_off) return kRunSlots;
   const U64 runs = runs_of(bag);
   const U64 first = runs > kRunSlots ? kRunSlots : atomic_add(&args.workspace->slots_taken, runs);
   return first + runs > kRunSlots ? kRunSlots : static_cast<U32>(first);

@@ -3,29 +3,54 @@
 
 #include "embedding/cuda/long_bags.cuh"
 #include "embedding/cuda/short_bags.cuh"
+#include "embedding/cuda/single_bags.cuh"
 
 namespace quantjit::gpu {
 
+/// Each team pools one bag, from row `first_row` of the batch on.
 template <class Rows>
-QJ_INLINE void pool_part(const LookupArgs& args, const LookupTable& table, U32 strip, U32 part) {
-  constexpr U32 kTeams = kLookupThreads / Rows::kTeam;
-  constexpr U32 kPartsPerSlice = kStripBags / kTeams;
-  const Job job{args, table, part / kPartsPerSlice};
-  if (args.phase != LookupPhase::bags)
-    return LongBags<Rows>::resume(job, &args.workspace->slots[block_index()]);
-  const U64 first_row = U64{strip} * kStripBags + U64{part % kPartsPerSlice} * kTeams;
-  if (first_row >= args.request.batch) return;
-
-  const U32 team = Rows::team();
-  Bag first{table.number * args.request.batch + first_row, 0, 0};
-  if (args.are_lengths) first.begin = sum_lengths_before(args, first.number);
-  const bool has_bag = first_row + team < args.request.batch;
-  const Bag bag = has_bag ? checked_bag(args, stated_bag(args, first.number + team, first)) : Bag{};
+QJ_INLINE void pool_bags(const Job& job, U64 first_row) {
+  const LookupArgs& args = job.args;
+  const U64 first = job.table.number * args.request.batch + first_row;
+  const bool has_bag = first_row + Rows::team() < args.request.batch;
+  Bag bag = stated_bag(args, first + (has_bag ? Rows::team() : 0));
+  if (args.are_lengths) {
+    const U64 before = sum_lengths_before(args, first);
+    bag = moved(bag, before + team_sum_lengths<Rows::kTeam>(args, first, bag.number));
+  }
+  bag = has_bag ? checked_bag(args, bag) : Bag{};
 
   const bool is_long = bag.end - bag.begin > args.longest_short_bag;
   const ShortBag<Rows> pooled(job, bag, is_long ? 0 : static_cast<U32>(bag.end - bag.begin));
   if (has_bag && !is_long) pooled.store();
   if (any_in_block(is_long)) LongBags<Rows>::pool(job, is_long ? bag : Bag{});
+}
+
+/// For a block that expected only bags of one. It is rare, so it is kept out of the kernel's body.
+template <class Rows>
+QJ_NOINLINE void pool_in_turns(Job job, U64 first_row, U32 count) {
+  QJ_NO_UNROLL
+  for (U32 done = 0; done < count; done += Rows::kTeams) {
+    pool_bags<Rows>(job, first_row + done);
+    sync_block();
+  }
+}
+
+template <class Rows>
+QJ_INLINE void pool_part(const LookupArgs& args, const LookupTable& table, U32 strip, U32 part) {
+  constexpr U32 kPartsPerSlice = kStripBags / Rows::kTeams;
+  const Job job{args, table, part / kPartsPerSlice};
+  if (args.phase != LookupPhase::bags)
+    return LongBags<Rows>::resume(job, &args.workspace->slots[block_index()]);
+  const U64 batch = args.request.batch;
+  const U64 first_row =
+      (U64{strip} * kStripBags + U64{part % kPartsPerSlice} * Rows::kTeams) * args.bags_per_team;
+  if (first_row >= batch) return;
+  if (args.bags_per_team == 1) return pool_bags<Rows>(job, first_row);
+  const auto count =
+      static_cast<U32>(least<U64>(batch - first_row, kSinglesPerTeam * Rows::kTeams));
+  if (!pool_singles<Rows>(job, table.number * batch + first_row, count))
+    pool_in_turns<Rows>(job, first_row, count);
 }
 
 /// Calls `work(strip, part)` if this block has any.

@@ -72,21 +72,28 @@ QJ_INLINE void check_first_offset(const LookupArgs& args) {
     record_fault(args, {RequestFault::coverage, 0, 0, args.indices.count, 0}, kBoundsOrder);
 }
 
-/// The unchecked bounds. With lengths, `known` is a bag at most a few before, and where it starts.
-QJ_INLINE Bag stated_bag(const LookupArgs& args, U64 number, Bag known) {
+/// The unchecked bounds. With lengths they start at 0, until they are `moved`.
+QJ_INLINE Bag stated_bag(const LookupArgs& args, U64 number) {
   if (!args.request.is_pooled) return {number, number, number + 1};
-  U64 begin = static_cast<U64>(integer_at(args.offsets, number));
-  if (!args.are_lengths) {
-    const bool has_end = number + 1 < args.offsets.count;
-    return {number, begin,
-            has_end ? static_cast<U64>(integer_at(args.offsets, number + 1)) : args.indices.count};
-  }
-  const U64 length = begin;
-  begin = known.begin;
+  const auto stated = static_cast<U64>(integer_at(args.offsets, number));
+  if (args.are_lengths) return {number, 0, stated};
+  const bool has_end = number + 1 < args.offsets.count;
+  return {number, stated,
+          has_end ? static_cast<U64>(integer_at(args.offsets, number + 1)) : args.indices.count};
+}
+
+QJ_INLINE Bag moved(Bag bag, U64 places) {
+  return {bag.number, bag.begin + places, bag.end + places};
+}
+
+/// The sum of the lengths from bag `first` up to `end`. The whole warp calls this.
+template <U32 kTeam>
+QJ_INLINE U64 team_sum_lengths(const LookupArgs& args, U64 first, U64 end) {
+  U64 sum = 0;
   QJ_NO_UNROLL
-  for (U64 i = known.number; i < number; ++i)
-    begin += static_cast<U64>(integer_at(args.offsets, i));
-  return {number, begin, begin + length};
+  for (U64 i = first + lane_index() % kTeam; i < end; i += kTeam)
+    sum += static_cast<U64>(integer_at(args.offsets, i));
+  return reduce_lanes<kTeam>(sum, Sum());
 }
 
 /// Returns the bag if it is sound, and otherwise an empty one.

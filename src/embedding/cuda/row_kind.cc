@@ -9,11 +9,14 @@
 namespace quantjit {
 namespace {
 
-/// A lane takes as much as one load gives it, unless that would leave half of a least team idle.
+/// A lane takes as much as one load gives it, unless the row is so narrow that half of the lanes in
+/// the smallest team would have no work. With bytes, eight to a lane leave registers for twice as
+/// many rows in flight, which small batches need.
 std::size_t values_per_lane(const ref::RowGeometry& row, std::size_t alignment) {
   const std::size_t least = std::max(32U / row.bits, 2U);
   std::size_t values =
       std::clamp(8 * alignment / row.bits, least, std::size_t{gpu::kMostValuesPerLane});
+  if (row.bits == 8 && row.dim <= 8 * gpu::kWarpSize) values = std::min<std::size_t>(values, 8);
   while (values > least && gpu::kLeastTeam * values / 2 >= row.dim) values /= 2;
   return values;
 }

@@ -2,6 +2,7 @@
 // table.
 #pragma once
 
+#include "embedding/cuda/args.h"
 #include "rows/cuda/decoder.cuh"
 
 namespace quantjit::gpu {
@@ -11,6 +12,7 @@ struct Rows : RowDecoder<Spec> {
   using Decoder = RowDecoder<Spec>;
   using typename Decoder::Piece;
   static constexpr bool kSumsBiases = Decoder::kIsQuantized && !Spec::kTakesMax;
+  static constexpr U32 kTeams = kLookupThreads / Spec::kTeam;
 
   QJ_INLINE static U32 team() { return thread_index() / Spec::kTeam; }
   QJ_INLINE static U32 member() { return thread_index() % Spec::kTeam; }

@@ -32,7 +32,7 @@ class ShortBag {
   }
 
  private:
-  QJ_INLINE static Entry* chunk() { return &after_header<Entry>() + Rows::team() * kChunkLookups; }
+  QJ_INLINE static Entry* chunk() { return team_chunk<Rows>(); }
 
   QJ_INLINE void take_chunk(U32 place, U32 size, U32 longest) {
     load_entries(place, size);

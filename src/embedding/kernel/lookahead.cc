@@ -8,7 +8,6 @@
 namespace quantjit {
 namespace {
 
-constexpr std::size_t kRowsAheadInCache = 24;
 constexpr std::size_t kLeastRowsAhead = 8;
 
 // This was measured on Zen 3. The further attempts put so many instructions between first
@@ -47,13 +46,12 @@ Lookahead lookahead_in_memory(std::size_t row_bytes, std::size_t alignment) {
 
 }  // namespace
 
-// In a table a little larger than L1, the few misses cost less than prefetching would. Further
-// attempts would only slow the rows that come from L3, which on Zen is 32 to 64 times L2.
+// In a table a little larger than L1, the few misses cost less than prefetching would.
 Residence residence_of(std::size_t table_bytes) {
   const CpuFacts& cpu = cpu_facts();
   if (table_bytes <= cpu.l1_bytes * 3 / 2) return Residence::l1;
-  const std::size_t cache_bytes = cpu.l2_bytes * (cpu.miss_queue == MissQueue::lossy ? 48 : 1);
-  return table_bytes <= cache_bytes ? Residence::outer_cache : Residence::memory;
+  return table_bytes <= cpu.l2_bytes * cpu.near_cache_factor ? Residence::outer_cache
+                                                             : Residence::memory;
 }
 
 Lookahead choose_lookahead(const ref::RowGeometry& row, Residence residence,
@@ -61,7 +59,7 @@ Lookahead choose_lookahead(const ref::RowGeometry& row, Residence residence,
   if (residence == Residence::l1) return {};
   const std::size_t alignment = std::gcd(std::gcd(row.stride, kCacheLine), table_address);
   if (residence == Residence::memory) return lookahead_in_memory(row.row_bytes, alignment);
-  return {.rows = kRowsAheadInCache, .row_alignment = alignment};
+  return {.rows = cpu_facts().rows_ahead_in_cache, .row_alignment = alignment};
 }
 
 }  // namespace quantjit

@@ -149,8 +149,12 @@ class QuantizeGenerator {
 
 }  // namespace
 
+// A narrow row's time goes into the reductions and divisions, which cost more in wider vectors.
 KernelPtr quantize_kernel(Isa isa, const QuantizeSpec& spec) {
-  return get_kernel<QuantizeGenerator>(facts_of(isa).base, "quantize", spec);
+  constexpr std::size_t kWidestNarrowRow = 64;
+  const Isa base = facts_of(isa).base;
+  const bool takes_half_vectors = base == Isa::avx512 && spec.row.dim <= kWidestNarrowRow;
+  return get_kernel<QuantizeGenerator>(takes_half_vectors ? Isa::avx2 : base, "quantize", spec);
 }
 
 }  // namespace quantjit::jit

@@ -19,7 +19,7 @@ class Survivors {
       : args_(args), row_(first_row + lane_index() / 4) {
     QJ_UNROLL
     for (U32 i = 0; i < kRows; ++i) {
-      const U64 row = row_ + 8 * i;
+      const U64 row = row_ + U64{8} * i;
       const bool is_wanted = row < args.rows && (args.allow_stride != 0 || is_allowed(0, row));
       // The table's first row, which stays in the cache, stands in for one that is not wanted.
       addresses_[i] = args.table + (is_wanted ? row * Spec::kStride : 0);

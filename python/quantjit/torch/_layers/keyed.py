@@ -57,14 +57,15 @@ def make_keyed(table: nn.Module, keys: Data, *, default: int | None = None) -> q
     """Makes a converted Embedding or EmbeddingBag take keys, in place, and returns its new table.
 
     `keys[i]` is the key of row i. An unknown key reads a copy of the row `default`, or without that
-    is a bad index. The table can then grow, so its `weight` can no longer be read.
+    is a bad index. The table can then grow, so its `weight` can no longer be read. Keys are taken
+    as they are, with no modulo. The key of the row `padding_idx` is the padding.
     """
     if not isinstance(table, Table) or hasattr(table, "sharding"):
         raise TypeError("table must be a converted Embedding or EmbeddingBag that is not sharded")
     bag, keys = table.plan, as_array(keys, "keys")
     name, count = table.source_name or "the table", bag.table.shape[0]
-    if isinstance(bag.table, qj.KeyedTable) or bag.device != "cpu" or len(bag._core.row_map):
-        raise ValueError(f"{name} is keyed already, is on a GPU, or is pruned")
+    if isinstance(bag.table, qj.LiveTable) or bag.device != "cpu" or len(bag._core.row_map):
+        raise ValueError(f"{name} is live or keyed already, is on a GPU, or is pruned")
     if sharers := table.sharers.get(""):
         raise ValueError(f"{name} cannot be keyed: {sharers[0]} has a copy of its weight")
     if keys.shape != (count,) or len(np.unique(keys)) != count:

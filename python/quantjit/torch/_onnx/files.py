@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -91,7 +92,7 @@ class Export:
         entries = nodes.entries
         bags = {name: plan for name, plan in entries.items() if isinstance(plan, qj.EmbeddingBag)}
         has_keys = any(isinstance(bag.table, qj.KeyedTable) for bag in bags.values())
-        self._tables = sorted(bags)
+        self._tables, self._live_name = sorted(bags), uuid.uuid4().hex
         self._model, self._file, graph = model, file, model.graph
         weights = list(graph.initializers.values())
         self._identity = _identity(entries, weights, features + "".join(sorted(nodes.notes)))
@@ -169,6 +170,11 @@ class Export:
         """The graph and its folder for a session before the commit. It copies no table."""
         return self._graph_bytes(self._staged_path.name, "mapped"), self._staged_path.parent
 
+    def _file_attributes(self, file_name: str, memory: str) -> dict[str, str]:
+        """Two exports may differ only in their rows, so live ones also get a random name."""
+        attributes = {"file": file_name, "memory": memory, "export": self._identity}
+        return attributes | ({"live": self._live_name} if memory == "live" else {})
+
     def _graph_bytes(self, file_name: str, memory: str) -> bytes:
         """The graph, for a model file of this name in the graph's folder."""
         from onnxscript import ir
@@ -179,7 +185,7 @@ class Export:
             value.const_value = ir.ExternalTensor(
                 file_name, offset, length, value.dtype, shape=value.shape, name=value.name
             )
-        attributes = {"file": file_name, "memory": memory, "export": self._identity}
+        attributes = self._file_attributes(file_name, memory)
         for node, _ in self._contents.uses():
             self._model.graph.register_initializer(self._contents)
             for name, text in attributes.items():
@@ -202,7 +208,7 @@ class Export:
             ir.val("version", kinds.STRING, []),
             ir.val("skipped", kinds.INT64, [len(self._tables)]),
         ]
-        attributes = {"file": file_name, "memory": "live", "export": self._identity}
+        attributes = self._file_attributes(file_name, "live")
         node = ir.node("ApplyDelta", [file, delta], attributes, domain=DOMAIN, outputs=outputs)
         opsets = {name: self._model.opset_imports[name] for name in ("", DOMAIN)}
         graph = ir.Graph(

@@ -74,7 +74,8 @@ class Nodes:
         # A table gets the name that `save` gives it, so that the same deltas suit both files.
         groups = by_rows(places_in(model))
         bags = ((group[0].name, p.module.bag(p.table)) for group in groups for p in group)
-        self._table_names = {_rows_of(bag): name for name, bag in bags if bag is not None}
+        self._all_bags = [(name, bag) for name, bag in bags if bag is not None]
+        self._table_names = {_rows_of(bag): name for name, bag in self._all_bags}
         self._stored: dict[object, str] = {}
         self.entries: dict[str, Any] = {}
         self.notes: dict[str, str] = {}  # For the model file's metadata.
@@ -155,6 +156,10 @@ class Nodes:
                 node.attributes[name] = ir.AttrString(name, text)
             # ONNX Runtime's errors and profiles give a node's name.
             node.name = f"{attributes.get('entry') or attributes['entry0']} ({node.name})"
+        # A trainer's deltas may also change tables that this graph does not read.
+        for name, bag in self._all_bags if self._is_live else ():
+            if _rows_of(bag) not in self._stored:
+                self._entry(name, bag)
 
     def _attributes_of(self, number: int) -> dict[str, str]:
         """The attributes that name a target's entries in the model file, and their features."""
