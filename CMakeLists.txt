@@ -10,6 +10,7 @@ option(QUANTJIT_BUILD_ONNXRUNTIME "Build the operators for ONNX Runtime" ${PROJE
 option(QUANTJIT_BUILD_PYTHON "Build the Python extension; pip sets this" OFF)
 option(QUANTJIT_INSTALL "Add rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 option(QUANTJIT_WERROR "Treat warnings as errors" OFF)
+set(QUANTJIT_ARM_FBGEMM_DIR "" CACHE PATH "The unpacked AArch64 wheels of FBGEMM and PyTorch, for benchmarks")
 set(QUANTJIT_PEERS_DIR "" CACHE PATH "A conda prefix with the peers, for benchmarks and parity tests")
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

@@ -6,8 +6,14 @@ add_library(bench_support STATIC
 target_include_directories(bench_support PUBLIC .)
 target_link_libraries(bench_support PUBLIC quantjit_internal benchmark::benchmark)
 if(QUANTJIT_PEERS_DIR)
-  target_compile_definitions(bench_support PUBLIC QUANTJIT_WITH_PEERS)
+  target_compile_definitions(bench_support PUBLIC QUANTJIT_WITH_PEERS QUANTJIT_WITH_FBGEMM)
   target_link_libraries(bench_support PUBLIC peer_fbgemm peer_onnxruntime peer_onednn)
+elseif(QUANTJIT_ARM_FBGEMM_DIR) # PyTorch's builds for Arm lack FBGEMM, so it is a peer of its own there.
+  target_compile_definitions(bench_support PUBLIC QUANTJIT_WITH_FBGEMM)
+  target_link_libraries(bench_support PUBLIC "${QUANTJIT_ARM_FBGEMM_DIR}/fbgemm_gpu/fbgemm.so")
+  # With the old kind of search path, it also serves the libraries that FBGEMM needs.
+  target_link_options(bench_support PUBLIC
+    "LINKER:--allow-shlib-undefined,--disable-new-dtags,-rpath,${QUANTJIT_ARM_FBGEMM_DIR}/torch/lib")
 endif()
 
 add_custom_target(benchmarks)

@@ -173,7 +173,7 @@ void look_up(benchmark::State& state, const Tables& tables, const Pattern& patte
   const auto by_row = requests.ours(tables.fixed);
   const auto by_key = requests.ours(tables.keyed);
   std::function<void()> peer;
-  if (kHasFbgemm) {
+  if (requests.map_and_fbgemm(0, 0)) {
     const int rows = fastest(
         kFbgemmDistances, [&](int ahead) { return requests.map_and_fbgemm(16, ahead); }, draw);
     const std::size_t keys = fastest(

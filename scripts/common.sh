@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/quantjit
 peers=$cache/peers
+arm_fbgemm=$cache/arm-fbgemm
 venv=$cache/venv
 bochs=$cache/bochs-3.0-r2 # A new revision makes set-up build it anew.
 host_arch=$(uname -m)

@@ -51,6 +51,8 @@ def kind_and_type(kernel: Path) -> tuple[str, str]:
     fields = dict(pair.partition("=")[::2] for pair in pairs)
     if kind == "lookup":
         return kind, fields.get("format", "int8")
+    if kind.startswith("top_k"):
+        return "top_k", kind.removeprefix("top_k_")
     if kind == "amx_block":
         return kind, f"int{fields.get('bits', '8')} tiles"
     if kind == "int8_tile":
@@ -63,10 +65,13 @@ def estimate(kernel: Path, target: Target) -> dict[str, str | float]:
     loop = longest_hot_loop(kernel, target)
     cycles, _ = simulate(loop, target)
     kind, data_type = kind_and_type(kernel)
-    essential = VECTOR_ARITHMETIC if kind == "lookup" else MULTIPLIES
+    essential = VECTOR_ARITHMETIC if kind in ("lookup", "top_k") else MULTIPLIES
     _, bound = simulate([line for line in loop if essential.search(line)], target)
     if kind == "lookup":
         return {"name": f"embedding estimates/{data_type} {core}", "cycles": cycles, "bound": bound}
+    if kind == "top_k":
+        name = f"top-k estimates/{isa}, {data_type} {core}"
+        return {"name": name, "cycles": cycles, "bound": bound}
     return {"name": f"linear estimates/{isa}, {data_type} {core}", "percent": 100 * bound / cycles}
 
 

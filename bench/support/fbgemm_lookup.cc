@@ -39,4 +39,14 @@ void check_fbgemm() {
 }
 
 }  // namespace quantjit::bench
+#elif defined(QUANTJIT_WITH_FBGEMM)
+#include <cstdio>
+#include <utility>
+
+// It has no JIT for Arm, and picks among compiled kernels.
+void quantjit::bench::check_fbgemm() {
+  static bool checked = false;
+  if (std::exchange(checked, true)) return;
+  std::printf("FBGEMM runs %s SVE2.\n", ::fbgemm::fbgemmHasArmSve2Support() ? "with" : "without");
+}
 #endif

@@ -11,6 +11,8 @@
 
 #ifdef QUANTJIT_WITH_PEERS
 #include <fbgemm/FbgemmEmbedding.h>
+#elif defined(QUANTJIT_WITH_FBGEMM)
+#include "support/fbgemm_on_arm.h"
 #endif
 
 namespace quantjit::bench {
@@ -20,7 +22,7 @@ using FbgemmKernel =
     typename quantjit::fbgemm::EmbeddingSpMDMKernelSignature<std::uint8_t, Index, std::int32_t,
                                                              Out>::Type;
 
-#ifdef QUANTJIT_WITH_PEERS
+#ifdef QUANTJIT_WITH_FBGEMM
 constexpr bool kHasFbgemm = true;
 #else
 constexpr bool kHasFbgemm = false;
@@ -39,7 +41,7 @@ FbgemmKernel<Index, Out> fbgemm_kernel([[maybe_unused]] const TableSpec& spec,
                                        [[maybe_unused]] bool weighted,
                                        [[maybe_unused]] int distance,
                                        [[maybe_unused]] std::int64_t out_stride = -1) {
-#ifdef QUANTJIT_WITH_PEERS
+#ifdef QUANTJIT_WITH_FBGEMM
   check_fbgemm();
   const auto dim = static_cast<std::int64_t>(spec.dim);
   if (const ref::RowGeometry row = ref::geometry_of(spec); row.is_float8()) {
