@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 ITERATIONS = 500
 VECTOR_ARITHMETIC = re.compile(r"%[xyz]mm|\bv\d+\.")
+VECTOR_WORK = re.compile(rf"{VECTOR_ARITHMETIC.pattern}|\b[qd]\d+,")  # With Arm's loads and stores.
 # Without VNNI a multiply-add is two instructions.
 MULTIPLIES = re.compile(r"[vt]p?dpbusd|vpmadd|vpadd[dw]|vfmadd|smlal|smull|sdot|usmmla|fmla")
 
@@ -52,7 +53,8 @@ def kind_and_type(kernel: Path) -> tuple[str, str]:
     if kind == "lookup":
         return kind, fields.get("format", "int8")
     if kind.startswith("top_k"):
-        return "top_k", kind.removeprefix("top_k_")
+        details = [fields[name] for name in ("product", "vectors") if name in fields]
+        return "top_k", " ".join([kind.removeprefix("top_k_"), *details])
     if kind == "amx_block":
         return kind, f"int{fields.get('bits', '8')} tiles"
     if kind == "int8_tile":
@@ -65,7 +67,7 @@ def estimate(kernel: Path, target: Target) -> dict[str, str | float]:
     loop = longest_hot_loop(kernel, target)
     cycles, _ = simulate(loop, target)
     kind, data_type = kind_and_type(kernel)
-    essential = VECTOR_ARITHMETIC if kind in ("lookup", "top_k") else MULTIPLIES
+    essential = {"lookup": VECTOR_ARITHMETIC, "top_k": VECTOR_WORK}.get(kind, MULTIPLIES)
     _, bound = simulate([line for line in loop if essential.search(line)], target)
     if kind == "lookup":
         return {"name": f"embedding estimates/{data_type} {core}", "cycles": cycles, "bound": bound}
