@@ -40,13 +40,15 @@ void check_fbgemm() {
 
 }  // namespace quantjit::bench
 #elif defined(QUANTJIT_WITH_FBGEMM)
-#include <cstdio>
+#include <cstdlib>
 #include <utility>
 
-// It has no JIT for Arm, and picks among compiled kernels.
+// It has no JIT for Arm. Without SVE2 it runs its scalar reference, unless it is told to take its
+// vectorized kernels.
 void quantjit::bench::check_fbgemm() {
   static bool checked = false;
   if (std::exchange(checked, true)) return;
-  std::printf("FBGEMM runs %s SVE2.\n", ::fbgemm::fbgemmHasArmSve2Support() ? "with" : "without");
+  unsetenv("FBGEMM_NO_AUTOVEC");
+  if (!::fbgemm::fbgemmHasArmSve2Support()) setenv("FBGEMM_FORCE_AUTOVEC", "1", 1);
 }
 #endif

@@ -112,15 +112,16 @@ TEST_F(GpuBag, LetsThreadsShareAStatusOnOneStream) {
   must(status.collect(nullptr));
 }
 
+// These bags are long but not huge. The work on huge ones is limited by the number of slots.
 TEST_F(GpuBag, DoesNotPoolTheSameIndicesAgainAndAgain) {
   const EmbeddingBag pooling = must(EmbeddingBag::create(table, {.device = kGpu}));
-  const std::vector<int> indices(1000);
-  const std::vector<int> offsets = {0, 1000, 0, 1000, 0};
+  const std::vector<int> indices(400);
+  const std::vector<int> offsets = {0, 400, 0, 400, 0};
   std::vector<float> sums(8 * offsets.size(), -1);
   must(pooling.run({staged(indices), staged(offsets)}, staged(sums), {.status = &status}));
   EXPECT_TRUE(fails_with(status.collect(nullptr), "bag 1: its end, offset 0"));
   staged.finish();
-  EXPECT_EQ(sums.front(), 1000);
+  EXPECT_EQ(sums.front(), 400);
   EXPECT_EQ(sums.back(), -1);
 }
 

@@ -139,6 +139,36 @@ TEST(GpuLookups, TakeBagsOfOneSeveralAtATime) {
   });
 }
 
+TEST(GpuLookups, TakeBagsOfOneInManyTablesAndAroundAHugeBag) {
+  Random random(5);
+  for (const OffsetFormat offsets : {OffsetFormat::lengths, OffsetFormat::starts}) {
+    EmbeddingCase request = plain_case(random, 20, RowFormat::int8, {.offsets = offsets});
+    request.draw_bags(random, 1, 0);
+    std::vector<std::size_t> lengths(2100,
+                                     1);  // So many lengths are summed by a kernel of their own.
+    set_lengths(request, random, lengths);
+    expect_good_lookups(std::array{request, request});
+    std::fill_n(lengths.begin() + 500, 1200, 0);
+    lengths[700] = 1000;
+    lengths[1500] = 200;
+    set_lengths(request, random, lengths);
+    expect_good_lookups(std::array{request, request});
+  }
+}
+
+TEST(GpuLookups, RefuseBadBagsOfOne) {
+  Random random(6);
+  EmbeddingCase good = plain_case(random, 20, RowFormat::int8, {.offsets = OffsetFormat::starts});
+  good.draw_bags(random, 1, 0);
+  set_lengths(good, random, std::vector<std::size_t>(150, 1));
+  EmbeddingCase bad_index = good;
+  bad_index.indices[77] = static_cast<std::int64_t>(good.spec.rows);
+  EXPECT_TRUE(fails_with(expect_same_lookups({&bad_index, 1}), "bag 77", StatusCode::bad_index));
+  EmbeddingCase bad_offsets = good;  // All bags from the 64th on still have a length of one.
+  for (std::size_t i = 64; i < good.offsets.size(); ++i) bad_offsets.offsets[i] += 1000;
+  EXPECT_FALSE(expect_same_lookups({&bad_offsets, 1}).ok());
+}
+
 TEST(GpuLookups, SumManyLengths) {
   Random random(2);
   EmbeddingCase request =

@@ -115,7 +115,7 @@ TEST_F(GpuModel, IsCapturedInAGraph) {
     model.queue(stream.get());
     doomed.reset();
   });
-  EXPECT_EQ(launches, 7U);
+  EXPECT_EQ(launches, 9U);  // A new plan makes two of them in case there is a huge bag.
   stream.replay();
   EXPECT_TRUE(same_bits(model.finish(stream.get()), run_saved({})));
 }

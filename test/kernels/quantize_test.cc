@@ -112,7 +112,8 @@ TEST_P(QuantizeKernels, EqualsTheReference) {
 TEST_P(QuantizeKernels, HandlesEveryTail) {
   Random random(1);
   for (const RowFormat format : quantized_formats()) {
-    for (std::size_t dim = least_dim(format); dim <= least_dim(format) + 64; ++dim)
+    // Rows of up to 64 values get narrower vectors than the others.
+    for (std::size_t dim = least_dim(format); dim <= least_dim(format) + 128; ++dim)
       expect_equals_reference(random, dim, format, GetParam());
   }
 }

@@ -108,7 +108,6 @@ struct LookupArgs {
   FaultSink faults;
   U32* has_huge_bags;  ///< A flag in the host's memory, or null if that is set already.
   U32 longest_short_bag;
-  U32 bags_per_team;  ///< 1 or kSinglesPerTeam.
   bool may_put_off;
   LookupPhase phase;
 };

@@ -51,7 +51,8 @@ struct GpuTable {
 /// The kernels for some tables, and what each of the blocks on one strip of bags is to do.
 struct LookupLayout {
   static constexpr std::size_t kLookUp = 0;
-  static constexpr std::size_t kSumLengths = 1;
+  static constexpr std::size_t kLookUpSingles = 1;
+  static constexpr std::size_t kSumLengths = 2;
 
   explicit LookupLayout(std::span<const GpuTable> tables) {
     std::size_t column = 0;
@@ -63,8 +64,10 @@ struct LookupLayout {
       for (; part.part < kind.parts(); ++part.part) parts.push_back(part);
     }
     const char* function = tables.size() == 1 ? "look_up<" : "look_up_in_many<";
-    source.add_kernel({concat(function, comma_list(names), ">"), "LookupArgs", gpu::kLookupThreads,
-                       shared_bytes, 8});
+    for (const gpu::U32 bags_per_team : {1U, gpu::kSinglesPerTeam}) {
+      source.add_kernel({concat(function, bags_per_team, ", ", comma_list(names), ">"),
+                         "LookupArgs", gpu::kLookupThreads, shared_bytes, 8});
+    }
     source.add_kernel({"sum_length_runs", "LookupArgs", gpu::kLookupThreads, shared_bytes});
   }
 
@@ -122,10 +125,13 @@ class CudaLookupEngine final : public LookupEngine {
       program_.launch(LookupLayout::kSumLengths, ceil_div(call.bags.count(), args.run_length),
                       stream, args);
     }
+    const bool expects_singles = call.bags.index_count() == call.bags.count();
+    const std::size_t strip =
+        gpu::kStripBags * std::size_t{expects_singles ? gpu::kSinglesPerTeam : 1};
     // Even an empty batch gets a block, which checks the offsets.
-    const std::size_t blocks =
-        ceil_div(call.batch, std::size_t{gpu::kStripBags} * args.bags_per_team) * part_count_;
-    program_.launch(LookupLayout::kLookUp, std::max<std::size_t>(blocks, 1), stream, args);
+    const std::size_t blocks = std::max<std::size_t>(ceil_div(call.batch, strip) * part_count_, 1);
+    program_.launch(expects_singles ? LookupLayout::kLookUpSingles : LookupLayout::kLookUp, blocks,
+                    stream, args);
     if (!args.may_put_off) return 0;
     for (const gpu::LookupPhase phase : {gpu::LookupPhase::runs, gpu::LookupPhase::totals}) {
       args.phase = phase;
@@ -192,7 +198,6 @@ class CudaLookupEngine final : public LookupEngine {
     args.skipped = reinterpret_cast<gpu::U64*>(call.options.skipped);
     args.skipped_per_table = reinterpret_cast<gpu::U64*>(counts.empty() ? nullptr : counts.data());
     args.longest_short_bag = longest_short_bag(call.bags);
-    args.bags_per_team = call.bags.index_count() == call.bags.count() ? gpu::kSinglesPerTeam : 1;
     const bool has_met_one = has_huge_bags_.is_set();
     args.has_huge_bags = has_met_one ? nullptr : has_huge_bags_.address();
     args.may_put_off = has_met_one || calls_++ < kCautiousCalls;

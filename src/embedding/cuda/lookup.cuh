@@ -36,21 +36,26 @@ QJ_NOINLINE void pool_in_turns(Job job, U64 first_row, U32 count) {
   }
 }
 
-template <class Rows>
+/// Bags of one have a kernel of their own, since their code would slow the others down.
+template <U32 kBagsPerTeam, class Rows>
 QJ_INLINE void pool_part(const LookupArgs& args, const LookupTable& table, U32 strip, U32 part) {
   constexpr U32 kPartsPerSlice = kStripBags / Rows::kTeams;
   const Job job{args, table, part / kPartsPerSlice};
-  if (args.phase != LookupPhase::bags)
-    return LongBags<Rows>::resume(job, &args.workspace->slots[block_index()]);
+  if constexpr (kBagsPerTeam == 1) {
+    if (args.phase != LookupPhase::bags)
+      return LongBags<Rows>::resume(job, &args.workspace->slots[block_index()]);
+  }
   const U64 batch = args.request.batch;
   const U64 first_row =
-      (U64{strip} * kStripBags + U64{part % kPartsPerSlice} * Rows::kTeams) * args.bags_per_team;
+      (U64{strip} * kStripBags + U64{part % kPartsPerSlice} * Rows::kTeams) * kBagsPerTeam;
   if (first_row >= batch) return;
-  if (args.bags_per_team == 1) return pool_bags<Rows>(job, first_row);
-  const auto count =
-      static_cast<U32>(least<U64>(batch - first_row, kSinglesPerTeam * Rows::kTeams));
-  if (!pool_singles<Rows>(job, table.number * batch + first_row, count))
-    pool_in_turns<Rows>(job, first_row, count);
+  if constexpr (kBagsPerTeam == 1) {
+    pool_bags<Rows>(job, first_row);
+  } else {
+    const auto count = static_cast<U32>(least<U64>(batch - first_row, kBagsPerTeam * Rows::kTeams));
+    if (!pool_singles<Rows>(job, table.number * batch + first_row, count))
+      pool_in_turns<Rows>(job, first_row, count);
+  }
 }
 
 /// Calls `work(strip, part)` if this block has any.
@@ -72,15 +77,15 @@ QJ_INLINE void find_work(const LookupArgs& args, U32 parts, const Work& work) {
   args.workspace->slots[block_index()].task.bag.end = 0;
 }
 
-template <class Spec>
+template <U32 kBagsPerTeam, class Spec>
 QJ_INLINE void look_up(const LookupArgs& args) {
   find_work(args, Spec::kParts, [&](U32 strip, U32 part) {
-    pool_part<Rows<Spec>>(args, args.only_table, strip, part);
+    pool_part<kBagsPerTeam, Rows<Spec>>(args, args.only_table, strip, part);
   });
 }
 
 /// There is a Spec for each kind of rows among the tables.
-template <class... Specs>
+template <U32 kBagsPerTeam, class... Specs>
 QJ_INLINE void look_up_in_many(const LookupArgs& args) {
   find_work(args, args.part_count, [&](U32 strip, U32 number) {
     auto& part = shared_memory<LookupHeader>().part;
@@ -89,7 +94,8 @@ QJ_INLINE void look_up_in_many(const LookupArgs& args) {
           at<U32>(args.parts + number, sizeof(U32) * thread_index());
     sync_block();
     U32 kind = 0;
-    ((kind++ == part.kind ? pool_part<Rows<Specs>>(args, part.table, strip, part.part) : void()),
+    ((kind++ == part.kind ? pool_part<kBagsPerTeam, Rows<Specs>>(args, part.table, strip, part.part)
+                          : void()),
      ...);
   });
 }
