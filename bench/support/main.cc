@@ -57,7 +57,7 @@ class TableReporter final : public benchmark::BenchmarkReporter {
 
   static bool has_fbgemm(const std::vector<Run>& rows) {
     return std::ranges::all_of(
-        rows, [](const Run& row) { return row.counters.count(kAgainstFbgemm) != 0; });
+        rows, [](const Run& row) { return row.counters.contains(kAgainstFbgemm); });
   }
 
   /// One block that says where it is from, to paste into a report.

@@ -9,6 +9,11 @@
 namespace quantjit::test {
 namespace {
 
+/// The largest or the smallest value, mostly whichever adds to the score.
+float extreme_for(Random& random, float query) {
+  return (query > 0) != random.one_in(16) ? 1.0F : -1.0F;
+}
+
 /// Every format can represent the rows. Only int8 has the range for the wider strains.
 std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain strain,
                                  std::span<const float> query) {
@@ -26,8 +31,7 @@ std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain s
       if (strain == Strain::many_decades) value = std::ldexp(value, exponent);
       if (strain == Strain::near_duplicates) value = center[i] + 1e-3F * value;
       if (strain == Strain::rising) value = 1e-3F * value + place * query[i];
-      if (strain == Strain::extreme_codes)
-        value = (query[i] > 0) != random.one_in(16) ? 1.0F : -1.0F;
+      if (strain == Strain::extreme_codes) value = extreme_for(random, query[i]);
     }
   }
   return weights;

@@ -16,7 +16,8 @@ std::size_t values_per_lane(const ref::RowGeometry& row, std::size_t alignment) 
   const std::size_t least = std::max(32U / row.bits, 2U);
   std::size_t values =
       std::clamp(8 * alignment / row.bits, least, std::size_t{gpu::kMostValuesPerLane});
-  if (row.bits == 8 && row.dim <= 8 * gpu::kWarpSize) values = std::min<std::size_t>(values, 8);
+  if (row.bits == 8 && row.dim <= std::size_t{8} * gpu::kWarpSize)
+    values = std::min<std::size_t>(values, 8);
   while (values > least && gpu::kLeastTeam * values / 2 >= row.dim) values /= 2;
   return values;
 }
