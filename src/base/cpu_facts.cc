@@ -34,6 +34,11 @@ CpuFacts read_facts() {
   if (core.uarch == cpuinfo_uarch_zen4) {
     facts.near_cache_factor = 16;
     facts.rows_ahead_in_cache = 12;
+    facts.splits_wide_vectors = true;
+  } else if (core.uarch == cpuinfo_uarch_zen5) {
+    // A shorter distance is faster while L3 holds every row, but much slower once it misses a few.
+    facts.near_cache_factor = 4;
+    facts.rows_ahead_in_cache = 32;
   }
   const cpuinfo_cache* l1 = cpuinfo_get_l1d_cache(0);
   const cpuinfo_cache* l2 = cpuinfo_get_l2_cache(0);

@@ -24,6 +24,8 @@ struct CpuFacts {
   std::size_t near_cache_factor = 1;
   /// How many lookups ahead such a table's rows are prefetched.
   std::size_t rows_ahead_in_cache = 24;
+  /// Whether a 512-bit instruction runs as two halves, one after the other.
+  bool splits_wide_vectors = false;
   /// With fewer rows or multiply-adds than these, a product is faster with VNNI than with AMX.
   std::size_t least_tile_rows = 5;
   std::size_t least_tile_cost = std::size_t{1} << 17;

@@ -32,6 +32,7 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
                                                  MissQueue::lossy, MissQueue::deeper_in_l2}),
                       .near_cache_factor = seed % 3 == 0 ? 4U : 1U,
                       .rows_ahead_in_cache = seed % 2 == 0 ? 12U : 24U,
+                      .splits_wide_vectors = seed % 5 == 0,
                       .least_tile_rows = seed % 4 == 0 ? real.least_tile_rows : 1,
                       .least_tile_cost = 1});
   try {

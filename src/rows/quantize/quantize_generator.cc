@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/checks.h"
+#include "base/cpu_facts.h"
 #include "jit/output_stage.h"
 #include "jit/row_loops.h"
 #include "ref/quantize_row.h"
@@ -14,6 +15,8 @@ namespace quantjit::jit {
 namespace {
 
 constexpr float kSmallest = std::numeric_limits<float>::denorm_min();
+/// The hardware's prefetchers stop at the end of each page, so the kernel fetches a page ahead.
+constexpr std::size_t kBytesAhead = 4096;
 
 /// The least magnitude that `type` rounds to infinity.
 float overflow_threshold(FloatType type) {
@@ -32,7 +35,9 @@ class QuantizeGenerator {
 
   Code generate() {
     const Gp finished = e_.gp(0);
+    const Mem last_row = find_last_row();
     e_.hot_loop([&](Label top) {
+      if (source_bytes() <= kBytesAhead) prefetch_later_row(last_row);
       const RowRange range = find_range(e_, row_);
       jump_unless_below(e_, range.probe, kSmallest, stop_);
       if (geometry_.has_inline_terms()) {
@@ -42,7 +47,7 @@ class QuantizeGenerator {
       } else {
         convert(range);
       }
-      e_.add(row_.data, row_.count * size_of(row_.type));
+      e_.add(row_.data, source_bytes());
       e_.add(packed_, geometry_.stride);
       e_.add(finished, 1);
       e_.jump_if(finished, Cond::below, e_.arg(offsetof(QuantizeArgs, rows)), top);
@@ -53,6 +58,28 @@ class QuantizeGenerator {
   }
 
  private:
+  std::size_t source_bytes() const { return row_.count * size_of(row_.type); }
+
+  Mem find_last_row() {
+    const Mem slot = e_.local();
+    const Emitter::Scope scope(e_);
+    const Gp address = e_.gp(e_.arg(offsetof(QuantizeArgs, rows)));
+    e_.sub(address, 1);
+    e_.apply(IntOp::mul, address, source_bytes());
+    e_.add(address, row_.data);
+    e_.store(slot, address);
+    return slot;
+  }
+
+  void prefetch_later_row(Mem last_row) {
+    const Emitter::Scope scope(e_);
+    const Gp ahead = e_.gp();
+    e_.address(ahead, at(row_.data) + kBytesAhead);
+    e_.apply(IntOp::min, ahead, last_row);
+    for (std::size_t offset = 0; offset < source_bytes(); offset += kCacheLine)
+      e_.prefetch(at(ahead) + offset);
+  }
+
   void stop_unless_it_fits(Vec value) {
     const float limit = geometry_.is_float8() ? ref::float8_limit(geometry_.float8)
                                               : overflow_threshold(geometry_.float_type);
@@ -149,11 +176,12 @@ class QuantizeGenerator {
 
 }  // namespace
 
-// A narrow row's time goes into the reductions and divisions, which cost more in wider vectors.
+// A narrow row's time goes into the reductions and divisions, which cost more in split vectors.
 KernelPtr quantize_kernel(Isa isa, const QuantizeSpec& spec) {
   constexpr std::size_t kWidestNarrowRow = 64;
   const Isa base = facts_of(isa).base;
-  const bool takes_half_vectors = base == Isa::avx512 && spec.row.dim <= kWidestNarrowRow;
+  const bool takes_half_vectors =
+      base == Isa::avx512 && cpu_facts().splits_wide_vectors && spec.row.dim <= kWidestNarrowRow;
   return get_kernel<QuantizeGenerator>(takes_half_vectors ? Isa::avx2 : base, "quantize", spec);
 }
 
