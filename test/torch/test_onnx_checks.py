@@ -203,6 +203,39 @@ def test_small_and_exact_results_of_float_functions_survive(tmp_path):
     torch.testing.assert_close(served(x), list(forward(None, x)), rtol=1e-5, atol=1e-30)
 
 
+WITH_NAN = [
+    *("x.amax(1)", "x.amin(0)", "x.amax((0, 1), True)", "x.max()", "x.min()", "x.max(1).values"),
+    *("x.min(1).values", "x.max(0).indices", "x.argmax(1)", "x.argmin(1, True)", "x.argmax()"),
+    *("x.maximum(y)", "x.minimum(y)", "x.relu()", "x.clamp(-1, 1)", "x.clamp(min=y)"),
+    *("x.sign()", "x.softmax(1)", "x.sigmoid()", "x.tanh()", "F.relu6(x)", "F.leaky_relu(x)"),
+    *(
+        "F.max_pool2d(x[None], 3, 1, 1)",
+        "F.adaptive_avg_pool1d(x[None], 1)",
+        "x.sum(1)",
+        "x.double().amax(1)",
+    ),
+    *("x.topk(1).values", "x.topk(1, largest=False).values", "x.sort().values", "F.gelu(x)"),
+    *("x.sort(descending=True).values", "F.hardsigmoid(x)", "x.norm(torch.inf, 1)"),
+]
+
+
+def test_a_nan_goes_where_it_goes_in_pytorch(tmp_path):
+    def forward(_, x, y):
+        names = {"x": x, "y": y, "F": nn.functional, "torch": torch}
+        return tuple(eval(text, names) for text in WITH_NAN)
+
+    served = Served(Around(forward), (torch.randn(4, 5), torch.randn(4, 5)), tmp_path, None)
+    wrong = set()
+    for width in (3, 5, 40):
+        x, y = torch.randn(2, width + 1, width)
+        x.diagonal().fill_(torch.nan)
+        y[0] = torch.nan
+        for text, got, wanted in zip(WITH_NAN, served(x, y), forward(None, x, y), strict=True):
+            if not torch.allclose(got, wanted, rtol=1e-4, atol=1e-5, equal_nan=True):
+                wrong.add(text)
+    assert not wrong, "; ".join(sorted(wrong))
+
+
 def test_a_size_that_became_fixed_is_an_error_unless_it_is_wanted(tmp_path):
     model, x = after_a_layer(lambda h: h.view(len(h), -1)), torch.randn(30, 2, 4)
     with pytest.raises(ValueError, match=r"fixes x.size\(0\).*len\(x\)"):

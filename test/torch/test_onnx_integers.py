@@ -107,6 +107,14 @@ def test_a_negative_id_is_an_error_wherever_it_is_one_in_pytorch(tmp_path):
             served(*(bad if i == position else good for i in range(6)))
 
 
+def test_a_negative_count_of_repeats_is_an_error(tmp_path):
+    model, values = Around(lambda _, x, n: x.repeat_interleave(n)), torch.arange(3.0)
+    served = Served(model, (values, torch.tensor([1, 0, 3])), tmp_path, None)
+    served.assert_right(values, torch.tensor([2, 1, 0]))
+    with pytest.raises(REFUSAL, match="-1 is outside"):
+        served(values, torch.tensor([2, -1, 2]))
+
+
 def test_bags_and_sums_by_index_that_stay_on_pytorch_are_right(tmp_path):
     def forward(self, ids, offsets, factors):
         pooled = [self.bags[0](ids, offsets, factors), *(b(ids, offsets) for b in self.bags[1:])]

@@ -64,9 +64,15 @@ def _mean(x: Tensor, axes: Any = None, keepdim: bool = False, dtype: Any = None)
     )
 
 
+def _sign(x: Tensor) -> Any:
+    """The sign of NaN is 0, where ONNX Runtime gives NaN."""
+    return (x > 0).to(x.dtype) - (x < 0).to(x.dtype) if x.is_floating_point() else NotImplemented
+
+
 def translations() -> dict[Any, Callable[..., Any]]:
     return {op: partial(_in_float64, formula) for op, formula in _FORMULAS.items()} | {
         _aten.sigmoid.default: lambda x: 1 / (1 + (-x).exp()),
+        _aten.sign.default: _sign,
         _aten.mean.default: _mean,
         _aten.mean.dim: _mean,
     }

@@ -34,6 +34,12 @@ def _one_hot(indices: Tensor, count: Any = -1) -> Any:
     return (integer_node("checked_index", indices, count)[..., None] == torch.arange(count)).long()
 
 
+def _repeat(values: Tensor, counts: Tensor, *rest: Any, **named: Any) -> Tensor:
+    """A negative count is an error in PyTorch."""
+    checked = integer_node("checked_index", counts.long(), torch.iinfo(torch.int64).max)
+    return _aten.repeat_interleave.self_Tensor(values, checked, *rest, **named)
+
+
 def _index(values: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     """ONNX takes no int32 here."""
     wide = [x.long() if x is not None and x.dtype == torch.int32 else x for x in indices]
@@ -126,5 +132,6 @@ def translations() -> dict[Any, Callable[..., Any]]:
         _aten.index_add.default: _index_add,
         _aten.index_put.default: _index_put,
         _aten.one_hot.default: _one_hot,
+        _aten.repeat_interleave.self_Tensor: _repeat,
         _aten.scatter_reduce.two: _scatter_reduce,
     }
