@@ -145,6 +145,28 @@ def test_a_keyed_embedding_is_searched_saved_and_exported(tmp_path):
         make_keyed(live.items, keys)
 
 
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.items = nn.Embedding(6, 4, padding_idx=1)
+
+    def forward(self, ids):
+        return (self.items(ids) + 1) * (ids != self.items.padding_idx)[..., None]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_keyed_embedding_tells_its_padding_as_a_key_and_has_no_size(tmp_path):
+    model, keys, rows = Masked(), torch.arange(6) * 2**40 - 5, torch.tensor([0, 1, 2])
+    converted = convert(model, precision=EXACT)
+    assert converted.items.num_embeddings == 6
+    make_keyed(converted.items, keys, default=0)
+    qj.torch.save(converted, tmp_path / "saved")
+    for keyed in (converted, qj.torch.load(Masked(), tmp_path / "saved")):
+        assert torch.equal(keyed(keys[rows]), model(rows))
+        with pytest.raises(ValueError, match="keyed table has no num_embeddings"):
+            keys % keyed.items.num_embeddings
+
+
 def test_a_delta_of_tables_only_suits_a_model_with_other_layers(tmp_path):
     models = [nn.Sequential(nn.EmbeddingBag(50, 16), nn.Linear(16, 2)) for _ in range(2)]
     old, new = (convert(model) for model in models)

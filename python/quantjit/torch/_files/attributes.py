@@ -31,6 +31,7 @@ from quantjit.torch._files.archive import Archive
 from quantjit.torch._files.plain_data import Names, NotPlainError, checksum_of
 from quantjit.torch._layers.base import Converted
 from quantjit.torch._layers.sources import extra_attributes, join
+from quantjit.torch._layers.tables import Table
 
 _LONGEST_TEXT = 1 << 10
 _EXTRA_STATE = "_extra_state"
@@ -232,5 +233,7 @@ class Restorer:
 
 def _was_chosen(module: nn.Module, name: str) -> bool:
     """Whether the caller may have passed this setting to the constructor on purpose."""
+    if name == "padding_idx" and isinstance(module, Table) and module.is_keyed:
+        return False  # The constructor gave a row, and the file has that row's key.
     is_setting = isinstance(vars(module)[name], int | float | str)
     return is_setting and name in inspect.signature(module.__class__.__init__).parameters

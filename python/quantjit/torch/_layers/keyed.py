@@ -57,8 +57,8 @@ def make_keyed(table: nn.Module, keys: Data, *, default: int | None = None) -> q
     """Makes a converted Embedding or EmbeddingBag take keys, in place, and returns its new table.
 
     `keys[i]` is the key of row i. An unknown key reads a copy of the row `default`, or without that
-    is a bad index. The table can then grow, so its `weight` can no longer be read. Keys are taken
-    as they are, with no modulo. The key of the row `padding_idx` is the padding.
+    is a bad index. The table can then grow, so reading its `weight` or `num_embeddings` is an
+    error. Keys are taken as they are, with no modulo. `padding_idx` becomes the key of its row.
     """
     if not isinstance(table, Table) or hasattr(table, "sharding"):
         raise TypeError("table must be a converted Embedding or EmbeddingBag that is not sharded")
@@ -73,5 +73,7 @@ def make_keyed(table: nn.Module, keys: Data, *, default: int | None = None) -> q
     if default is not None and not 0 <= default < count:
         raise IndexError(f"default is {default}, outside [0, {count})")
     table.set_bags({"": keyed_like(bag, keys, slice(None), default)})
+    if (padding := vars(table).get("padding_idx")) is not None:
+        vars(table)["padding_idx"] = int(keys.astype(np.int64)[padding])
     keyed: qj.KeyedTable = table.plan.table
     return keyed

@@ -54,7 +54,8 @@ def top_k(
     if not all(torch.is_tensor(x) for x in (queries, *(x for x in filters if x is not None))):
         raise TypeError("the queries and the filters must be tensors")
     if isinstance(table, Table | TableView):
-        shape = [table.num_embeddings, table.embedding_dim]
+        count = table.original_shape[0] if isinstance(table, Table) else table.num_embeddings
+        shape = [count, table.embedding_dim]
         scores, rows = retrieval.top_k(_searched_binding(table), queries, *filters, shape, k)
         return scores, rows
     if not isinstance(table, nn.Embedding | nn.EmbeddingBag):

@@ -69,6 +69,18 @@ class Table(Lookup):
     def __init__(self, source: Any, plan: qj.EmbeddingBag | None) -> None:
         super().__init__(source, plan)
         self._binding.target.skipped = skip_counts([] if plan is None else [plan])
+        self.is_keyed = plan is not None and isinstance(plan.table, qj.KeyedTable)
+
+    @property
+    def original_shape(self) -> Sequence[int]:
+        return self._shapes["weight"] or ()
+
+    @property
+    def num_embeddings(self) -> int:
+        """A model that takes its ids modulo this number, or clamps them to it, would ruin keys."""
+        if self.is_keyed:
+            raise self._error(ValueError, "a keyed table has no num_embeddings, since it can grow")
+        return self.original_shape[0]
 
     def suffixes(self) -> dict[str, str]:
         return {"": ""}
@@ -82,6 +94,7 @@ class Table(Lookup):
 
     def set_bags(self, bags: Mapping[str, qj.EmbeddingBag]) -> None:
         replace_bags(self._binding, bags[""], [bags[""]])
+        self.is_keyed = isinstance(bags[""].table, qj.KeyedTable)
 
     def skipped(self) -> dict[str, int]:
         counts = self._binding.target.skipped
