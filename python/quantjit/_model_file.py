@@ -29,7 +29,7 @@ Saveable = EmbeddingTable | EmbeddingBag | Linear | Conv2d | LocalConv2d | Batch
 _OWN_TYPES = {"BOOL": "?", "U8": "u1", "I8": "i1", "U16": "<u2", "I16": "<i2", "U32": "<u4"}
 _OWN_TYPES |= {"U64": "<u8", "F64": "<f8", "C64": "<c8"}
 _FLOAT8_TYPES = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"}
-_SAVED_AS_THEY_ARE = {"float32": "F32", "float16": "F16", "bfloat16": "BF16"}
+_SAVED_AS_THEY_ARE = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16": "BF16"}
 _SAVED_AS_THEY_ARE |= {"int32": "I32", "int64": "I64"}
 _PIECE = 1 << 17
 
@@ -87,7 +87,7 @@ class ModelFile(Mapping[str, ModelEntry]):
         return values.reshape(self[name].shape)
 
     def table(self, name: str, *, memory: TableMemory = "huge_pages") -> EmbeddingTable:
-        """A table, or a plain float matrix as one.
+        """A table, or a plain float matrix as one. A matrix of float64 is rounded to float32.
 
         By default it is this process's own copy, and with "live" that is a `LiveTable`. "mapped"
         shares the file's pages with other processes, and "resident" also reads them in now. Replace
@@ -148,12 +148,11 @@ def _stored_type(array: Array, name: str) -> str:
     if array.dtype.name in _SAVED_AS_THEY_ARE:
         return _SAVED_AS_THEY_ARE[array.dtype.name]
     is_integer = array.dtype.kind in "iub"
+    if not is_integer and not np.can_cast(array.dtype, np.float32):
+        raise TypeError(f"{name} is {array.dtype}, which a model file cannot hold")
     values = np.atleast_1d(array).flat
-    for first in range(0, max(array.size, 1), _PIECE):
-        if not is_integer:
-            _arrays.floats(values[first : first + _PIECE], name)
-        elif array.dtype.kind != "b":
-            _arrays.integers(values[first : first + _PIECE], name, np.int64)
+    for first in range(0, array.size if array.dtype.kind in "iu" else 0, _PIECE):
+        _arrays.integers(values[first : first + _PIECE], name, np.int64)
     return "I64" if is_integer else "F32"
 
 
@@ -170,8 +169,8 @@ def add_entry(writer: _core.Writer, name: str, value: Saveable | Data) -> None:
 def save(path: Path, entries: Mapping[str, Saveable | Data]) -> None:
     """Writes tables, plans and arrays as one safetensors file, which C++ and C can open too.
 
-    It renames a finished temporary file, so `path` is always either old or new. Arrays of float64
-    are stored as float32, and other integers than int32 as int64.
+    It renames a finished temporary file, so `path` is always either old or new. Arrays keep their
+    values. Integers other than int32 are stored as int64, and 8-bit floats as float32.
     """
     if not isinstance(entries, Mapping):
         raise TypeError(f"entries must be a mapping, not {type(entries).__name__}")

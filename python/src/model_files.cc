@@ -72,11 +72,9 @@ void add_bytes(ModelWriter& writer, std::string_view name, std::string_view dtyp
 /// The array is read, and converted to `dtype`, only while the file is written.
 void add_array(ModelWriter& writer, std::string_view name, const std::string& dtype,
                nb::handle array, const Shape& shape) {
-  const std::map<std::string, Element> elements = {{"F32", Element::float32},
-                                                   {"F16", Element::float16},
-                                                   {"BF16", Element::bfloat16},
-                                                   {"I32", Element::int32},
-                                                   {"I64", Element::int64}};
+  const std::map<std::string, Element> elements = {
+      {"F64", Element::float64},   {"F32", Element::float32}, {"F16", Element::float16},
+      {"BF16", Element::bfloat16}, {"I32", Element::int32},   {"I64", Element::int64}};
   const auto write = [stream = element_stream(array, elements.at(dtype))](model::AtomicFile& file) {
     stream([&](model::Bytes piece) { file.write(piece); });
   };

@@ -46,6 +46,14 @@ TensorBytes placed(const Tensor& tensor, TableMemory memory) {
   return {tensor.bytes, tensor.owner};
 }
 
+/// Tables have no format for float64, so such a matrix is rounded, as every operator's input is.
+TensorBytes rounded_to_float32(const Tensor& tensor, std::string_view name) {
+  const auto values =
+      std::make_shared<const std::vector<float>>(model::read_floats(tensor.copy(), name));
+  return {{reinterpret_cast<const std::uint8_t*>(values->data()), values->size() * sizeof(float)},
+          values};
+}
+
 /// The stored options, with the instruction set and the device that the caller asks for.
 template <class Options>
 Options options_from(const Json& record, const LoadOptions& load) {
@@ -90,18 +98,22 @@ struct ModelFile::Impl : model::Catalog {
   EmbeddingTable load_table(const ModelEntry& table, const LoadOptions& options) const {
     validate(options);
     const Tensor& stored = part(table, "");
-    const TableSpec spec = table_spec(table);
+    const bool is_rounded = stored.dtype == "F64" && stored.shape.size() == 2;
+    const TableSpec spec = is_rounded
+                               ? TableSpec{stored.shape[0], stored.shape[1], RowFormat::float32}
+                               : table_spec(table);
     const bool is_keyed = table.kind == EntryKind::keyed_table;
     const bool is_live = options.memory == TableMemory::live;
     if ((is_keyed || is_live) && !options.device.is_cpu())
       fail(StatusCode::unsupported, is_keyed ? "a keyed" : "a live", " table stays on the CPU");
     if (is_keyed) return model::load_keyed_table(*this, table);
-    const TensorBytes rows = placed(stored, options.memory);
+    const TensorBytes rows =
+        is_rounded ? rounded_to_float32(stored, table.name) : placed(stored, options.memory);
     const auto own = unwrap(EmbeddingTable::from_packed(rows.bytes, spec, rows.owner));
     if (is_live) return LiveRows::taking_over(own).table();
     if (options.memory == TableMemory::pinned) return unwrap(own.pin());
     const bool is_on_demand =
-        options.memory == TableMemory::mapped && is_mapped(stored, options.memory);
+        options.memory == TableMemory::mapped && !is_rounded && is_mapped(stored, options.memory);
     return is_on_demand && options.device.is_cpu() ? WholeTablePass::on_demand(own)
                                                    : unwrap(own.to(options.device));
   }

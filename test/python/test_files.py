@@ -46,6 +46,22 @@ def test_tables_and_tensors(floats, table, path):
         assert_array_equal(load_file(path)[name], values, strict=True)
 
 
+@pytest.mark.parametrize("memory", ["huge_pages", "mapped", "live"])
+def test_float64_is_saved_whole_and_rounded_only_as_a_table(path, memory):
+    times = 1.7e9 + np.arange(6).reshape(3, 2) / 7
+    qj.save(path, {"times": times, "huge": [1e300]})
+    file = qj.load(path)
+    assert_array_equal(file.tensor("times"), times, strict=True)
+    assert file.tensor("huge") == 1e300
+    assert_array_equal(file.table("times", memory=memory).dequantize(), times.astype(np.float32))
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, np.complex64, str])
+def test_an_array_that_would_lose_its_values_is_refused(path, dtype):
+    with pytest.raises(TypeError, match="values is"):
+        qj.save(path, {"values": np.ones(3, dtype)})
+
+
 def test_inline_tables_start_on_a_cache_line(floats, path):
     tables = {f"t{n}": qj.EmbeddingTable.quantize(floats(3, n), "int8_inline") for n in (33, 35)}
     qj.save(path, tables)
