@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(quantjit VERSION 0.2.0 LANGUAGES C CXX
+project(quantjit VERSION 0.3.0 LANGUAGES C CXX
   DESCRIPTION "Run-time generated CPU and GPU kernels for recommendation-model servers")
 
 option(QUANTJIT_BUILD_TESTS "Build the tests" OFF)

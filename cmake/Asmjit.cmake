@@ -7,6 +7,9 @@ if(NOT asmjit_dir)
   set(asmjit_dir "${PROJECT_BINARY_DIR}/asmjit")
 endif()
 # Debian's binary package will not do: it is built without -fPIC and lacks the AArch64 header.
+#
+# The pinned version has no `prfm`, mis-encodes some NEON instructions with immediates, does not
+# validate AArch64 operands, and misdetects AVX-VNNI. Its error handler must not throw.
 quantjit_fetch_source(asmjit_dir asmjit c05b9b913f3be6f22d1452cfa6a7f87372090242cc9526685d02880277b7641f
                       https://github.com/asmjit/asmjit 5b5b0b38775938df4d3779604ff1db60b9a9dcbf src)
 

@@ -1,6 +1,6 @@
-"""Feeds the hot loops of dumped kernels to llvm-mca. Writes results in Google Benchmark's form.
+"""Feeds the hot loops of dumped kernels to llvm-mca.
 
-usage: estimate.py DUMP_DIRECTORY OUTPUT ISA:ARCHITECTURE:CORE...
+usage: estimate.py DUMP_DIRECTORY ISA:ARCHITECTURE:CORE...
 """
 
 import json
@@ -78,8 +78,8 @@ def estimate(kernel: Path, target: Target) -> dict[str, str | float]:
 
 
 def main() -> None:
-    dump, output = map(Path, sys.argv[1:3])
-    targets = [Target(*argument.split(":")) for argument in sys.argv[3:]]
+    dump = Path(sys.argv[1])
+    targets = [Target(*argument.split(":")) for argument in sys.argv[2:]]
     results = [
         estimate(kernel, target)
         for target in targets
@@ -87,7 +87,6 @@ def main() -> None:
     ]
     for result in results:
         print(*(f"{k} {v:.1f}" if isinstance(v, float) else f"{v:64}" for k, v in result.items()))
-    output.write_text(json.dumps({"benchmarks": results}))
 
 
 if __name__ == "__main__":

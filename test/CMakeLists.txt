@@ -49,6 +49,7 @@ test_program(server LINK test_support ARGS --gtest_brief=1 --gtest_filter=-*Shap
     server/keyed_table_test.cc server/process.cc server/table_memory_test.cc server/threads_test.cc)
 foreach(operator embedding int8_linear fp16_linear conv2d local_conv2d batch_norm interaction top_k) # Slow, so side by side.
   add_test(NAME shapes_${operator} COMMAND server_test --gtest_brief=1 --gtest_filter=*Shapes/${operator})
+  set_tests_properties(shapes_${operator} PROPERTIES LABELS long)
 endforeach()
 if(NOT CMAKE_CXX_FLAGS MATCHES "sanitize") # It replaces malloc, as sanitizers do.
   test_program(allocation LINK test_support ARGS --gtest_brief=1 SOURCES

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import math
+import os
 import random
 import time
 import warnings
@@ -99,7 +100,8 @@ def report(program: str, group: str, cases: Mapping[str, Counters], isa: str | N
         cells = (f"{v:>12}" if isinstance(v, str) else f"{v:12.4g}" for v in values.values())
         print(f"  {case:40}", *cells)
     isa = isa or qj.Linear([[1]]).isa
-    path = Path(__file__).parents[2] / "build/results" / f"{program}.{isa}.json"
+    suffix = f".{isa}.json" if os.environ.get("QUANTJIT_ISA") else ".json"
+    path = Path(__file__).parents[2] / "build/results" / (program + suffix)
     path.parent.mkdir(parents=True, exist_ok=True)
     entries = [{"name": f"{group}/{case}", **values} for case, values in cases.items()]
     path.write_text(json.dumps({"context": {"isa": isa}, "benchmarks": entries}))

@@ -114,7 +114,9 @@ class QUANTJIT_API BatchNormTraining {
   static Result<BatchNormTraining> create(std::size_t channels,
                                           const BatchNormOptions& options = {});
 
-  /// `out` may be `in` itself. After an error, nothing in `step` has changed.
+  /// `out` may be `in` itself. After an error, nothing in `step` has changed. A NaN in the data
+  /// turns its own channel into NaN, running statistics included. A running variance beyond fp32's
+  /// range becomes infinity, which inference accepts.
   Status run(ConstFloatSpan in, BatchShape shape, FloatSpan out, const TrainingStep& step = {},
              const BatchNormRunOptions& options = {}) const;
 

@@ -32,13 +32,13 @@ typedef struct qj_error {
   char message[512];
 } qj_error;
 
-/* Such as "0.2.0". */
+/* Such as "0.3.0". */
 QUANTJIT_API const char* qj_version(void);
 /* Releases with the same number give the same bits. */
 QUANTJIT_API int32_t qj_numerics_version(void);
 
-/* Values of the int32_t fields below. Each list's first is the default. The lists share
- * their numbers, so a value from the wrong one may go unnoticed. */
+/* Values of the int32_t fields below. The first of each list is the default. As with any C enums,
+ * the lists share their numbers, so take each field's value from its own list. */
 
 enum {
   QJ_ISA_DEFAULT,
@@ -240,7 +240,7 @@ QUANTJIT_API qj_status qj_table_resident_bytes(const qj_table* table, size_t* by
                                                qj_error* error);
 QUANTJIT_API void qj_table_free(qj_table* table);
 
-/* Live tables. One is a `qj_table` too, and serves wherever a table does. */
+/* Live tables. Their handle is a `qj_table`, which serves wherever a table does. */
 
 typedef struct qj_update_options {
   size_t struct_size;
@@ -277,8 +277,7 @@ QUANTJIT_API qj_status qj_tables_rows_version(const char* const* names, qj_table
                                               size_t count, qj_rows_version* version,
                                               qj_error* error);
 
-/* Keyed tables. One is a live table whose ids are keys, so an update inserts those that it lacks.
- */
+/* Keyed tables are live tables whose ids are keys, so an update inserts the keys that are new. */
 
 /* `rows` has one row for each key. `default_row` is a table of one row, or NULL. */
 QUANTJIT_API qj_status qj_keyed_table_create(qj_indices keys, const qj_table* rows,
@@ -614,7 +613,7 @@ QUANTJIT_API qj_status qj_model_read_floats(const qj_model* model, const char* n
                                             size_t out_size, qj_error* error);
 QUANTJIT_API qj_status qj_model_read_integers(const qj_model* model, const char* name, int64_t* out,
                                               size_t out_size, qj_error* error);
-/* Any plain tensor, in place. The bytes last as long as the model, and may be unaligned. */
+/* A copy of any plain tensor. The bytes last as long as the model, and may be unaligned. */
 QUANTJIT_API qj_status qj_model_get_bytes(const qj_model* model, const char* name,
                                           const uint8_t** bytes, size_t* size, qj_error* error);
 QUANTJIT_API qj_status qj_model_load_table(const qj_model* model, const char* name,

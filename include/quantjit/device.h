@@ -15,6 +15,8 @@ namespace quantjit {
 
 enum class DeviceKind { cpu, cuda };
 
+/// A plan for a GPU ignores its option `isa`. Destroying such a plan or its table waits for the
+/// GPU.
 struct Device {
   DeviceKind kind = DeviceKind::cpu;
   int index = 0;  ///< Which GPU, as CUDA numbers them. It is 0 for the CPU.
@@ -38,7 +40,8 @@ QUANTJIT_API Result<std::vector<GpuInfo>> cuda_devices();
 
 /// A lookup or a search on a GPU returns before it has seen its inputs, and leaves its errors here.
 /// Copies share their state. Use one status for each stream, and call `collect` before you move it
-/// to another stream. With `cudaStreamPerThread`, that means one for each thread.
+/// to another stream. With `cudaStreamPerThread`, that means one for each thread. Threads that do
+/// share a status take turns to queue their work, and see each other's errors.
 class QUANTJIT_API DeviceStatus {
  public:
   static Result<DeviceStatus> create(Device device);

@@ -53,7 +53,7 @@ struct EmbeddingBagOptions {
   WeightFormat weights = WeightFormat::per_lookup;
   OutputFormat output = {};
   /// Lookups of this index add nothing, and do not count in a mean's divisor. A negative index
-  /// counts from the end.
+  /// counts from the end. With a row map it is an index and not a row, and in a keyed table a key.
   std::optional<std::int64_t> padding_idx = {};
   Pruning pruning = Pruning::none;
   /// If not empty, index i reads row `row_map[i]`, and an entry of -1 marks a pruned row. It is
@@ -61,10 +61,12 @@ struct EmbeddingBagOptions {
   std::span<const std::int32_t> row_map = {};
   OnBadIndex on_bad_index = OnBadIndex::fail;
   std::optional<Isa> isa = {};
-  /// The plan holds a copy of this. A loaded plan's options have it set, so they may be reused.
+  /// Keeps `row_map` alive as long as the plan. A loaded plan's options have it set, so you can
+  /// reuse them for another plan.
   std::shared_ptr<const void> row_map_owner = {};
   /// With a modulo no index is bad. `padding_idx` and the row map apply to the remainder, and the
-  /// divisor is the row map's size if there is one. An index of -1 is pruned first, if at all.
+  /// divisor is the row map's size if there is one. With `Pruning::minus_one`, -1 is still pruned.
+  /// Pass unsigned ids as `IndexSpan(ids.data(), ids.size(), IndexType::int64)`.
   IdMapping ids = IdMapping::rows;
   /// A plan for a GPU copies the table there, unless it is there already or is pinned.
   Device device = {};
@@ -82,10 +84,10 @@ struct LookupRunOptions {
   Executor* executor = nullptr;
   /// On success, receives the number of bad indices skipped, and of keys that read a default row.
   std::size_t* skipped = nullptr;
-  /// Unless it is empty, it has an element for each table, which receives that table's share.
+  /// Empty, or one element for each table, which receives that table's part of the count.
   std::span<std::size_t> skipped_per_table = {};
   /// A plan for a GPU queues its work on the stream, and needs a status for a bad index or offset.
-  /// There the two counts lie in the GPU's or in pinned memory, and the call adds to them.
+  /// The two counts above must then lie in GPU or pinned memory, and the call adds to them.
   CudaStream stream = nullptr;
   const DeviceStatus* status = nullptr;
 };
@@ -120,7 +122,7 @@ class QUANTJIT_API EmbeddingBag {
 class QUANTJIT_API EmbeddingBagCollection {
  public:
   /// No plan may use `Pooling::none`. All must agree in offset format, weight format, output
-  /// type and device.
+  /// type and device. A call's weights apply to all tables, so none of them may then take maxima.
   static Result<EmbeddingBagCollection> create(std::span<const EmbeddingBag> bags);
 
   /// The lookups are table-major, as in TorchRec: the first table's bags for the whole batch, then

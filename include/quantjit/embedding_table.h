@@ -25,8 +25,8 @@ enum class RowFormat {
   bfloat16,
   float32,
   /// 8-bit codes that carry the scale and bias in their own lowest bits, so that a row of `dim`
-  /// values takes `dim` bytes. It is faster than `int8` in large tables, and needs 32 values or
-  /// more.
+  /// values takes `dim` bytes. It is faster than `int8` in large tables, most of all if they start
+  /// on a 64-byte boundary and `dim` is 32, 64 or 128. It needs 32 values or more.
   int8_inline,
   /// One byte a value and no scale, as in PyTorch's `float8_e4m3fn`. It reaches from 2^-9 to 448.
   float8_e4m3,
@@ -70,7 +70,9 @@ struct DequantizeOptions {
 QUANTJIT_API Result<std::size_t> packed_size(const TableSpec& spec);
 
 /// Packs `spec.rows` x `spec.dim` weights into the caller's memory, zeroing any padding. If the
-/// format cannot represent a row, the error gives that row's number.
+/// format cannot represent a row, the error gives that row's number. Integer formats refuse NaN
+/// and infinity. Float formats keep those, but refuse a finite value that is too large for them,
+/// and `float8_e4m3` also refuses infinity.
 QUANTJIT_API Status quantize_rows(ConstFloatSpan weights, const TableSpec& spec,
                                   std::span<std::uint8_t> packed,
                                   const QuantizeOptions& options = {});
@@ -114,10 +116,11 @@ class QUANTJIT_API EmbeddingTable {
 
   /// The shape and format, with `row_stride` filled in.
   const TableSpec& spec() const { return spec_; }
-  /// They lie on `device()`. A live table's may change while they are read, so read its `clone`'s.
+  /// The packed rows, on `device()`. The rows of a live table may change while you read them, so
+  /// `clone` it first.
   std::span<const std::uint8_t> packed() const { return packed_; }
   bool is_live() const { return is_live_; }
-  /// See KeyedTable. It cannot be cloned, dequantized or moved as a whole; take its `contents`.
+  /// A keyed table cannot be cloned, dequantized or moved; use `KeyedTable::contents` instead.
   bool is_keyed() const { return is_keyed_; }
   bool is_pinned() const { return is_pinned_; }
   Device device() const { return device_; }

@@ -21,7 +21,7 @@ class Executor {
   virtual ~Executor() = default;
 
   /// Calls `task(i)` once for each i in [0, count), in any order and on any threads, and returns
-  /// when all calls have. Results never depend on the order or on the number of threads.
+  /// when all calls have returned. Results never depend on the order or on the number of threads.
   virtual void parallel_for(std::size_t count, Task task) = 0;
 };
 

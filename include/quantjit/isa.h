@@ -11,7 +11,7 @@ namespace quantjit {
 
 /// New ones are added at the end, so the order says nothing about speed; `available_isas` does.
 /// `amx` and the `_vnni`, `_dot` and `_i8mm` variants differ from their base only in the integer
-/// linear layers.
+/// products of linear layers and searches.
 enum class Isa {
   reference,  ///< Scalar C++; needs no generated code.
   avx2,       ///< With FMA and F16C.

@@ -15,12 +15,13 @@ struct KeyedContents {
   std::optional<EmbeddingTable> default_row = {};
 };
 
-/// A live table whose ids are keys, so `update` inserts those that it lacks. It keeps every promise
-/// of a live table, also while it grows. Its `table()` suits bags, searches and model files. That
-/// has no numbered rows, so its spec says 0.
+/// A live table whose ids are keys, so `update` inserts the keys that it lacks. It keeps every
+/// promise of a live table, also while it grows. Pass it to bags, searches and model files like any
+/// table. Its rows have no numbers, so `table().spec().rows` is 0, and plans take no modulo or row
+/// map.
 class QUANTJIT_API KeyedTable : public LiveTable {
  public:
-  /// Copies the rows. Of equal keys the last counts.
+  /// Copies the rows. If a key is repeated, its last row counts.
   static Result<KeyedTable> create(const KeyedContents& contents);
   /// `spec.rows` is the number of keys. `default_row` has `spec.dim` values, or none.
   static Result<KeyedTable> quantize(IndexSpan keys, ConstFloatSpan weights, const TableSpec& spec,
@@ -35,7 +36,7 @@ class QUANTJIT_API KeyedTable : public LiveTable {
   /// The number of keys.
   std::size_t size() const;
   bool contains(std::int64_t key) const;
-  /// A copy, with rising keys, that is taken between two updates.
+  /// A copy of the table as it is between two updates, sorted by key.
   Result<KeyedContents> contents() const;
 
  private:

@@ -51,11 +51,14 @@ struct LinearOptions {
   OutputFormat output = {};
   std::optional<Isa> isa = {};
   /// `from_quantized` keeps its codes as they are, so there the mode affects only the inputs.
+  /// Float weights take only `accurate`.
   Int8Mode int8_mode = Int8Mode::accurate;
   Device device = {};
 };
 
-/// Each weight is `scale * (code - zero_point)`.
+/// Each weight is `scale * (code - zero_point)`. From PyTorch, pass `int_repr()` and the scales and
+/// zero points. If the codes are unsigned, subtract 128 (8 at 4 bits) from them and the zero
+/// points.
 struct QuantizedWeights {
   /// [outputs, inputs], one per byte. For int4 they are -8 to 7, and so are the zero points.
   std::span<const std::int8_t> codes;
@@ -65,8 +68,8 @@ struct QuantizedWeights {
   std::span<const std::int32_t> zero_points = {};
 };
 
-/// With these, each result y becomes `x0 * y + x`, as in a cross layer of DCN. Both are fp32
-/// [rows, outputs] matrices, back to back, and the output must be fp32 too.
+/// Turns each result y, after the activation, into `x0 * y + x`, as in a cross layer of DCN. Both
+/// are contiguous fp32 [rows, outputs] matrices, and the output must be fp32 too.
 struct CrossTerms {
   std::span<const float> x0;
   std::span<const float> x;

@@ -11,7 +11,7 @@ namespace quantjit {
 
 struct UpdateOptions {
   IdMapping id_mapping = IdMapping::rows;
-  // `update_packed` has no use for these three.
+  // `update_packed` ignores the other options.
   RangeMethod range = RangeMethod::min_max;
   Executor* executor = nullptr;
   std::optional<Isa> isa = {};
@@ -27,9 +27,11 @@ class QUANTJIT_API LiveTable {
   static Result<LiveTable> of(const EmbeddingTable& table);
 
   /// Quantizes one row of `weights` for each id, and stores it. Lookups that start after the return
-  /// see the new rows. Of equal ids the last counts. After an error nothing has changed.
+  /// see the new rows. If an id is repeated, its last row counts. Ids do not go through a plan's
+  /// row map. Writers take turns in the order of their arrival. After an error nothing has changed.
   Status update(IndexSpan ids, ConstFloatSpan weights, const UpdateOptions& options = {}) const;
-  /// The same for rows in the table's format, back to back or at the table's stride.
+  /// The same for rows in the table's format, back to back or at the table's stride. Their scales
+  /// and biases must be finite.
   Status update_packed(IndexSpan ids, std::span<const std::uint8_t> packed,
                        const UpdateOptions& options = {}) const;
 

@@ -38,12 +38,13 @@ struct TensorBytes {
   std::shared_ptr<const void> owner = {};  ///< If set, the bytes live as long as a copy of it.
 };
 
-/// Where a loaded table's rows lie. A process dies if a file that it has mapped is overwritten, so
-/// replace such a file only by renaming another over it.
+/// Where a loaded table's rows lie. `resident` and `mapped` map the file. A process dies if a file
+/// that it has mapped is overwritten, so replace such a file only by renaming another over it.
 enum class TableMemory {
   huge_pages,  ///< In this process's own memory, which asks for huge pages.
   /// Mapped, read in at once, and on huge pages that processes share if the system grants them.
-  /// The table's `resident_bytes` and `huge_page_bytes` tell what it got.
+  /// A file that is already cached on small pages needs Linux 6.1 for that. The pages are not
+  /// locked. The table's `resident_bytes` and `huge_page_bytes` tell what it got.
   resident,
   pinned,  ///< Copied, as by `EmbeddingTable::pin`. It stays there if the device is a GPU.
   mapped,  ///< Read on demand, and shared with other processes that map the file.
@@ -64,7 +65,7 @@ struct LoadOptions {
 class QUANTJIT_API ModelFile {
  public:
   /// Takes any safetensors file, the index of a sharded checkpoint, or a folder with either under
-  /// its usual name. Reads the headers only.
+  /// its usual name. Shards must lie in the index's folder or below. Reads the headers only.
   static Result<ModelFile> open(const std::string& path);
   /// The same for the contents of one file, which must outlive the result unless they have an
   /// owner. Its tables are never mapped.
@@ -84,7 +85,7 @@ class QUANTJIT_API ModelFile {
   /// has packed.
   Result<TensorBytes> bytes(std::string_view name,
                             TableMemory memory = TableMemory::huge_pages) const;
-  /// A table, or a plain two-dimensional float tensor as one.
+  /// A table, or a plain two-dimensional float tensor as one. fp64 is rounded to fp32.
   Result<EmbeddingTable> table(std::string_view name, const LoadOptions& options = {}) const;
   /// A new keyed table with the saved keys and rows. `table` gives one too, whatever its `memory`.
   Result<KeyedTable> keyed_table(std::string_view name) const;
@@ -115,7 +116,8 @@ class QUANTJIT_API ModelFile {
 };
 
 /// Collects entries and writes them. It refers to a table's rows if those are on the CPU, and
-/// copies everything else.
+/// copies everything else. Of a table that is a slice of a larger matrix, only its own bytes are
+/// written. A row stride is kept only if the padding is zeros, and at most 128 bytes or a row long.
 class QUANTJIT_API ModelWriter {
  public:
   ModelWriter();

@@ -34,9 +34,10 @@ struct TopKRunOptions {
   IndexSpan exclude_offsets = {};
   Executor* executor = nullptr;
   /// For a keyed table, in the place of `allow`: the only keys that may be found, in any order.
-  /// Unknown ones are ignored, as they are in `exclude`. There, -1 is a key if there are offsets.
+  /// Unknown keys are ignored, here and in `exclude`. The key -1 can be named only in a list that
+  /// needs no padding: a single one here, or those with offsets in `exclude`.
   std::optional<IndexSpan> allow_keys = {};
-  /// Whether `allow_keys` has equally long lists for all queries, padded with -1, and not just one.
+  /// If set, `allow_keys` has a list for each query. They are equally long, and padded with -1.
   bool allows_keys_per_query = false;
   /// At least `scratch_size` bytes. If it is empty, a plan for the CPU allocates them.
   std::span<std::byte> scratch = {};

@@ -1,4 +1,4 @@
-// The operators of the domain ai.quantjit. docs/onnx.md lists their inputs and attributes.
+// The operators of the domain ai.quantjit. docs/reference/onnx_format.md specifies them.
 #pragma once
 
 #include <array>

@@ -53,7 +53,7 @@ QJ_INLINE U32 pick_bytes(U32 low, U32 high, U32 selector) {
   return __byte_perm(low, high, selector);
 }
 
-/// In these two NaN wins, and +0 is above -0.
+/// In this maximum and minimum, NaN wins, and +0 is above -0.
 QJ_INLINE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -101,7 +101,7 @@ QJ_INLINE Vector<U32, 4> read_only(const Vector<U32, 4>* address) {
 }
 
 // The compiler may split a plain load or store of a vector, to share code with a branch for the
-// unaligned case. It leaves these whole.
+// unaligned case. The functions below stay single instructions.
 QJ_INLINE Vector<U32, 4> read_whole(const Vector<U32, 4>* address) {
   Vector<U32, 4> words;
   asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -118,7 +118,7 @@ QJ_INLINE void write_whole(Vector<U32, 4>* address, Vector<U32, 4> words) {
                "r"(words[1]), "r"(words[2]), "r"(words[3]));
 }
 
-// These return the old value.
+// Atomic operations, which return the old value.
 QJ_INLINE U64 atomic_add(U64* address, U64 value) { return atomicAdd(address, value); }
 QJ_INLINE U32 atomic_increment(U32* address) { return atomicAdd(address, 1); }
 QJ_INLINE U64 atomic_max(U64* address, U64 value) { return atomicMax(address, value); }

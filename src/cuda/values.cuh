@@ -31,7 +31,7 @@ QJ_INLINE Array<T, kSize> filled(T value) {
   return values;
 }
 
-/// It passes NaN on, and leaves a zero's sign alone when the bound is zero too.
+/// The activation. It passes NaN on, and leaves a zero's sign alone when the bound is zero too.
 template <U32 kCount>
 QJ_INLINE Array<float, kCount> clamped(Array<float, kCount> values, Clamp clamp) {
   if (!clamp.is_active) return values;
@@ -57,7 +57,8 @@ QJ_INLINE float load_float(const void* data, Floats type, U64 index) {
   return float_in(Array<U32, 1>{{at<U16>(data, 2 * index)}}, type, 0);
 }
 
-/// Moves words between registers and global memory, up to four at a time. The address suits that.
+/// Moves words between registers and global memory, up to four at a time. The address must be
+/// aligned for that.
 template <U32 kWords>
 struct Words {
   static constexpr U32 kAtOnce = least(kWords, 4U);

@@ -1,6 +1,6 @@
 // What quantjit adds to the metadata of a safetensors file: a format version, and the layout. The
 // layout is a JSON object that maps the name of each table and layer to its record (see record.h).
-// docs/model_files.md is the specification.
+// docs/reference/model_format.md is the specification.
 #pragma once
 
 #include <span>

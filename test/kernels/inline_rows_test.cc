@@ -1,4 +1,4 @@
-// What docs/embedding.md promises of `int8_inline` rows: their bytes, error bound and refusals.
+// What docs/reference/rows.md promises of `int8_inline` rows: bytes, error bound and refusals.
 #include <algorithm>
 #include <bit>
 #include <cmath>

@@ -1,4 +1,4 @@
-// The way that docs/fbgemm.md gives for a file that also includes FBGEMM's own headers.
+// How to use the compatibility header in a file that also includes FBGEMM's own headers.
 #include <fbgemm/Fbgemm.h>
 #include <fbgemm/FbgemmConvert.h>
 #include <fbgemm/FbgemmEmbedding.h>

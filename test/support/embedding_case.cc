@@ -29,7 +29,7 @@ std::size_t bits_per_value(RowFormat format) {
   throw std::logic_error("the tests do not know the format " + std::string(spelling(format)));
 }
 
-/// A row as docs/embedding.md draws it, worked out independently of the library's RowGeometry.
+/// A row as docs/reference/rows.md draws it, worked out independently of RowGeometry.
 struct Layout {
   explicit Layout(const TableSpec& spec)
       : format(spec.format),

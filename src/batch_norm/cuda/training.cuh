@@ -34,7 +34,7 @@ class ValueBlock {
         end_(least(begin_ + kLanes * kValuesPerLane, in_.outer * in_.inner)),
         shift_(value(begin_ / in_.inner, begin_ % in_.inner)) {}
 
-  /// The loads of a round do not wait for its sums.
+  /// It loads a whole round of values before it adds any, so that the loads overlap.
   QJ_INLINE LaneSums sum_lane(U32 lane) const {
     constexpr U32 kRound = 16;
     const U64 outer_step = kLanes / in_.inner;
@@ -79,7 +79,7 @@ class ValueBlock {
   double shift_;
 };
 
-/// For an `inner` of 1: a thread for each block of values.
+/// Sums the blocks of a tensor with its channels last, with one thread for each block.
 template <class Layer>
 QJ_INLINE void measure_columns(const MeasureArgs& args) {
   if (global_thread() >= U64{args.blocks} * Layer::kChannels) return;
@@ -87,7 +87,7 @@ QJ_INLINE void measure_columns(const MeasureArgs& args) {
   args.by_block[global_thread()] = block.moments(block.sum_lane(0));
 }
 
-/// For any other: kSumLanes threads for each.
+/// Sums the blocks of a tensor with its channels first, with kSumLanes threads for each block.
 template <class Layer>
 QJ_INLINE void measure_planes(const MeasureArgs& args) {
   const ValueBlock<Layer, kSumLanes> block(args, block_index());

@@ -125,7 +125,7 @@ class LocalFilters {
   static constexpr U32 kChains = Patches<Layer>::kChains;
   static constexpr U32 kQuadTiles = pieces(Filters::kQuads, Layer::kBlockQuads);
 
-  /// A thread's slot is its chain while the block multiplies, and its image while it adds.
+  /// While the block multiplies, a thread's slot picks its chain. While it adds, it picks an image.
   QJ_INLINE static U32 slot() { return thread_index() / Layer::kBlockQuads; }
   QJ_INLINE static U32 member() { return thread_index() % Layer::kBlockQuads; }
 

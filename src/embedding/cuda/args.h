@@ -21,7 +21,8 @@ constexpr U32 kLeastTeam = 8;
 constexpr U32 kMostValuesPerLane = 16;
 constexpr U32 kStripBags = kLookupThreads / kLeastTeam;
 
-/// If a call seems to have only bags of one, each team takes this many, and so does each strip.
+/// If a call has as many indices as bags, each team takes this many bags, and a strip is that many
+/// times as long.
 constexpr U32 kSinglesPerTeam = 4;
 
 /// With lengths, a bag starts at the sum of all lengths before it. Beyond a few of them, a first

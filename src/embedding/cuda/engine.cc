@@ -100,7 +100,7 @@ gpu::U32 length_run(const Bags& bags) {
 }
 
 /// A block takes a bag in less time than a team, but with more work. So only bags that stand out
-/// from the batch get one, and those that are long enough for a carry.
+/// from the batch get a block, and bags that are long enough for a carry.
 gpu::U32 longest_short_bag(const Bags& bags) {
   const std::uint64_t mean = bags.index_count() / std::max<std::size_t>(bags.count(), 1);
   return static_cast<gpu::U32>(std::clamp<std::uint64_t>(4 * mean, 128, gpu::kCarryBlock + 1));

@@ -28,8 +28,8 @@ QJ_INLINE Entry* team_chunk() {
   return &after_header<Entry>() + Rows::team() * kChunkLookups;
 }
 
-/// Until it is resolved, an entry holds the index, and the weight as its scale. No weight is a
-/// weight of 1, which changes no term. `place` counts from the start of the bag.
+/// Until it is resolved, an entry holds the index, and the weight as its scale. Without weights
+/// that is 1, which changes no term. `place` counts from the start of the bag.
 QJ_INLINE Entry load_entry(const LookupArgs& args, const Bag& bag, U64 place, bool exists) {
   Entry entry{{0}, 1, -0.0F};
   if (!exists) return entry;

@@ -8,8 +8,9 @@
 //     places   0 ... | 512 without a row | first live row and 512 more | 512 more | 512 more | ...
 //     runs      -2   |        -1         |              0              |    1     |    2     |
 //
-// So a huge bag's runs may be put off. A second launch gives each a block, and a third adds up
-// their sums in order.
+// A "live" row is a lookup that is neither padding, pruned nor bad, and a "place" is a position
+// within the bag. A huge bag's runs may be put off. A second launch gives each a block, and a third
+// adds up their sums in order.
 #pragma once
 
 #include "embedding/cuda/entries.cuh"
@@ -41,10 +42,12 @@ QJ_INLINE bool follows_bad_offset(const LookupArgs& args, const Bag& bag) {
   return any_in_block(is_bad);
 }
 
-/// Enough wherever the first live row is. Runs beyond the bag are empty.
+/// An upper bound on the bag's runs. It adds two, because the bag may start and end in the middle
+/// of a run. Runs beyond the bag are empty.
 QJ_INLINE U64 runs_of(const Bag& bag) { return (bag.end - bag.begin) / kCarryBlock + 2; }
 
-/// Returns the first of the slots that it has taken for the bag's runs, or kRunSlots.
+/// Reserves a slot of the workspace for each of a huge bag's runs, and returns the first slot.
+/// Returns kRunSlots if the bag must be pooled now instead.
 QJ_INLINE U32 take_slots(const LookupArgs& args, const Bag& bag) {
   if (bag.end - bag.begin < kLeastHugeBag) return kRunSlots;
   if (args.has_huge_bags != nullptr) *args.has_huge_bags = 1;
@@ -95,14 +98,15 @@ class BlockRun {
   }
 
   Values sums = filled<float, kOwnColumns>(Rows::nothing());
-  U32 paddings = 0;  ///< Those that this thread has seen.
+  U32 paddings = 0;  ///< The padding indices that this thread has seen.
 
  private:
   static constexpr U32 kRows = kLookupThreads / Rows::kTeam * Rows::kInFlight;
 
   static constexpr U32 kOwnWords = pieces(kOwnColumns * Rows::kBits, 32);
 
-  /// The rows pass through it in two halves, since what the shared memory takes, L1 lacks.
+  /// The rows pass through the shared memory in two halves. A larger buffer would leave less room
+  /// for the L1 cache, which uses the same storage.
   struct Shared {
     Array<Entry, kLookupThreads> entries;
     Array<Array<typename Rows::Piece, Rows::kTeam>, kRows / 2> rows;
@@ -126,7 +130,7 @@ class BlockRun {
     }
   }
 
-  /// Only the first two of them can be the first row, or come after a fold.
+  /// The bag's first row and the folds of the biases can fall only on the first two of the eight.
   QJ_INLINE void take_eight_rows(const Entry* entries, U32 row, U32 place) {
     const U32 bit = thread_index() * kOwnColumns * Rows::kBits;
     Array<typename Rows::Piece, 8> pieces{};
@@ -165,7 +169,7 @@ class BlockRun {
 template <class Rows>
 class LongBags {
  public:
-  /// A team's `own` is empty unless its bag is long.
+  /// Pools the long bags of all teams in turn. `own` is this team's bag if it is long, or empty.
   QJ_NOINLINE static void pool(Job job, Bag own) {
     auto& bags = shared_memory<LookupHeader>().long_bags;
     if (put_off<Rows::kTeam>(job.args, own)) own = {};
@@ -204,7 +208,7 @@ class LongBags {
     return at<Values>(&slot.sums, sizeof(Values) * thread_index());
   }
 
-  /// The loads of a round do not wait for its sums.
+  /// Adds up the slots' sums in order. It loads a round of slots first, so that the loads overlap.
   QJ_INLINE static Totals added(RunSlot* slots, U32 count) {
     constexpr U32 kRound = 32 / Run::kOwnColumns;
     Totals totals;

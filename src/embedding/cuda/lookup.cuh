@@ -26,7 +26,8 @@ QJ_INLINE void pool_bags(const Job& job, U64 first_row) {
   if (any_in_block(is_long)) LongBags<Rows>::pool(job, is_long ? bag : Bag{});
 }
 
-/// For a block that expected only bags of one. It is rare, so it is kept out of the kernel's body.
+/// The general path, for a block that expected only bags of one and found others. That is rare, so
+/// it is kept out of the kernel's body.
 template <class Rows>
 QJ_NOINLINE void pool_in_turns(Job job, U64 first_row, U32 count) {
   QJ_NO_UNROLL
@@ -58,7 +59,7 @@ QJ_INLINE void pool_part(const LookupArgs& args, const LookupTable& table, U32 s
   }
 }
 
-/// Calls `work(strip, part)` if this block has any.
+/// Calls `work(strip, part)` for this block's share of the launch, if it has one.
 template <class Work>
 QJ_INLINE void find_work(const LookupArgs& args, U32 parts, const Work& work) {
   const bool is_first = block_index() == 0 && thread_index() == 0;

@@ -7,8 +7,8 @@
 
 namespace quantjit::gpu {
 
-/// Those at `first`, `first + kStep` and so on, for as long as `place`, counted alike, is below
-/// `end`.
+/// Loads the integers at `first`, `first + kStep` and so on. The one at `first + i` is read only if
+/// `place + i < end`, and is otherwise 0.
 template <U32 kSpan, U32 kStep>
 QJ_INLINE Array<I64, kSpan / kStep> integers_at(const Integers& integers, U64 first, U32 place,
                                                 U32 end) {
@@ -54,7 +54,7 @@ inline void sum_length_runs(const LookupArgs& args) {
   if (thread_index() == 0) args.workspace->run_sums[block_index()] = sum;
 }
 
-/// The whole block calls this, with the same bag.
+/// Where a bag starts, if the request gives lengths. The whole block calls this with the same bag.
 QJ_INLINE U64 sum_lengths_before(const LookupArgs& args, U64 bag) {
   const U32 runs = args.run_length == 0 ? 0 : static_cast<U32>(bag) / args.run_length;
   U64 own = 0;

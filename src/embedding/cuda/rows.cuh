@@ -1,5 +1,4 @@
-// Pools a table's rows. `Spec` holds the constants that row_kind.cc defines for a
-// table.
+// Pools a table's rows. `Spec` holds the constants that row_kind.cc defines for a table.
 #pragma once
 
 #include "embedding/cuda/args.h"

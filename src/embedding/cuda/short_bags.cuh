@@ -47,7 +47,7 @@ class ShortBag {
     sync_warp();
   }
 
-  /// As `load_entry` for each of this lane's, but the loads do not wait for each other.
+  /// Does `load_entry` for all of this lane's lookups in the chunk, with loads that overlap.
   QJ_INLINE void load_entries(U32 place, U32 size) const {
     const LookupArgs& args = job_.args;
     const U32 member = Rows::member();
@@ -66,8 +66,8 @@ class ShortBag {
       (chunk() + member)[i] = {{indices[i / Rows::kTeam]}, weights[i / Rows::kTeam], -0.0F};
   }
 
-  /// The first row's bias starts the sums, and is not one of the biases. Returns the first of the
-  /// round's entries whose bias is.
+  /// The bias of the bag's first row starts the sums, so it must not also go into `biases_`.
+  /// Returns the first entry of the round whose bias does go there.
   QJ_INLINE U32 find_first_row(const Entry* round, U32 place) {
     U32 i = 0;
     QJ_NO_UNROLL

@@ -215,7 +215,7 @@ class CodeTile {
   U32 first_row_;
   U32 first_column_;
   U32 last_row_;
-  InputTerms own_row_;  ///< Fetched early, for the end.
+  InputTerms own_row_;  ///< Only the epilogue needs it, but an early load hides its latency.
   Array<Array<Array<U32, 4>, kAcross>, kDown> products_{};
   Array<Array<Array<float, 4>, kAcross>, kDown> sums_;
 };

@@ -17,7 +17,7 @@ class PrepareQuery {
     QueryState state{};
     const float largest = query.copy_values();
     const bool has_sound_list = query.find_list(state);
-    // After a fault nothing passes, so that the search ends quickly.
+    // After a fault no row passes the bound, so that the search ends quickly.
     const bool is_sound = largest < ranking::kQueryLimit && has_sound_list;
     state.cut = is_sound ? ranking::kMissing : ranking::key_of(as_bits(infinity()), 0);
     state.inverse_step = is_sound ? bound::inverse_step(largest, 127) : 1;

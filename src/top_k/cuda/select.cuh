@@ -1,4 +1,4 @@
-// Selects and orders keys.
+// Selects and orders the best results. Each is a key that holds a score and a row number.
 #pragma once
 
 #include "cuda/primitives.cuh"
@@ -37,7 +37,7 @@ QJ_INLINE Key find_cut(SelectionMemory& memory, U32 k, const ForEach& for_each) 
   return prefix == 0 ? 0 : prefix - 1;
 }
 
-/// A block takes one query.
+/// Selects the k best of a query's candidates, with one block for each query.
 inline void merge(const SearchArgs& args) {
   auto& memory = shared_memory<SelectionMemory>();
   const U64 query = block_index();

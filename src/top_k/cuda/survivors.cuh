@@ -47,7 +47,7 @@ class Survivors {
   static constexpr U32 kEights = kQueries / 8;
   using Sums = Array<Array<Array<U32, 4>, kEights>, kRows / 2>;
 
-  /// Each of the lane's rows has 16 bits, for its queries in turn.
+  /// A lane's mask of pairs has 16 bits for each of its rows, one for each of its queries.
   QJ_INLINE static U32 query_at(U32 bit) { return bit / 2 * 8 + lane_index() % 4 * 2 + bit % 2; }
   QJ_INLINE Candidate pair_at(U32 bit) const {
     return {static_cast<U32>(row_) + bit / 16 * 8, query_at(bit % 16)};

@@ -1,5 +1,12 @@
 // A part of <quantjit/compat/fbgemm.h>: the functions of FBGEMM's FbgemmEmbedding.h. Each
-// `Generate` function is cheap enough to call on every request.
+// `Generate` function is cheap enough to call on every request: the kernels for the first 1,024
+// sets of parameters are found without a lock, and later ones take some microseconds. QUANTJIT_ISA
+// is read at the first call only.
+//
+// With `OutType = uint8_t` and `no_bag`, a kernel copies each index's row as it is. An 8-bit row is
+// cut to `output_stride` bytes. A 4- or 2-bit row needs an `output_bit_rate` equal to its own, and
+// is copied with the table's stride. Any other use of that type returns false. With float output
+// and `no_bag`, `output_bit_rate` must be -1 or the bits of `OutType`.
 #pragma once
 
 #include <cstdint>
@@ -136,8 +143,9 @@ GenerateEmbeddingSpMDMNBitRowWiseSparse(int bit_rate, std::int64_t block_size, b
                                IndexType, OffsetType>(config);
 }
 
-/// Every code is a number here, so the top ones differ from those of the native float8 formats. The
-/// kernel applies weights whenever a call gives them.
+/// `exponent_bits` is 0 to 7, and `exponent_bias` 0 to 253. As in FBGEMM, every code is a number,
+/// so 0x7f is 480 by default, where the native `float8_e4m3` has NaN. The kernel applies weights
+/// whenever a call gives them.
 template <typename IndexType, typename OffsetType = std::int32_t, typename OutType = float>
 detail::Generated<std::uint8_t, IndexType, OffsetType, OutType>
 GenerateEmbeddingSpMDMFP8WithStrides(std::int64_t block_size, bool normalize_by_lengths,

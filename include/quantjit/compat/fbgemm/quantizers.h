@@ -10,7 +10,7 @@
 // NOLINTBEGIN(readability-identifier-naming): the names are FBGEMM's
 namespace quantjit::fbgemm {
 
-/// `rowwise_min_max` has this many values for each row.
+/// `rowwise_min_max` has this many values for each row. Passing it selects slower, scalar code.
 constexpr int kRowwiseMinMaxNumCols = 2;
 
 namespace detail {

@@ -87,12 +87,13 @@ def convert(
             layers pass over each other's options and formats, as in `{"*": {"int8_mode": "fast"}}`.
             Layers that are already quantized keep their bytes, and convolutions stay float32. A
             layer that cannot take its format is left as it is, unless it is named in full, which
-            is an error.
+            is an error. "int4" gives a linear layer weight groups of 32.
         example_inputs: A tensor, a tuple of arguments or a dict of them, with real samples. If it
             cannot run, or gives fewer than 16 different results, it counts as none, with a
             RuntimeWarning.
         max_error: The error that each output may have on the example, relative to its spread over
-            the samples. It replaces the 2%, and lets layers go below "int8".
+            the samples. It replaces the 2%, and lets layers go below "int8". A model with more
+            than 24 tables or linear layers is searched in 24 groups of each.
         fold_batch_norms: Folds each batch norm that directly follows its layer in a Sequential. A
             list such as `[("conv1", "bn1")]` names further pairs. You then promise that the batch
             norm gets every output of that layer and nothing else, and that nothing else reads them.

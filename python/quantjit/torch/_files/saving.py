@@ -1,7 +1,7 @@
 """Writes a converted model as a model file. Entries bear the names of their modules.
 
 Beside the entries, the file has a manifest: JSON in its metadata, with what only PyTorch needs.
-docs/model_files.md lists its keys.
+docs/reference/model_format.md lists its keys.
 """
 
 import json
