@@ -5,6 +5,7 @@
 #include <map>
 #include <numeric>
 
+#include "base/checks.h"
 #include "rows/keyed/keyed_rows.h"
 #include "support/embedding_case.h"
 #include "support/isas.h"

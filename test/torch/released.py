@@ -1,4 +1,4 @@
-"""The model of the files that release 0.2 wrote into test/data. It must never change."""
+"""The models of the files that releases wrote into test/data. They must never change."""
 
 from pathlib import Path
 
@@ -6,6 +6,8 @@ import torch
 from torch import nn
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.modules.mlp import MLP
+
+import quantjit as qj
 
 DATA = Path(__file__).parents[1] / "data"
 # What release 0.2 gave for `shop_request`, before and after its delta.
@@ -44,3 +46,30 @@ class Shop(nn.Module):
 def shop_request():
     lengths = torch.tensor([1, 2, 0, 3, 1, 1])
     return torch.tensor([3, 11, 0]), KeyedJaggedTensor(["a", "b"], torch.arange(8), None, lengths)
+
+
+class Finder(nn.Module):
+    """Release 0.3 saved and exported it, with a keyed table and an int8 layer."""
+
+    def __init__(self):
+        super().__init__()
+        self.items, self.head = nn.Embedding(6, 8, padding_idx=1), nn.Linear(8, 8)
+        self.merge = "sum"
+
+    def forward(self, history):
+        rows = self.items(history) * (history != self.items.padding_idx)[..., None]
+        user = self.head(rows.sum(1) if self.merge == "sum" else rows.mean(1))
+        return qj.torch.top_k(self.items, user, 2, exclude=history)
+
+
+FINDER_KEYS = torch.arange(6) * 2**40 - 5
+FINDER_HISTORY = FINDER_KEYS.view(2, 3)
+# The scores and keys that release 0.3 gave for that history, before and after its delta.
+FOUND = (
+    torch.tensor([[5.121459, -0.712731], [0.284758, 0]]),
+    FINDER_KEYS[torch.tensor([[3, 4], [0, 1]])],
+)
+FOUND_LATER = (
+    torch.tensor([[5.121459, 4.775150], [0.930234, 0.343742]]),
+    torch.tensor([[FINDER_KEYS[3], 77], [FINDER_KEYS[0], FINDER_KEYS[2]]]),
+)

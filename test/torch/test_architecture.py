@@ -54,11 +54,12 @@ def test_no_text_is_written_but_a_difference_is_noticed(wrap, tmp_path):
     )
 
 
-def test_a_string_that_the_architecture_lacks_is_a_warning(tmp_path):
-    with pytest.warns(RuntimeWarning, match="held was saved as a string"):
-        assert not hasattr(
-            round_trip(convert(holding(SECRET)), nn.Sequential(nn.Linear(2, 2)), tmp_path), "held"
-        )
+@pytest.mark.parametrize("value", [SECRET, SimpleNamespace(scale=2)])
+def test_what_the_architecture_lacks_is_refused_unless_it_is_unchecked(value, tmp_path):
+    architecture = nn.Sequential(nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="held was saved as a"):
+        round_trip(convert(holding(value)), architecture, tmp_path)
+    assert not hasattr(load(architecture, tmp_path / "model", unchecked=["held"]), "held")
 
 
 def test_extra_state_keeps_its_text(tmp_path):

@@ -136,8 +136,8 @@ def test_a_keyed_embedding_is_searched_saved_and_exported(tmp_path):
         assert torch.equal(found[0], scores) and torch.equal(found[1], keys[rows])
     table.update([77], torch.ones(1, 4))
     assert converted(inputs[0], torch.tensor([77]))[1].tolist() == [[77, -1, -1]] * 2
-    with pytest.raises(ValueError, match="no numbered rows"):
-        torch.ones(4) @ converted.items.weight.T
+    with pytest.raises(AttributeError, match="items is keyed and can grow, so it has no weight"):
+        keys % converted.items.weight.shape[0]
     with pytest.raises(ValueError, match="different key for each"):
         make_keyed(convert(model).items, [1] * 6)
     qj.torch.make_live(live := convert(model))
@@ -163,7 +163,7 @@ def test_a_keyed_embedding_tells_its_padding_as_a_key_and_has_no_size(tmp_path):
     qj.torch.save(converted, tmp_path / "saved")
     for keyed in (converted, qj.torch.load(Masked(), tmp_path / "saved")):
         assert torch.equal(keyed(keys[rows]), model(rows))
-        with pytest.raises(ValueError, match="keyed table has no num_embeddings"):
+        with pytest.raises(AttributeError, match="has no num_embeddings"):
             keys % keyed.items.num_embeddings
 
 

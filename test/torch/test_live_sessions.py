@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import torch
 from onnxruntime.capi.onnxruntime_pybind11_state import RuntimeException
+from released import DATA, FINDER_HISTORY, FOUND, FOUND_LATER, Finder
 from safetensors.torch import save_file
-from serving import REFUSAL, session_for
+from serving import REFUSAL, outputs_in, session_for
 from torch import nn
 
 import quantjit as qj
@@ -180,3 +181,20 @@ def test_what_would_go_stale_is_refused(tmp_path):
         with pytest.raises(ValueError, match=words):
             export_onnx(convert(model), ids, tmp_path / "model.onnx", live=True)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_files_of_release_0_3_serve_and_take_their_delta():
+    model, delta = (
+        qj.torch.load(Finder(), DATA / "version3_torch.safetensors"),
+        DATA / "live_delta.safetensors",
+    )
+    session, control = session_for(DATA / "live.onnx"), session_for(DATA / "live.control.onnx")
+
+    def assert_finds(expected):
+        for found in (model(FINDER_HISTORY), tuple(outputs_in(session, FINDER_HISTORY).values())):
+            torch.testing.assert_close(found, expected)
+
+    assert_finds(FOUND)
+    qj.apply_delta(delta, qj.torch.make_live(model))
+    assert control.run(None, {"delta": np.fromfile(delta, np.uint8)})[0] == "86e6ae00530a803"
+    assert_finds(FOUND_LATER)

@@ -204,6 +204,8 @@ def test_small_and_exact_results_of_float_functions_survive(tmp_path):
 
 
 WITH_NAN = [
+    "y.scatter_reduce(1, torch.zeros_like(x).long(), x, 'amax')",
+    "y.scatter_reduce(0, torch.zeros_like(x).long(), x, 'amin', include_self=False)",
     *("x.amax(1)", "x.amin(0)", "x.amax((0, 1), True)", "x.max()", "x.min()", "x.max(1).values"),
     *("x.min(1).values", "x.max(0).indices", "x.argmax(1)", "x.argmin(1, True)", "x.argmax()"),
     *("x.maximum(y)", "x.minimum(y)", "x.relu()", "x.clamp(-1, 1)", "x.clamp(min=y)"),
@@ -229,11 +231,17 @@ def test_a_nan_goes_where_it_goes_in_pytorch(tmp_path):
     for width in (3, 5, 40):
         x, y = torch.randn(2, width + 1, width)
         x.diagonal().fill_(torch.nan)
+        x[-1, :2] = torch.tensor([torch.finfo().max, torch.inf])
         y[0] = torch.nan
         for text, got, wanted in zip(WITH_NAN, served(x, y), forward(None, x, y), strict=True):
             if not torch.allclose(got, wanted, rtol=1e-4, atol=1e-5, equal_nan=True):
                 wrong.add(text)
     assert not wrong, "; ".join(sorted(wrong))
+
+
+def test_pooled_images_may_have_any_size(tmp_path):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.MaxPool2d(2))
+    Served(model, torch.randn(2, 3, 8, 8), tmp_path).assert_right(torch.randn(3, 3, 11, 14))
 
 
 def test_a_size_that_became_fixed_is_an_error_unless_it_is_wanted(tmp_path):

@@ -122,11 +122,16 @@ def test_what_the_constructor_has_not_rebuilt_is_named(saved, rebuilt, message, 
         reloaded(model, Model(lambda _: rebuilt, model.compute), tmp_path)
 
 
-def test_what_may_not_matter_is_a_warning(tmp_path):
+def test_an_object_left_by_a_call_loads_only_unchecked(tmp_path):
     model, architecture = (Model(lambda _: None, lambda m, x: m.fc(x)) for _ in range(2))
     model.held = torch.distributions.Categorical(logits=X)
-    with pytest.warns(RuntimeWarning, match="held was saved as a Categorical"):
-        assert error(reloaded(model, architecture, tmp_path)(X), model(X)) < 1e-6
+    save(convert(model), path := tmp_path / "saved")
+    with pytest.raises(ValueError, match="held was saved as a Categorical"):
+        load(architecture, path)
+    assert error(load(architecture, path, unchecked=["held"])(X), model(X)) < 1e-6
+
+
+def test_a_saved_setting_wins_with_a_warning(tmp_path):
     model, architecture = (nn.Sequential(nn.Linear(2, 2), nn.ELU(alpha)) for alpha in (0.5, 2))
     with pytest.warns(RuntimeWarning, match="alpha gets its saved value"):
         assert reloaded(model, architecture, tmp_path)[1].alpha == 0.5

@@ -210,9 +210,9 @@ class Restorer:
                 self._restore(inner, inner_key, part, _step(path, old, label))
 
     def _report_lack(self, path: str, saved_type: str, old: object) -> None:
-        """Any other object than a function is most often a trace of the last call."""
+        """Files of release 0.2 must go on loading without their objects, as they did then."""
         message = f"was saved as a {saved_type}, which the file cannot hold; set it before load"
-        if saved_type == _FUNCTION and old is None:
+        if not self._archive.is_before_0_3 or (saved_type == _FUNCTION and old is None):
             self._archive.differs(path, message)
         elif self._archive.is_checked(path):
             warnings.warn(f"{path} {message} if the model needs it", RuntimeWarning, stacklevel=2)

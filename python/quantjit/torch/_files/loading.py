@@ -249,9 +249,8 @@ def load(
     tables with `memory="pinned"` stay in the host's memory.
 
     If the architecture differs from the saved one in a module, a function, a feature or a string,
-    a ValueError names the place. `unchecked` lists names or patterns that may differ. An
-    object or a string that the architecture lacks altogether is only a RuntimeWarning, since it is
-    usually left over from training. A tensor with another shape is always an error.
+    or lacks an object, a ValueError names the place. `unchecked` lists names or patterns that may
+    differ, such as an object that was left over from training. A tensor's shape must always fit.
     """
     with setting_up(process_group) as agreement:
         require_device(device, process_group)

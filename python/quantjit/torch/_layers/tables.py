@@ -66,6 +66,8 @@ class Lookup(Converted):
 class Table(Lookup):
     """Also accepts the input under the keyword `indices`, as PyTorch's quantized tables do."""
 
+    is_keyed = False
+
     def __init__(self, source: Any, plan: qj.EmbeddingBag | None) -> None:
         super().__init__(source, plan)
         self._binding.target.skipped = skip_counts([] if plan is None else [plan])
@@ -77,10 +79,20 @@ class Table(Lookup):
 
     @property
     def num_embeddings(self) -> int:
-        """A model that takes its ids modulo this number, or clamps them to it, would ruin keys."""
-        if self.is_keyed:
-            raise self._error(ValueError, "a keyed table has no num_embeddings, since it can grow")
+        self._require_numbered_rows("num_embeddings")
         return self.original_shape[0]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("weight", "num_embeddings"):
+            self._require_numbered_rows(name)
+        return super().__getattr__(name)
+
+    def _require_numbered_rows(self, name: str) -> None:
+        """A model that took its keys modulo the number of rows would read the wrong rows."""
+        if self.is_keyed:
+            raise AttributeError(
+                f"{self.source_name or 'the table'} is keyed and can grow, so it has no {name}"
+            )
 
     def suffixes(self) -> dict[str, str]:
         return {"": ""}

@@ -39,7 +39,7 @@ def broken_by(request: Request, conditions: Iterable[Condition]) -> list[Conditi
     def holds(condition: Condition) -> bool:
         try:
             return bool(condition.xreplace(sizes))
-        except ZeroDivisionError:
+        except (ZeroDivisionError, AssertionError):  # PyTorch's functions assert their domains.
             return False
 
     return [condition for condition in conditions if not holds(condition)]

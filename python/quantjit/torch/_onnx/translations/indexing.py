@@ -65,10 +65,14 @@ def _scatter_reduce(
     reduce: str,
     include_self: bool = True,
 ) -> Tensor:
-    """The exporter takes a mean for a plain scatter."""
+    """The exporter takes a mean for a plain scatter, and its extremes pass over a NaN."""
     if reduce != "mean":
-        arguments = values, axis, indices, source, reduce
-        return _along_axis(_aten.scatter_reduce.two, *arguments, include_self=include_self)
+        scatter = partial(_along_axis, _aten.scatter_reduce.two, include_self=include_self)
+        result = scatter(values, axis, indices, source, reduce)
+        if reduce not in ("amax", "amin") or not values.is_floating_point():
+            return result
+        nans = scatter(values.isnan().float(), axis, indices, source.isnan().float(), "sum")
+        return result.masked_fill(nans > 0, torch.nan)
     counts = torch.zeros_like(values).scatter_add(axis, indices, torch.ones_like(source))
     keeps_own = counts >= 0 if include_self else counts == 0
     sums = values.masked_fill(~keeps_own, 0).scatter_add(axis, indices, source)

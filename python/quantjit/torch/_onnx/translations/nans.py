@@ -40,10 +40,11 @@ class NanRewriter(Rewriter):
     def _type_name(self) -> str:
         return "" if self._values.dtype is None else self._values.dtype.name
 
-    def _number(self, value: Any) -> Any:
+    def _number(self, value: Any, dtype: Any = None) -> Any:
         from onnxscript import ir
 
-        return self.add("Constant", value=ir.tensor(np.array(value, self._values.dtype.numpy())))
+        array = np.array(value, dtype or self._values.dtype.numpy())
+        return self.add("Constant", value=ir.tensor(array))
 
     def _again(self, op_type: str, values: Any) -> list[Any]:
         """The outputs of a node with the same attributes and other inputs."""
@@ -58,10 +59,13 @@ class NanRewriter(Rewriter):
         return self.add("Greater", top, self._number(0))
 
     def _top_k(self) -> list[Any]:
-        """Sorts by keys in which NaN is infinity, and infinity the largest finite value."""
+        """Sorts by float64 keys, in which NaN is infinity and infinity the largest finite value."""
+        from onnxscript import ir
+
         values = self._values
-        finite = self.add("Min", values, self._number(np.finfo(values.dtype.numpy()).max))
-        keys = self.add("Where", self.add("IsNaN", values), self._number(np.inf), finite)
+        wide = self.add("Cast", values, to=ir.DataType.DOUBLE)
+        finite = self.add("Min", wide, self._number(np.finfo(np.float64).max, np.float64))
+        keys = self.add("Where", self.add("IsNaN", wide), self._number(np.inf, np.float64), finite)
         positions = self._again("TopK", keys)[1]
         axis = self.node.attributes.get_int("axis", -1)
         return [self.add("GatherElements", values, positions, axis=axis), positions]
