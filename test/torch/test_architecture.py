@@ -64,7 +64,9 @@ def test_what_the_architecture_lacks_is_refused_unless_it_is_unchecked(value, tm
 
 def test_extra_state_keeps_its_text(tmp_path):
     class Named(nn.Module):
-        name = ""
+        def __init__(self):
+            super().__init__()
+            self.name = ""
 
         def get_extra_state(self):
             return {"name": self.name}

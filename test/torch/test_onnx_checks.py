@@ -231,12 +231,17 @@ def test_a_nan_goes_where_it_goes_in_pytorch(tmp_path):
     for width in (3, 5, 40):
         x, y = torch.randn(2, width + 1, width)
         x.diagonal().fill_(torch.nan)
-        x[-1, :2] = torch.tensor([torch.finfo().max, torch.inf])
         y[0] = torch.nan
         for text, got, wanted in zip(WITH_NAN, served(x, y), forward(None, x, y), strict=True):
             if not torch.allclose(got, wanted, rtol=1e-4, atol=1e-5, equal_nan=True):
                 wrong.add(text)
     assert not wrong, "; ".join(sorted(wrong))
+
+
+def test_a_nan_sorts_above_infinity_and_that_above_the_largest_float(tmp_path):
+    served = Served(Around(lambda _, x: x.sort().values), torch.randn(5), tmp_path, None)
+    ordered = torch.tensor([-torch.inf, 1, torch.finfo().max, torch.inf, torch.nan])
+    torch.testing.assert_close(served(ordered.flip(0)), [ordered], equal_nan=True)
 
 
 def test_pooled_images_may_have_any_size(tmp_path):

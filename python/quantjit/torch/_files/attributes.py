@@ -219,16 +219,22 @@ class Restorer:
         self._archive.excuse(path)
 
     def restore(self, graph: ObjectGraph) -> None:
-        for module in graph.of_type(nn.Module):
-            path, own = graph.name(module), vars(module)
-            for name, record in self._archive.manifest["attributes"].get(path, {}).items():
-                full_name = join(path, name)
-                if name == _EXTRA_STATE:
-                    state = plain_data.decode(self._encoded(record), self._archive.tensor)
-                    module.set_extra_state(state)
-                elif self._restore(own, name, record, full_name) and _was_chosen(module, name):
-                    message = f"{full_name} gets its saved value, not the constructor's"
-                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+        """Extra states come first, since they may set the strings that the other records check."""
+        saved = self._archive.manifest["attributes"]
+        records = [
+            (module, name, record)
+            for module in graph.of_type(nn.Module)
+            for name, record in saved.get(graph.name(module), {}).items()
+        ]
+        for module, name, record in sorted(records, key=lambda found: found[1] != _EXTRA_STATE):
+            path = join(graph.name(module), name)
+            if name == _EXTRA_STATE:
+                module.set_extra_state(
+                    plain_data.decode(self._encoded(record), self._archive.tensor)
+                )
+            elif self._restore(vars(module), name, record, path) and _was_chosen(module, name):
+                message = f"{path} gets its saved value, not the constructor's"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def _was_chosen(module: nn.Module, name: str) -> bool:

@@ -1,6 +1,10 @@
 """The parts of PyTorch that we need and that have no public name. Check these with each release."""
 
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -25,9 +29,17 @@ _has_function_mode = torch._C._is_torch_function_mode_enabled
 _has_transform = torch._C._are_functorch_transforms_active
 
 
-def assuming_little() -> Any:
-    """Within this, a trace does not assume that a size is above 1, or that a slice is in bounds."""
-    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+@contextmanager
+def assuming_little() -> Iterator[None]:
+    """Within this, a trace does not assume that a size is above 1, or that a slice is in bounds.
+
+    Nor does it assume that a pooling's stride divides a size, as PyTorch's own division would.
+    """
+    with (
+        _config.patch(backed_size_oblivious=True),  # type: ignore[attr-defined]
+        patch("torch._meta_registrations.div_rtn", operator.floordiv),
+    ):
+        yield
 
 
 def symbolic_sizes(program: Any) -> tuple[list[Any], list[Any]]:
