@@ -21,8 +21,8 @@ def draw(path: Path, ratios: dict[str, dict[str, float]]) -> None:
     figure = Figure(figsize=(9, 0.9 + 0.16 * top), layout="constrained")
     axes = figure.subplots()
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 0}
-    for (host, row), colour in zip(places.items(), COLOURS[: len(places)], strict=True):
-        bars = axes.barh(list(row), list(row.values()), 0.9, color=colour, label=host)
+    for (host, own), colour in zip(places.items(), COLOURS[: len(places)], strict=True):
+        bars = axes.barh(list(own), list(own.values()), 0.9, color=colour, label=host)
         axes.bar_label(bars, fmt="{:.2f}x", padding=3, fontsize=8, bbox=backing)
     axes.axvline(1, color="#444444", linewidth=1, linestyle="--")
     axes.set_yticks(ticks, list(ratios))
