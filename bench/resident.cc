@@ -137,6 +137,7 @@ void start_workers(benchmark::State& state, TableMemory memory) {
 
 void register_cases() {
   for (const TableMemory memory : enumerators<TableMemory>()) {
+    if (memory == TableMemory::pinned) continue;  // It needs a GPU.
     add_case("three workers/" + std::string(spelling(memory)),
              [=](benchmark::State& state) { start_workers(state, memory); });
   }
