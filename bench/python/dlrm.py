@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -128,7 +129,7 @@ class Race:
                 max_error=budget,
             )
             if (own := error(partial(score, ours), requests, exact)) <= limit:
-                print(*qj.torch.chosen_precision(ours).values())
+                print(Counter(map(str, qj.torch.chosen_precision(ours).values())))
                 return ours, own
             budget *= 0.95 * limit / own
 
