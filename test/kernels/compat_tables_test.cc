@@ -43,7 +43,7 @@ TEST_P(CompatFloat8, ReadsEveryCodeOfEveryFormatAsANumber) {
   }
 }
 
-TEST_P(CompatFloat8, EqualsTheReferenceAtEveryWidth) {
+TEST_P(CompatFloat8, EqualsTheReference) {
   for_each_seed(200, [&](Random& random) {
     const std::size_t dim = random.between(1, random.pick<std::size_t>({40, 300}));
     const auto bits = static_cast<int>(random.between(0, 7));

@@ -157,10 +157,8 @@ TEST_P(LinearKernels, HandlesEveryTail) {
 
 // AMX takes blocks of 32 rows by 32 columns, and 32 or 64 inputs at a time.
 TEST_P(LinearKernels, HandlesEveryTailOfALargeTile) {
-  std::size_t size = 0;
-  for_each_seed(130, [&](Random& random) {
-    size = size % 130 + 1;
-    const LinearShape shape{size + 64 * random.between(0, 2), 1 + size * 7 % 70};
+  for_each_size(67, [&](Random& random, std::size_t size) {
+    const LinearShape shape{size + 64 * random.between(0, 2), 1 + size * 7 % 67};
     LinearCase(random, shape, 1 + size * 3 % 67, random.pick({WeightType::int8, WeightType::int4}))
         .expect_equals_reference(GetParam(), random.edge());
   });

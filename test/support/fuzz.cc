@@ -21,7 +21,9 @@ void report_crash(int signal) {
   std::signal(signal, SIG_DFL);
 }
 
-void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
+using SeededBody = std::function<void(Random&, std::size_t)>;
+
+void run_seed(std::uint64_t seed, const SeededBody& body) {
   current_seed = "replay with QUANTJIT_FUZZ_SEED=" + std::to_string(seed) + "\n";
   SCOPED_TRACE(current_seed);
   Random random(seed);
@@ -36,11 +38,22 @@ void run_seed(std::uint64_t seed, const std::function<void(Random&)>& body) {
                       .least_tile_rows = seed % 4 == 0 ? real.least_tile_rows : 1,
                       .least_tile_cost = 1});
   try {
-    body(random);
+    body(random, seed);
   } catch (const std::exception& error) {
     ADD_FAILURE() << error.what();
   }
   override_cpu_facts(real);
+}
+
+void run_seeds(std::uint64_t first, std::uint64_t end, const SeededBody& body) {
+  const auto before = std::signal(SIGSEGV, report_crash);
+  if (const char* chosen = std::getenv("QUANTJIT_FUZZ_SEED")) {
+    run_seed(std::stoull(chosen), body);
+  } else {
+    for (std::uint64_t seed = first; seed < end && !testing::Test::HasFailure(); ++seed)
+      run_seed(seed, body);
+  }
+  std::signal(SIGSEGV, before);
 }
 
 }  // namespace
@@ -91,18 +104,12 @@ Activation Random::activation() {
 }
 
 void for_each_seed(std::size_t cases, const std::function<void(Random&)>& body) {
-  const auto before = std::signal(SIGSEGV, report_crash);
-  if (const char* chosen = std::getenv("QUANTJIT_FUZZ_SEED")) {
-    run_seed(std::stoull(chosen), body);
-  } else {
-    const char* scale = std::getenv("QUANTJIT_FUZZ_SCALE");
-    const double count = static_cast<double>(cases) * (scale != nullptr ? std::stod(scale) : 1);
-    const auto seeds = std::max<std::uint64_t>(1, static_cast<std::uint64_t>(count));
-    for (std::uint64_t seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
-      run_seed(seed, body);
-    }
-  }
-  std::signal(SIGSEGV, before);
+  const char* scale = std::getenv("QUANTJIT_FUZZ_SCALE");
+  const double count = static_cast<double>(cases) * (scale != nullptr ? std::stod(scale) : 1);
+  run_seeds(0, std::max<std::uint64_t>(1, static_cast<std::uint64_t>(count)),
+            [&](Random& random, std::size_t) { body(random); });
 }
+
+void for_each_size(std::size_t largest, const SeededBody& body) { run_seeds(1, largest + 1, body); }
 
 }  // namespace quantjit::test

@@ -52,6 +52,9 @@ class Random {
 /// also picks the cache sizes that plans are tuned for.
 /// QUANTJIT_FUZZ_SCALE multiplies the count, and QUANTJIT_FUZZ_SEED runs that one seed alone.
 void for_each_seed(std::size_t cases, const std::function<void(Random&)>& body);
+/// Like for_each_seed, with the sizes from 1 to `largest` as seeds. QUANTJIT_FUZZ_SCALE leaves none
+/// out, so the emulated instruction sets meet every size too.
+void for_each_size(std::size_t largest, const std::function<void(Random&, std::size_t)>& body);
 
 /// Runs tasks last to first on the calling thread, and counts them.
 class BackwardsExecutor final : public Executor {

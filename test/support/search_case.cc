@@ -14,6 +14,12 @@ float extreme_for(Random& random, float query) {
   return (query > 0) != random.one_in(16) ? 1.0F : -1.0F;
 }
 
+/// The table's start, which a search visits first, has no best row. So rows that are met later tie
+/// with the best so far, and win by their lower number.
+float tied_level(std::size_t row, float place) {
+  return place < 0.25F ? 0 : 0.37F * (static_cast<float>(row % 21) - 10);
+}
+
 /// Every format can represent the rows. Only int8 has the range for the wider strains.
 std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain strain,
                                  std::span<const float> query) {
@@ -32,6 +38,7 @@ std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain s
       if (strain == Strain::near_duplicates) value = center[i] + 1e-3F * value;
       if (strain == Strain::rising) value = 1e-3F * value + place * query[i];
       if (strain == Strain::extreme_codes) value = extreme_for(random, query[i]);
+      if (strain == Strain::tied_levels) value = tied_level(row, place);
     }
   }
   return weights;

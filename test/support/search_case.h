@@ -18,11 +18,12 @@ enum class Strain {
   near_duplicates,
   rising,
   extreme_codes,  ///< Codes of 0 and the top, which line up with the queries' rounding errors.
+  tied_levels,    ///< Constant rows, whose bias alone makes the score, and many of them equal.
   any_bits,       ///< Negative, infinite and NaN scales too.
 };
 inline constexpr std::array kStrains = {
     Strain::none,   Strain::far_from_zero, Strain::many_decades, Strain::near_duplicates,
-    Strain::rising, Strain::extreme_codes, Strain::any_bits};
+    Strain::rising, Strain::extreme_codes, Strain::tied_levels,  Strain::any_bits};
 
 struct SearchResults {
   std::vector<float> scores;
