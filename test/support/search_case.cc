@@ -25,11 +25,12 @@ std::vector<float> strained_rows(Random& random, const TableSpec& spec, Strain s
                                  std::span<const float> query) {
   const bool is_wide = spec.format == RowFormat::int8 && spec.layout == RowLayout::pytorch;
   const float shift = is_wide ? 3e5F : 100;
+  const int top_exponent = is_wide ? 45 : 5;
+  const std::size_t exponents = is_wide ? 100 : 12;
   std::vector<float> weights = random.gaussians(spec.rows * spec.dim);
   const std::vector<float> center = random.gaussians(spec.dim);
   for (std::size_t row = 0; row < spec.rows; ++row) {
-    const auto decade = static_cast<int>(random.between(0, is_wide ? 100 : 12));
-    const int exponent = (is_wide ? 45 : 5) - decade;
+    const int exponent = top_exponent - static_cast<int>(random.between(0, exponents));
     const float place = static_cast<float>(row) / static_cast<float>(spec.rows);
     for (std::size_t i = 0; i < spec.dim; ++i) {
       float& value = weights[row * spec.dim + i];

@@ -114,7 +114,8 @@ def test_rounding_in_deep_int8_layers_and_ties_are_no_fault(tmp_path):
 
     blocks = [m for _ in range(6) for m in (nn.Linear(256, 256), nn.LayerNorm(256), nn.GELU())]
     converted = convert(Around(forward, layers=nn.Sequential(*blocks)), precision={"*": "int8"})
-    export_onnx(converted, x := torch.randn(300, 256), tmp_path / "model.onnx")
+    # A code flips in about one row of 150. Which ones depends on the CPU, so there must be many.
+    export_onnx(converted, x := torch.randn(4000, 256), tmp_path / "model.onnx")
     gaps = (outputs_of(tmp_path / "model.onnx", x)["output.0"] - converted(x)[0]).abs()
     assert 2e-3 < gaps.max() < 0.2 and gaps.median() < 1e-5
 
